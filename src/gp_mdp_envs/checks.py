@@ -1,0 +1,62 @@
+"""Argument checks. An error names the argument, the value it got and what would work."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def integer(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        allowed = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be an integer {allowed}, got {value!r}")
+    return int(value)
+
+
+def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not is_number or value < 0 or (value == 0 and not or_zero):
+        allowed = "at least 0" if or_zero else "above 0"
+        raise ValueError(f"{name} must be a finite number {allowed}, got {value!r}")
+    return float(value)
+
+
+def one_of(name: str, value: Any, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def vectors(name: str, value: Any, size: int) -> Array:
+    """`value` as a finite float64 array of shape [..., size]."""
+    try:
+        array = np.array(value, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers, got {value!r}") from error
+    if array.shape[-1:] != (size,):
+        raise ValueError(f"{name} must have shape (..., {size}), got shape {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, got NaN or infinity in {array}")
+    return array
+
+
+def pairs(states: Any, actions: Any, *, state_dim: int, action_dim: int) -> Array:
+    """States and actions, broadcast over leading axes and joined to [..., state_dim + action_dim]."""
+    parts = vectors("states", states, state_dim), vectors("actions", actions, action_dim)
+    try:
+        batch = np.broadcast_shapes(parts[0].shape[:-1], parts[1].shape[:-1])
+    except ValueError:
+        shapes = f"{parts[0].shape} and {parts[1].shape}"
+        raise ValueError(f"states and actions must have matching leading axes, got {shapes}") from None
+    return np.concatenate([np.broadcast_to(part, (*batch, part.shape[-1])) for part in parts], axis=-1)

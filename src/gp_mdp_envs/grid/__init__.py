@@ -1,0 +1,1 @@
+"""Backward induction on a grid of states."""

@@ -1,0 +1,76 @@
+"""Backward induction: V⁰ = 0 and Vᵏ(s) = max_a r(s, a) + E Vᵏ⁻¹(f(s, a) + noise), with k steps left."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gp_mdp_envs.functions import Function
+from gp_mdp_envs.grid.layout import Layout
+from gp_mdp_envs.grid.states import interpolate
+from gp_mdp_envs.search import zoom
+
+Backup = Callable[[Tensor], Tensor]
+
+
+def backward_induction(dynamics: Function, layout: Layout, *, blur: Callable[[int, Tensor], Tensor]) -> Tensor:
+    """The optimal values at the grid's nodes, [layout.steps + 1, nodes], indexed by the steps left.
+
+    `blur(steps left, values)` is the grid's blur; the policy passes its own to keep the results.
+    """
+    means = dynamics.tabulate_axes(layout.grid.axes, layout.backup_lattice.points)
+    if not means.sum().isfinite():
+        raise ValueError("the dynamics returned NaN or infinity on the planner's grid")
+    backup = (_refined_backup if layout.resolution.backup_zooms else _lattice_backup)(means, layout)
+    values = means.new_zeros(layout.steps + 1, len(layout.grid.states))
+    for left in range(layout.steps):
+        values[left + 1] = backup(blur(left, values[left]))
+    return values
+
+
+def _lattice_backup(means: Tensor, layout: Layout) -> Backup:
+    """The best lattice action. A look-up is one read of the fine grid, with no interpolation."""
+    # Actions first, because torch reduces over a leading axis four times faster.
+    cells = layout.grid.nearest(means).T.contiguous()
+    rewards = layout.rewards.T.contiguous()
+    scores = means.new_empty(cells.shape)
+
+    def backup(blurred: Tensor) -> Tensor:
+        torch.index_select(blurred.view(-1), 0, cells.view(-1), out=scores.view(-1))
+        if layout.survival is not None:
+            scores.mul_(layout.survival)
+        return scores.amax(0).add_(rewards[0]) if len(rewards) == 1 else scores.add_(rewards).amax(0)
+
+    return backup
+
+
+def _refined_backup(means: Tensor, layout: Layout) -> Backup:
+    """The best lattice action, then a continuous search around it with f and r interpolated between actions."""
+    grid, lattice = layout.grid, layout.backup_lattice
+    cells = grid.nearest(means)
+    rewards, per_action = layout.rewards, layout.rewards.shape[1] > 1
+    survival = torch.ones_like(rewards[:, :1]) if layout.survival is None else layout.survival[:, None]
+    channels = torch.cat([means, rewards[None]]) if per_action else means
+    tables = channels.transpose(0, 1).unflatten(-1, lattice.counts)
+    low, high = lattice.box
+    scores = means.new_empty(cells.shape)
+
+    def backup(blurred: Tensor) -> Tensor:
+        def score(actions: Tensor) -> Tensor:
+            values = interpolate(tables, (actions - low).mul_(2 / (high - low)).sub_(1))
+            future = grid.look_up(blurred, values[:, : grid.dim].mT.contiguous())
+            return future.mul_(survival).add_(values[:, -1] if per_action else rewards)
+
+        torch.index_select(blurred.view(-1), 0, cells.view(-1), out=scores.view(-1))
+        if per_action:
+            scores.mul_(survival).add_(rewards)
+        starts = lattice.points[_row_argmax(scores)][:, None]
+        levels = layout.resolution.backup_zooms
+        return zoom(score, starts, spacing=lattice.spacing, box=lattice.box, levels=levels)[1]
+
+    return backup
+
+
+def _row_argmax(scores: Tensor) -> Tensor:
+    # NumPy's argmax is vectorised and torch's, on the CPU, is not.
+    return torch.from_numpy(scores.numpy().argmax(1)) if scores.device.type == "cpu" else scores.argmax(1)

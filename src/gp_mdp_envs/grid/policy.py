@@ -1,0 +1,91 @@
+"""The policy of a grid solve. Actions are chosen afresh at the real state, never read off the grid."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.grid.induction import backward_induction
+from gp_mdp_envs.grid.layout import Layout
+from gp_mdp_envs.search import zoom
+from gp_mdp_envs.task import MDP
+
+CACHED_ENTRIES = 2**24
+SEARCHED_AT_ONCE = 2**19
+
+
+class GridPolicy:
+    """Q_h(s, a) = r(s, a) + E V_{h+1}(f(s, a) + noise), with r and f evaluated at (s, a) itself.
+
+    `steps` is one step for all rows, or an array with a step for each.
+    """
+
+    def __init__(self, mdp: MDP, layout: Layout) -> None:
+        self.mdp, self.layout = mdp, layout
+        low, high = (np.concatenate(bounds) for bounds in zip(layout.grid.box, mdp.control_box, strict=True))
+        self._dynamics = mdp.dynamics.within(low, high, state_dim=mdp.task.state_dim)
+        self._blurred: dict[int, Tensor] = {}
+        self.values = backward_induction(self._dynamics, layout, blur=self._blur)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_blurred": {}}
+
+    def act(self, step: int, states: Array) -> Array:
+        return self.best(step, states)[0]
+
+    def best(self, steps: int | Array, states: Array) -> tuple[Array, Array]:
+        """The best actions and their Q values: [n, ds] -> [n, da], [n]."""
+        rows = max(1, SEARCHED_AT_ONCE // len(self.layout.search_lattice.points))
+        parts = []
+        for first in range(0, len(states), rows):
+            batch = slice(first, first + rows)
+            found = self._search(steps[batch] if isinstance(steps, np.ndarray) else steps, states[batch])
+            parts.append(found.cpu().numpy())
+        result = np.concatenate(parts, dtype=np.float64)
+        return result[:, : self.mdp.task.action_dim], result[:, -1]
+
+    def q(self, steps: int | Array, inputs: Array) -> Array:
+        """[n, ds + da] -> [n]."""
+        return self._q(steps, self._tensor(inputs)[:, None])[:, 0].cpu().numpy().astype(np.float64)
+
+    def _search(self, steps: int | Array, rows: Array) -> Tensor:
+        lattice, resolution = self.layout.search_lattice, self.layout.resolution
+        states = self._tensor(rows)
+        scores = self._future(steps, self._dynamics.tabulate(states, lattice.points).permute(1, 2, 0))
+        if not self.mdp.reward.ignores_actions:
+            scores += self.mdp.reward.tabulate(states, lattice.actions)
+        controls, values = zoom(
+            lambda tried: self._q(steps, torch.cat([states[:, None].expand(-1, tried.shape[1], -1), tried], -1)),
+            lattice.points[scores.topk(resolution.search_starts).indices],
+            spacing=lattice.spacing,
+            box=lattice.box,
+            levels=resolution.search_zooms,
+            points=resolution.zoom_points,
+        )
+        return torch.cat([controls, values[:, None]], -1)
+
+    def _q(self, steps: int | Array, x: Tensor) -> Tensor:
+        """[n, m, inputs] -> [n, m]."""
+        flat = x.flatten(0, 1)
+        future = self._future(steps, self._dynamics.evaluate(flat).unflatten(0, x.shape[:2]))
+        return future.add_(self.mdp.reward.evaluate(flat[:, : self.mdp.task.input_dim]).view_as(future))
+
+    def _future(self, steps: int | Array, means: Tensor) -> Tensor:
+        """E V_{step+1}(mean + noise): [n, m, ds] -> [n, m]. Early steps may all use the longest plan."""
+        if isinstance(steps, np.ndarray):
+            return torch.stack([self._future(step, row) for step, row in zip(steps.tolist(), means, strict=True)])
+        left = max(0, min(self.mdp.task.horizon - steps, self.layout.steps) - 1)
+        blurred = self._blurred[left] if left in self._blurred else self._blur(left, self.values[left])
+        return self.layout.grid.look_up(blurred, means.contiguous())
+
+    def _blur(self, left: int, values: Tensor) -> Tensor:
+        blurred = self.layout.grid.blur(values)
+        if len(self._blurred) * blurred.numel() > CACHED_ENTRIES:
+            self._blurred.popitem()
+        self._blurred[left] = blurred
+        return blurred
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.tensor(array, dtype=torch.float32, device=self.values.device)

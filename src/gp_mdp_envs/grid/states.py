@@ -1,0 +1,89 @@
+"""A regular grid of states, and expectations over the transition noise on it."""
+
+import math
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+from torch.nn.functional import grid_sample
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions import product
+
+
+class StateGrid:
+    """Values live on `points` nodes per axis. Their means under noise live on a grid `upsampling` times finer.
+
+    Gaussian noise is a separable blur, so blurring and upsampling together are one small matrix per axis.
+    Beyond the box, a value is that of the nearest point in it.
+    """
+
+    def __init__(
+        self, box: tuple[Array, Array], *, points: int, upsampling: int, noise_std: Array, device: torch.device
+    ) -> None:
+        self.box, self.points, self.dim = box, points, len(box[0])
+        self.fine_points = (points - 1) * upsampling + 1
+        self._nodes = [np.linspace(low, high, points) for low, high in zip(*box, strict=True)]
+        self._noise_std = np.broadcast_to(noise_std, self.dim)
+
+        def tensor(values: Array) -> Tensor:
+            return torch.tensor(values, dtype=torch.float32, device=device)
+
+        self.axes = [tensor(nodes) for nodes in self._nodes]
+        self.states = product(self.axes)
+        self._centre, self._half_width = tensor((box[0] + box[1]) / 2), tensor((box[1] - box[0]) / 2)
+        self._blurs = [
+            tensor(expectation_weights(np.linspace(nodes[0], nodes[-1], self.fine_points), nodes, std))
+            for nodes, std in zip(self._nodes, self._noise_std, strict=True)
+        ]
+
+    def blur(self, values: Tensor) -> Tensor:
+        """E V(y + noise) at every fine point y, given V at the nodes: [points^dim] -> [fine_points] * dim."""
+        for weights in self._blurs:  # each product moves the leading axis to the end
+            values = values.view(self.points, -1).T @ weights.T
+        return values.view([self.fine_points] * self.dim)
+
+    def mean_around(self, values: Tensor, centre: Array) -> float:
+        """E V(centre + noise), without the fine grid's interpolation."""
+        result = values.cpu().double().numpy()
+        for y, nodes, std in zip(centre, self._nodes, self._noise_std, strict=True):
+            result = expectation_weights(np.array([y]), nodes, std) @ result.reshape(self.points, -1)
+        return float(result.item())
+
+    def nearest(self, means: Tensor, *, fine: bool = True) -> Tensor:
+        """Flat indices of the nearest fine points, or of the nearest nodes: [dim, ...] -> [...]."""
+        count = self.fine_points if fine else self.points
+        flat = torch.zeros_like(means[0])  # exact in float32, as the planner keeps count^dim below 2²⁴
+        for coordinate, low, high in zip(means, *self.box, strict=True):
+            cell = (coordinate - low).mul_((count - 1) / (high - low)).round_().clamp_(0, count - 1)
+            flat = cell.add_(flat, alpha=count)
+        return flat.long()
+
+    def look_up(self, blurred: Tensor, means: Tensor) -> Tensor:
+        """Multilinear interpolation on the fine grid: [..., dim] -> [...]."""
+        unit = ((means - self._centre) / self._half_width).view(1, -1, self.dim)
+        return interpolate(blurred[None, None], unit).view(means.shape[:-1])
+
+
+def interpolate(tables: Tensor, unit: Tensor) -> Tensor:
+    """Tables [n, channels, *axes] that span [−1, 1]^d, at points [n, m, d] -> [n, channels, m]. d ≤ 3."""
+    if unit.shape[-1] == 1:
+        tables, unit = tables[..., None], torch.cat([unit, torch.zeros_like(unit)], -1)
+    count, points, dim = unit.shape
+    where = unit.flip(-1).view(count, *[1] * (dim - 1), points, dim)
+    return grid_sample(tables, where, padding_mode="border", align_corners=True).view(count, -1, points)
+
+
+def expectation_weights(centres: Array, nodes: Array, std: float) -> Array:
+    """The stochastic matrix that takes values at evenly spaced nodes to their means under N(centre, std²).
+
+    It integrates the piecewise linear interpolant. That adds spacing²/6 of variance, which is taken off std².
+    """
+    spacing = nodes[1] - nodes[0]
+    std = math.sqrt(max(std**2 - spacing**2 / 6, (1e-6 * spacing) ** 2))
+    z = (centres[:, None] - nodes) / std
+    ramps = std * (z * special.ndtr(z) + np.exp(-0.5 * z**2) / math.sqrt(2 * math.pi))  # E max(x − node, 0)
+    passed = -np.diff(ramps, axis=1) / spacing  # the expected share of each cell that lies below x
+    weights = -np.diff(passed, axis=1, prepend=1.0, append=0.0)
+    return np.where(weights > 1e-10, weights, 0.0)

@@ -1,0 +1,158 @@
+"""Model-predictive control by the improved cross-entropy method (iCEM), for where a grid does not fit."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.task import MDP, Policy
+
+LARGEST_ROLLOUT = 2**27  # numbers held for one real state
+
+
+@dataclass(frozen=True)
+class SamplingPlanner:
+    """At each step, search for the open-loop actions with the best mean return under noise; play the first.
+
+    lookahead: steps of reward that a plan is scored on, never past the end of the episode.
+    population, elites, iterations: plans tried per iteration, plans that the next is centred on, and rounds.
+    particles: noise sequences per plan. All plans share them, so luck does not decide between plans.
+    colour: the exponent of the power law that plans are perturbed by; 0 is white noise, 2 is smooth.
+    """
+
+    lookahead: int = 5
+    population: int = 128
+    elites: int = 12
+    iterations: int = 4
+    particles: int = 4
+    colour: float = 0.0
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        checks.integer("lookahead", self.lookahead, least=2, most=2000)
+        checks.integer("population", self.population, least=4)
+        checks.integer("elites", self.elites, least=2, most=self.population // 2)
+        checks.integer("iterations", self.iterations)
+        checks.integer("particles", self.particles)
+        checks.positive("colour", self.colour, or_zero=True)
+
+    def plan(self, mdp: MDP, rng: np.random.Generator) -> "SamplingPolicy":
+        size = self.population * self.particles * self.lookahead * mdp.dynamics.input_dim
+        if size > LARGEST_ROLLOUT:
+            raise ValueError(
+                f"population × particles × lookahead × inputs is {size:,}, which will not fit in memory; "
+                f"the limit is {LARGEST_ROLLOUT:,}"
+            )
+        return SamplingPolicy(mdp, self, seed=int(rng.integers(2**63)))
+
+
+@dataclass(frozen=True)
+class SamplingPolicy:
+    """It keeps no state: the caller carries the last step's plans, and the random numbers depend on the step."""
+
+    mdp: MDP
+    settings: SamplingPlanner
+    seed: int
+
+    def act(self, step: int, states: Array) -> Array:
+        return self.replan(step, states, None)[0]
+
+    def blank_plans(self, count: int) -> Array:
+        return np.zeros((count, self.settings.lookahead, self.mdp.task.action_dim + self.mdp.extra_controls))
+
+    def replan(self, step: int, states: Array, plans: Array | None) -> tuple[Array, Array]:
+        """Actions [n, da], and the plans [n, lookahead, controls] to start from at the next step.
+
+        Plans are in units in which every control spans [−1, 1]; zeros are a fresh start.
+        """
+        settings, task = self.settings, self.mdp.task
+        low, high = self.mdp.control_box
+        length = max(1, min(settings.lookahead, task.horizon - step))
+        next_plans = self.blank_plans(len(states))
+        guesses = next_plans if plans is None else plans
+        best = np.zeros((len(states), length, len(low)))
+        tensor = functools.partial(torch.tensor, dtype=torch.float32, device=settings.device)
+        rows = max(1, 2**13 // (settings.population * settings.particles))
+        for first in range(0, len(states), rows):
+            batch, rng = slice(first, first + rows), np.random.default_rng([self.seed, step])
+            noise = tensor(_balanced_normals(rng, (settings.particles, length, task.state_dim)))
+            score = functools.partial(self._returns, tensor(states[batch]), noise)
+            best[batch] = icem(score, tensor(guesses[batch, :length]), settings, rng).cpu().numpy()
+        next_plans[:, : length - 1] = best[:, 1:]
+        return (low + (best[:, 0] + 1) / 2 * (high - low))[:, : task.action_dim], next_plans
+
+    def _returns(self, starts: Tensor, noise: Tensor, plans: Tensor) -> Tensor:
+        """Mean returns of plans [n, m, length, controls] from starts [n, ds] -> [n, m]."""
+        task, particles = self.mdp.task, len(noise)
+        count, population, length, _ = plans.shape
+        low, high = (plans.new_tensor(bound) for bound in self.mdp.control_box)
+        x = plans.new_empty(length, count, population, particles, self.mdp.dynamics.input_dim)
+        x[..., task.state_dim :] = (low + (plans + 1) / 2 * (high - low)).permute(2, 0, 1, 3)[:, :, :, None]
+        x[0, ..., : task.state_dim] = starts[:, None, None]
+        for t in range(length - 1):
+            inputs = x[t] if t else x[0, :, :, :1]  # the particles have not parted yet
+            means = self.mdp.dynamics.evaluate(inputs.flatten(0, 2)).view(*inputs.shape[:3], -1)
+            states = task.add_noise(means, noise[:, t])
+            if task.state_box is not None:
+                states = states.clamp(*(states.new_tensor(bound) for bound in task.state_box))
+            x[t + 1, ..., : task.state_dim] = states
+        if not x.isfinite().all():
+            raise ValueError("the dynamics returned NaN or infinity in the planner's rollouts")
+        flat = x.flatten(0, 3)
+        rewards = self.mdp.reward.evaluate(flat[:, : task.input_dim]).view(x.shape[:4])
+        if task.terminal is not None and length > 2:
+            survival = 1 - task.terminal(flat[:, : task.state_dim]).view(x.shape[:4])
+            rewards[2:] *= survival[1:-1].cumprod(0)
+        return rewards.sum(0).mean(-1)
+
+
+def icem(
+    score: Callable[[Tensor], Tensor], guess: Tensor, settings: SamplingPlanner, rng: np.random.Generator
+) -> Tensor:
+    """The best plans found in [−1, 1]: `guess` is [n, length, d] and `score` maps [n, m, length, d] to [n, m]."""
+    count, length, dim = guess.shape
+    mean, spread = guess[:, None], torch.full_like(guess, 0.7)[:, None]
+    kept, kept_scores = guess[:, None][:, :0], guess.new_empty(count, 0)
+    for iteration in range(settings.iterations):
+        noise = guess.new_tensor(coloured_noise(rng, (settings.population, length, dim), settings.colour))
+        noise[0] = 0  # the mean is a candidate
+        plans = (mean + spread * noise).clamp_(-1, 1)
+        if iteration == 0:  # half start afresh, in case noise has made the last step's plan a poor one
+            plans[:, 1::2] = (0.8 * noise[1::2]).clamp(-1, 1)
+        scores = torch.cat([kept_scores, score(plans)], 1)
+        kept_scores, order = scores.sort(dim=1, descending=True, stable=True)
+        kept = torch.cat([kept, plans], 1).take_along_dim(order[:, : settings.elites, None, None], 1)
+        kept_scores = kept_scores[:, : settings.elites]
+        mean = kept[:, :1].lerp(kept.mean(1, keepdim=True), 0.5)
+        spread = kept.std(1, keepdim=True).lerp(spread, 0.1)
+    return kept[:, 0]
+
+
+def coloured_noise(rng: np.random.Generator, shape: tuple[int, int, int], colour: float) -> Array:
+    """Gaussian sequences [m, length, d] of unit variance, with power ∝ 1 / frequency^colour."""
+    white = rng.standard_normal(shape)
+    if colour == 0:
+        return white
+    length = shape[1]
+    index = np.arange(length)
+    basis = np.cos(np.pi * np.outer(index + 0.5, index) / length) * np.maximum(index, 1) ** (-colour / 2)
+    return basis / np.linalg.norm(basis, axis=1, keepdims=True) @ white
+
+
+def _balanced_normals(rng: np.random.Generator, shape: tuple[int, int, int]) -> Array:
+    """Noise with mean 0 and variance 1 across particles exactly. A single particle gets none."""
+    normals = rng.standard_normal(shape)
+    normals -= normals.mean(0)
+    return normals / normals.std(0) if shape[0] > 1 else normals
+
+
+def act_with_memory(policy: Policy, step: int, states: Array, memory: Array | None) -> tuple[Array, Array | None]:
+    """Any policy's actions, and what it would like back at the next step of the same episodes."""
+    if isinstance(policy, SamplingPolicy):
+        return policy.replan(step, states, memory)
+    return policy.act(step, states), None

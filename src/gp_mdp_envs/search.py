@@ -1,0 +1,69 @@
+"""Maximising batched scores over a box of continuous actions."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.stats import qmc
+from torch import Tensor
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions import Function, product
+
+
+def zoom(
+    score: Callable[[Tensor], Tensor],
+    starts: Tensor,
+    *,
+    spacing: Tensor,
+    box: tuple[Tensor, Tensor],
+    levels: int,
+    points: int = 3,
+) -> tuple[Tensor, Tensor]:
+    """Refine lattice points by searching ever finer lattices of `points` per axis around each.
+
+    `score` maps [n, m, d] to [n, m] and `starts` is [n, k, d]. Returns the best of each row's k searches,
+    as points [n, d] and scores [n].
+    """
+    count, _, dim = starts.shape
+    stencil = _stencil(dim, points).to(starts)
+    for _ in range(levels):
+        spacing = spacing / (points // 2 + 1)
+        candidates = (starts[:, :, None] + stencil * spacing).clamp_(*box)
+        scores, best = score(candidates.view(count, -1, dim)).view(candidates.shape[:3]).max(-1)
+        starts = candidates.take_along_dim(best[..., None, None], 2)[:, :, 0]
+    scores, best = scores.max(-1)
+    return starts.take_along_dim(best[:, None, None], 1)[:, 0], scores
+
+
+@functools.cache
+def _stencil(dim: int, points: int) -> Tensor:
+    """Integer offsets, starting with zero so that a tie changes nothing."""
+    axis = torch.tensor(sorted(range(-(points // 2), points // 2 + 1), key=abs), dtype=torch.float64)
+    return product([axis] * dim)
+
+
+def maximise(
+    function: Function, low: Array, high: Array, *, candidates: int, starts: int
+) -> tuple[Array, float]:
+    """The best point of a scalar function in a box of any dimension, and the value there.
+
+    The best of a Sobol set start a compass search, which halves its step whenever it cannot improve.
+    """
+    dim = len(low)
+    unit = qmc.Sobol(dim, scramble=False).random_base2(int(np.ceil(np.log2(candidates))))
+    # Spread slightly past the box and clipped, since maxima often lie on its faces and corners.
+    lower, width = torch.tensor(low), torch.tensor(high - low)
+    points = torch.from_numpy(1.05 * unit - 0.025).clamp_(0, 1)
+    best = points[function.evaluate(lower + width * points)[:, 0].topk(starts).indices]
+    compass = torch.cat([torch.zeros(1, dim), torch.eye(dim), -torch.eye(dim)]).double()
+    steps = torch.full((starts,), 0.5 * len(points) ** (-1 / dim), dtype=torch.float64)
+    for _ in range(100 * dim):
+        trials = (best[:, None] + steps[:, None, None] * compass).clamp_(0, 1)
+        values, choice = function.evaluate(lower + width * trials.view(-1, dim)).view(starts, -1).max(-1)
+        best = trials[torch.arange(starts), choice]
+        steps = torch.where(choice == 0, steps / 2, steps)
+        if steps[values.argmax()] < 1e-5 and steps.max() < 1e-3:
+            break
+    return (lower + width * best[values.argmax()]).numpy(), float(values.max())

@@ -1,0 +1,28 @@
+"""Random streams that are unrelated even when they start from the same integer."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    """Spawn keys. Changing a number changes every seeded result; DYNAMICS also names the MDPs."""
+
+    DYNAMICS = 7001
+    ORACLE = 7002
+    AGENT = 7003
+    PREDICT = 7004
+    RESETS = 7005
+    BENCH_EPISODES = 7006
+    RANDOM_PLAY = 7007
+    FIT = 7008
+
+
+def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:
+    sequence = np.random.SeedSequence(seed, spawn_key=(int(stream), *indices))
+    return np.random.Generator(np.random.PCG64(sequence))
+
+
+def derived_seed(seed: int, stream: Stream, *indices: int) -> int:
+    """An integer for interfaces that take nothing else, such as `reset(seed=)`."""
+    return int(generator(seed, stream, *indices).integers(2**63))

@@ -1,0 +1,1 @@
+"""Agents: one loop, and the few lines in which the algorithms differ."""

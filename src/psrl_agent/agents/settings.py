@@ -1,0 +1,75 @@
+"""An agent's keyword arguments, checked."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.env import LONGEST_HORIZON
+from gp_mdp_envs.prior import Prior
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """docs/agents.md describes each."""
+
+    seed: int | None = None
+    prior: Prior | Mapping[str, Any] | None = None
+    reward: Callable[..., Any] | None = None
+    terminal: Callable[..., Any] | None = None
+    planner: Any = "auto"
+    posterior: str = "auto"
+    sampler: str = "auto"
+    horizon: int | None = None
+    redraw_every: int | None = None
+    device: str = "cpu"
+    tensorboard_log: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, least, most in (("seed", 0, 2**128), ("horizon", 1, LONGEST_HORIZON), ("redraw_every", 1, 2**63)):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, checks.integer(name, getattr(self, name), least=least, most=most))
+        for name, form in (("reward", "reward(states, actions)"), ("terminal", "terminal(states)")):
+            if getattr(self, name) is not None and not callable(getattr(self, name)):
+                raise ValueError(f"{name} must be a function {form}, got {getattr(self, name)!r}")
+        if not callable(getattr(self.planner, "plan", None)):
+            checks.one_of("planner (or an object with a plan method)", self.planner, ("auto", "grid", "mpc"))
+        checks.one_of("posterior", self.posterior, ("auto", "exact"))
+        checks.one_of("sampler", self.sampler, ("auto", "botorch"))
+        object.__setattr__(self, "device", _checked_device(self.device))
+        if self.tensorboard_log is not None:
+            object.__setattr__(self, "tensorboard_log", os.fspath(self.tensorboard_log))
+        if isinstance(self.prior, Mapping):
+            names = [field.name for field in dataclasses.fields(Prior)]
+            for key in self.prior:
+                checks.one_of("a key of prior", key, names)
+            Prior(**self.prior)
+            object.__setattr__(self, "prior", dict(self.prior))
+        elif self.prior is not None and not isinstance(self.prior, Prior):
+            raise ValueError(f"prior must be a Prior, or a dict of changes to the task's, got {self.prior!r}")
+
+    def prior_instead_of(self, base: Prior) -> Prior:
+        if isinstance(self.prior, Prior):
+            return dataclasses.replace(self.prior, noise_std=self.prior.noise_std or base.noise_std)
+        changes = dict(self.prior or {})
+        if not isinstance(changes.get("kernel", ""), str):  # such a kernel carries its own scales
+            changes = {"lengthscale": 1.0, "signal_std": 1.0} | changes
+        return dataclasses.replace(base, **changes)
+
+
+def _checked_device(device: Any) -> str:
+    if device == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        parsed = torch.device(device)
+    except (RuntimeError, TypeError):
+        parsed = None
+    if parsed is None or parsed.type not in ("cpu", "cuda"):
+        raise ValueError(f'device must be "cpu", "cuda", "cuda:N" or "auto", got {device!r}')
+    if parsed.type == "cuda" and (parsed.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f'device is {device!r}, but torch finds {torch.cuda.device_count()} CUDA devices; use "cpu"')
+    return str(parsed)

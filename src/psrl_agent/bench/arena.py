@@ -1,0 +1,81 @@
+"""The environment that a benchmarked agent is given."""
+
+import time
+from typing import Any
+
+import gymnasium as gym
+
+from gp_mdp_envs import catalog
+from gp_mdp_envs.env import DrawnEnv
+from gp_mdp_envs.seeding import Stream, derived_seed
+from psrl_agent.bench.spec import EnvSpec
+
+
+class BudgetSpent(BaseException):
+    """Not an Exception, so that it passes through an agent's own error handling."""
+
+
+def make_env(spec: EnvSpec, mdp_seed: int) -> gym.Env:
+    entry = catalog.CATALOG.get(spec.id.removeprefix("gp_mdp_envs:"))
+    if entry is None:
+        env = gym.make(spec.id, **spec.arguments)
+        if not isinstance(env.unwrapped, DrawnEnv):
+            return env
+        bandit = env.unwrapped.task.is_bandit  # one of ours that the user registered under an id of their own
+    else:
+        bandit = entry.bandit
+    # Optimal play depends on the step, so every agent is shown it.
+    return gym.make(spec.id, **({} if bandit else {"time_aware": True}) | spec.arguments, mdp_seed=mdp_seed)
+
+
+class Arena(gym.Env):
+    """Gives every agent the same episodes, records them, and shows the agent only what a learner may know.
+
+    It is not a wrapper, so `unwrapped` and `get_wrapper_attr` lead neither to f nor to the regret.
+    """
+
+    def __init__(self, env: gym.Env, *, seed: int, episodes: int) -> None:
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        if isinstance(env.unwrapped, DrawnEnv):
+            self.task = env.unwrapped.task
+            self.horizon = self.task.horizon
+        else:
+            self.horizon = env.spec and env.spec.max_episode_steps or 0  # noqa: RUF021
+            self.spec = gym.envs.registration.EnvSpec("Arena-v0", max_episode_steps=self.horizon or None)
+        self.__env, self.__seed, self.__episodes = env, seed, episodes
+        self.__columns: dict[str, list[Any]] = {"steps": [], "return": [], "regret": [], "seconds": []}
+        self.__steps, self.__return, self.__clock = 0, 0.0, 0.0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if self.__steps:
+            raise RuntimeError("the agent reset in the middle of an episode; a benchmark scores whole episodes")
+        return self.__env.reset(seed=derived_seed(self.__seed, Stream.BENCH_EPISODES, len(self.__columns["steps"])))
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if len(self.__columns["steps"]) == self.__episodes:
+            raise BudgetSpent
+        before = time.perf_counter()
+        observation, reward, terminated, truncated, info = self.__env.step(action)
+        self.__steps, self.__return = self.__steps + 1, self.__return + float(reward)
+        regret = info.pop("regret", None) if hasattr(self, "task") else None
+        if terminated or truncated:
+            # The last step is where scoring happens, and that is not the agent's time.
+            row = self.__steps, self.__return, regret, before - self.__clock
+            for column, value in zip(self.__columns.values(), row, strict=True):
+                column.append(value)
+            self.__steps, self.__return, self.__clock = 0, 0.0, time.perf_counter()
+        return observation, reward, terminated, truncated, info
+
+    def _record(self, train: Any) -> dict[str, list[Any]]:
+        """One column per measure and one row per episode, of all that `train()` plays."""
+        self.__clock = time.perf_counter()
+        try:
+            train()
+        except BudgetSpent:
+            pass
+        finally:
+            self.__env.close()
+        if len(self.__columns["steps"]) < self.__episodes:
+            raise RuntimeError(f"the agent stopped after {len(self.__columns['steps'])} of {self.__episodes} episodes")
+        return self.__columns

@@ -1,0 +1,134 @@
+"""A folder's runs as arrays, as a frame and as a summary."""
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gp_mdp_envs.checks import Array
+from psrl_agent.bench.statistics import estimate
+from psrl_agent.bench.store import Store
+
+MEASURES = ("steps", "return", "regret", "seconds")
+COLUMNS = ("env", "mdp_seed", "agent", "episode", *MEASURES)
+LAST_EPISODES = 10
+
+
+@dataclass
+class AgentResults:
+    label: str
+    spec: dict[str, Any]
+    seeds: list[int]
+    """Of the finished runs."""
+    measures: dict[str, Array]
+    """Each is [finished runs, episodes]."""
+    failures: dict[int, str]
+    warnings: list[str]
+
+
+@dataclass
+class EnvResults:
+    label: str
+    spec: dict[str, Any]
+    agents: list[AgentResults] = field(default_factory=list)
+    oracles: dict[int, dict[str, Any]] = field(default_factory=dict)
+    versions: dict[str, set[str]] = field(default_factory=dict)
+
+    @property
+    def measure(self) -> str:
+        """The column that agents are compared by."""
+        return "regret" if self.oracles else "return"
+
+    @property
+    def measure_name(self) -> str:
+        return self.measure if all(oracle["exact"] for oracle in self.oracles.values()) else "gap to reference"
+
+    @property
+    def finished(self) -> list[AgentResults]:
+        return [agent for agent in self.agents if agent.seeds]
+
+
+def read_results(store: Store) -> list[EnvResults]:
+    results = []
+    for env_label, env_spec in store.index().items():
+        env = EnvResults(env_label, {key: value for key, value in env_spec.items() if key != "agents"})
+        for label, spec in env_spec["agents"].items():
+            seeds, rows, failures, warnings = [], [], {}, set()
+            for seed in spec["mdp_seeds"]:
+                record = store.get((env_label, label, seed))
+                if "failure" in record:
+                    failures[seed] = record["failure"]
+                    continue
+                seeds.append(seed)
+                rows.append(np.array([record["episodes"][name] for name in MEASURES], dtype=float))
+                warnings.update(record["warnings"])
+                if record["oracle"]:
+                    env.oracles[seed] = record["oracle"]
+                for library, version in record["versions"].items():
+                    env.versions.setdefault(library, set()).add(version)
+            table = np.reshape(rows, (len(seeds), len(MEASURES), env_spec["episodes"]))
+            measures = {name: table[:, i] for i, name in enumerate(MEASURES)}
+            settings = {"name": spec["name"], "settings": spec["settings"]}
+            env.agents.append(AgentResults(label, settings, seeds, measures, failures, sorted(warnings)))
+        results.append(env)
+    return results
+
+
+def frame_of(env: EnvResults, agent: AgentResults) -> pd.DataFrame:
+    episodes = env.spec["episodes"]
+    keys = {
+        "env": env.label,
+        "mdp_seed": np.repeat(agent.seeds, episodes).astype(int),
+        "agent": agent.label,
+        "episode": np.tile(np.arange(1, episodes + 1), len(agent.seeds)),
+    }
+    return pd.DataFrame(keys | {name: agent.measures[name].ravel() for name in MEASURES}).astype({"steps": int})
+
+
+def summarise(env: EnvResults) -> dict[str, Any]:
+    oracles = list(env.oracles.values())
+    oracle = oracles and {
+        "exact": all(each["exact"] for each in oracles),
+        "mean_value": float(np.mean([each["value"] for each in oracles])),
+        "mean_error": float(np.mean([each["error"] for each in oracles])),
+        "largest_error": max(each["error"] for each in oracles),
+    }
+    return env.spec | {
+        "measure": env.measure_name,
+        "oracle": oracle or None,
+        "agents": {agent.label: _summarise_agent(agent, env.measure) for agent in env.agents},
+        "differences": [
+            difference
+            for first, second in itertools.combinations(env.finished, 2)
+            if (difference := _difference(first, second, env.measure))
+        ],
+        "versions": {library: sorted(versions) for library, versions in env.versions.items()},
+    }
+
+
+def _summarise_agent(agent: AgentResults, measure: str) -> dict[str, Any]:
+    values = agent.measures[measure]
+    return agent.spec | {
+        "runs": len(agent.seeds),
+        "failures": {str(seed): reason for seed, reason in agent.failures.items()},
+        "warnings": agent.warnings,
+        "cumulative": _interval(values.sum(1)),
+        "first_episodes": _interval(values[:, :LAST_EPISODES].mean(1)),
+        "last_episodes": _interval(values[:, -LAST_EPISODES:].mean(1)),
+        "mean_return": _interval(agent.measures["return"].mean(1)),
+        "seconds": _interval(agent.measures["seconds"].sum(1)),
+    }
+
+
+def _difference(first: AgentResults, second: AgentResults, measure: str) -> dict[str, Any] | None:
+    shared, i, j = np.intersect1d(first.seeds, second.seeds, return_indices=True)
+    interval = _interval(first.measures[measure][i].sum(1) - second.measures[measure][j].sum(1))
+    return interval and {"first": first.label, "second": second.label, "pairs": len(shared)} | interval
+
+
+def _interval(samples: Array) -> dict[str, Any] | None:
+    if not len(samples):
+        return None
+    return {name: None if np.isnan(value) else float(value) for name, value in estimate(samples)._asdict().items()}

@@ -1,0 +1,115 @@
+"""A benchmark's folder. docs/formats.md describes it."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from psrl_agent.bench.spec import Run, digest
+from psrl_agent.files import write_atomically
+
+FORMAT = "psrl-benchmark"
+VERSION = 1
+Key = tuple[str, str, int]
+
+
+class Store:
+    """`benchmark.json` says which runs belong here and with what settings; `runs/` has a file for each."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._index = folder / "benchmark.json"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system holds the lock, so a killed process leaves none behind."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.folder / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise ValueError(f"{self.folder} is in use by another benchmark; wait, or use another folder") from None
+        with lock:
+            for leftover in (*self.folder.glob(".*.partial"), *self.folder.glob("runs/.*.partial")):
+                leftover.unlink()
+            yield
+
+    def index(self) -> dict[str, Any]:
+        """{environment label: {id, arguments, episodes, agents: {agent label: {name, settings, mdp_seeds}}}}."""
+        if not self._index.is_file():
+            raise ValueError(f"{self.folder} is not a benchmark folder: it has no benchmark.json")
+        return _read(self._index, "envs")["envs"]
+
+    def enrol(self, runs: Sequence[Run]) -> None:
+        """Add runs to those that belong here, unless their settings contradict the folder's."""
+        if not self._index.exists() and any((self.folder / name).exists() for name in ("results.csv", "runs")):
+            raise ValueError(f"{self.folder} holds results but no benchmark.json; use another folder")
+        index = self.index() if self._index.exists() else {}
+        for run in runs:
+            wanted = {"id": run.env.id, "arguments": run.env.arguments, "episodes": run.env.episodes}
+            env = self._entry(index, run.env.label, wanted, agents={})
+            wanted = {"name": run.agent.name, "settings": run.agent.settings}
+            self._entry(env["agents"], run.agent.label, wanted, mdp_seeds=[])["mdp_seeds"].append(run.mdp_seed)
+        for env in index.values():
+            for agent in env["agents"].values():
+                agent["mdp_seeds"] = sorted(set(agent["mdp_seeds"]))
+        _write(self._index, {"envs": index})
+
+    def _entry(self, entries: dict[str, Any], label: str, wanted: dict[str, Any], **empty: Any) -> dict[str, Any]:
+        entry = entries.setdefault(label, wanted | empty)
+        for name, value in wanted.items():
+            if entry[name] != value:
+                raise ValueError(
+                    f"{self.folder} holds other settings: {label} has {name} {entry[name]} there, not {value}; "
+                    "use another folder"
+                )
+        return entry
+
+    def put(self, run: Run, result: dict[str, Any]) -> None:
+        """Store a run's episodes, or its `failure`."""
+        env = {"label": run.env.label, "id": run.env.id, "arguments": run.env.arguments}
+        agent = {"label": run.agent.label, "name": run.agent.name, "settings": run.agent.settings}
+        _write(self._path(run.key), {"env": env, "agent": agent, "mdp_seed": run.mdp_seed} | result)
+
+    def get(self, key: Key) -> dict[str, Any]:
+        """A run's record. One that is absent or unreadable has a `failure`, as one that failed does."""
+        try:
+            record = _read(self._path(key), "mdp_seed")
+        except FileNotFoundError:
+            return {"failure": "it has not been run yet"}
+        except Damaged as error:
+            return {"failure": str(error)}
+        return record if "episodes" in record or "failure" in record else {"failure": "its file has no episodes"}
+
+    def _path(self, key: Key) -> Path:
+        return self.folder / "runs" / f"{slug(key[0])}_{slug(key[1])}_{key[2]}_{digest(key, 10)}.json"
+
+
+class Damaged(ValueError):
+    pass
+
+
+def slug(label: str) -> str:
+    """A part of a file name that is safe whatever the label."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", label).strip("-")[:40]
+
+
+def _write(path: Path, contents: dict[str, Any]) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT, "version": VERSION} | contents) + "\n")
+
+
+def _read(path: Path, required: str) -> dict[str, Any]:
+    try:
+        contents = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise Damaged(f"{path} is damaged: {error}") from None
+    if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+        raise Damaged(f"{path} is damaged: it is not a {FORMAT} file")
+    if contents.get("version") != VERSION:
+        raise ValueError(f"{path} has format version {contents.get('version')}, newer than {VERSION}; upgrade gp-psrl")
+    if required not in contents:
+        raise Damaged(f"{path} is damaged: it has no {required!r}")
+    return contents

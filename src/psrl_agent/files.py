@@ -1,0 +1,18 @@
+"""Writing files so that a reader finds the old contents or the new, never a part."""
+
+import os
+import uuid
+from pathlib import Path
+
+
+def write_atomically(path: Path, contents: bytes | str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with temporary.open("wb") as file:
+            file.write(contents.encode() if isinstance(contents, str) else contents)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""GP posteriors over dynamics, and the functions made from them."""

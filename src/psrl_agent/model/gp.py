@@ -1,0 +1,56 @@
+"""What the exact and the sparse posterior share: one prior for all outputs, and paths built from weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions import Affine, Function
+from gp_mdp_envs.kernels import Kernel
+from gp_mdp_envs.prior import Prior
+from psrl_agent.model.expansion import kernel_sums
+from psrl_agent.model.smooth import Path
+
+FREQUENCIES = 512  # per output, in the prior part of a draw
+
+
+@dataclass(frozen=True)
+class GP:
+    """A prior at fixed sizes, on a device."""
+
+    prior: Prior
+    noise_std: float
+    input_dim: int
+    output_dim: int
+    device: str = "cpu"
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return self.prior.terms(self.input_dim)
+
+    @property
+    def tolerance(self) -> float:
+        """The error that planning may allow itself in a function's values."""
+        return 0.03 * self.noise_std
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.tensor(array, dtype=torch.float64, device=self.device)
+
+    def noise_variance(self, x: Tensor) -> Tensor:
+        """σ², raised only where rounding in k(x, x) would swamp it, so that a factor always exists."""
+        return (1e-11 * self.prior.variance(x)).clamp_(min=self.noise_std**2)
+
+    def prior_mean(self) -> Function:
+        return Affine(self.prior.mean_matrix(input_dim=self.input_dim, output_dim=self.output_dim))
+
+    def prior_draw(self, rng: np.random.Generator) -> Function:
+        if not isinstance(rng, np.random.Generator):
+            raise TypeError(f"rng must be a NumPy Generator such as np.random.default_rng(0), got {rng!r}")
+        return self.prior.draw(rng, input_dim=self.input_dim, output_dim=self.output_dim, frequencies=FREQUENCIES)
+
+    def path(self, base: Function, centres: Tensor, weights: Tensor) -> Function:
+        """base(x) + k(x, centres) · weights."""
+        correction = kernel_sums(self.kernels, centres, weights, tolerance=self.tolerance)
+        return Path([base, *correction], self.kernels, tolerance=self.tolerance)
