@@ -12,13 +12,35 @@ import gymnasium as gym
 import pandas as pd
 import torch
 
-from psrl_agent.bench.baselines import SETTINGS, make_baseline
+from psrl_agent.bench.baselines import make_baseline
 
 FIRST_SEED = 1000
+OFF_POLICY = {"learning_rate": 3e-3, "tau": 0.05, "learning_starts": 60, "batch_size": 128, "net_arch": [64, 64]}
+START = {
+    "sac": OFF_POLICY | {"gamma": 0.9, "ent_coef": 0.03, "gradient_steps": 1},
+    "td3": OFF_POLICY | {"gamma": 0.7, "action_noise": 0.2, "gradient_steps": 1},
+    "ppo": {"learning_rate": 3e-3, "gamma": 0.9, "gae_lambda": 0.9, "n_steps": 60, "batch_size": 60}
+    | {"n_epochs": 10, "log_std_init": -0.5, "net_arch": [64, 64]},
+}
+SHORT_ROLLOUTS = {"n_steps": 20, "batch_size": 20}
 CHANGES = {
-    "sac": [{}, {"ent_coef": "auto_0.1"}, {"ent_coef": 0.06}, {"gamma": 0.8}, {"gradient_steps": 2}, {"gradient_steps": 4}],
-    "td3": [{}, {"gamma": 0.9}, {"learning_rate": 1e-3}, {"learning_starts": 200}],
-    "ppo": [{}, {"gamma": 0.7}, {"learning_rate": 1e-3}, {"n_steps": 120}, {"log_std_init": 0.0}, {"n_epochs": 20}, {"n_steps": 20, "batch_size": 20}, {"clip_range": 0.4}],
+    "sac": [
+        {},
+        *({"ent_coef": value} for value in ("auto_0.1", 0.015, 0.06)),
+        *({"gradient_steps": value} for value in (2, 4)),
+        *({"gamma": 0.8}, {"ent_coef": "auto_0.1", "learning_rate": 1e-2}),
+    ],
+    "td3": [
+        {},
+        *({"gamma": 0.9}, {"learning_rate": 1e-3}, {"learning_starts": 200}),
+        *({"action_noise": 0.1}, {"gradient_steps": 3}),
+    ],
+    "ppo": [
+        {},
+        *({"gamma": 0.7}, {"learning_rate": 1e-3}, {"n_steps": 120}, {"log_std_init": 0.0}, {"n_epochs": 20}),
+        *(SHORT_ROLLOUTS, {"clip_range": 0.4}, SHORT_ROLLOUTS | {"clip_range": 0.4}),
+        {"clip_range": 0.4, "n_epochs": 20},
+    ],
 }
 
 
@@ -41,7 +63,7 @@ def main() -> None:
     done = [json.loads(line) for line in options.out.read_text().splitlines()]
     known = {(row["agent"], row["settings"], row["mdp_seed"]): row["return"] for row in done}
     runs = {
-        (name, json.dumps(SETTINGS[name] | change, sort_keys=True), FIRST_SEED + i): str(change)
+        (name, json.dumps(START[name] | change, sort_keys=True), FIRST_SEED + i): str(change)
         for name, changes in CHANGES.items()
         for change in changes
         for i in range(options.seeds)

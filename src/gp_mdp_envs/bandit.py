@@ -7,7 +7,7 @@ import numpy as np
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.env import DrawnEnv, action_box
+from gp_mdp_envs.env import DrawnEnv, action_box, kernel_scales
 from gp_mdp_envs.prior import Prior
 from gp_mdp_envs.task import Task
 
@@ -24,19 +24,18 @@ class GPBanditEnv(DrawnEnv):
         action_bound: float = 1.0,
         kernel: Any = "rbf",
         lengthscale: Any = None,
-        signal_std: float = 1.0,
+        signal_std: float | None = None,
         render_mode: str | None = None,
     ) -> None:
         noise_std = checks.positive("noise_std", noise_std)
         low, high = action_box(action_dim, action_bound)
-        if lengthscale is None:
-            lengthscale = 0.4 if isinstance(kernel, str) else 1.0
+        scales = kernel_scales(kernel, {"lengthscale": 0.4}, lengthscale=lengthscale, signal_std=signal_std)
         task = Task(
             state_dim=0,
             horizon=1,
             action_low=low,
             action_high=high,
-            prior=Prior(kernel, lengthscale, signal_std, "zero", noise_std).frozen(action_dim),
+            prior=Prior(kernel, noise_std=noise_std, **scales).frozen(action_dim),
             noise_std=noise_std,
             reward=None,
         )

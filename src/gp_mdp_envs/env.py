@@ -1,7 +1,7 @@
 """The Gymnasium environment whose dynamics are a draw from a GP prior."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -73,7 +73,7 @@ class DrawnEnv(gym.Env[Array, Array]):
         if self._renderer is None:
             from gp_mdp_envs.render import Renderer  # Matplotlib is slow to import
 
-            self._renderer = Renderer(self.task, self._function, window=self.render_mode == "human")
+            self._renderer = Renderer(self.mdp, window=self.render_mode == "human")
         return self._renderer.frame(self._points_to_draw(), seconds=1 / self.metadata["render_fps"])
 
     def _points_to_draw(self) -> Array:
@@ -95,6 +95,12 @@ def action_box(action_dim: int, action_bound: float) -> tuple[Array, Array]:
     return np.full(size, -bound), np.full(size, bound)
 
 
+def kernel_scales(kernel: Any, usual: Mapping[str, Any], **given: Any) -> dict[str, Any]:
+    """An id's usual scales complete a kernel's name. They do not apply to a GPyTorch kernel, which has its own."""
+    scales = dict(usual) if isinstance(kernel, str) else {}
+    return scales | {name: value for name, value in given.items() if value is not None}
+
+
 class GPMDPEnv(DrawnEnv):
     """s₁ ~ N(0, σ²I) and s′ ~ N(f(s, a), σ²I), where `mdp_seed` picks f. See docs/environments.md."""
 
@@ -108,25 +114,27 @@ class GPMDPEnv(DrawnEnv):
         noise_std: float = 0.1,
         action_bound: float = 1.0,
         kernel: Any = "rbf",
-        lengthscale: Any = 1.0,
-        signal_std: float = 1.0,
+        lengthscale: Any = None,
+        signal_std: float | None = None,
         mean: str = "zero",
         reward: Callable[[Array, Array], Any] | None = None,
         reward_bound: float = 1.0,
         time_aware: bool = False,
         render_mode: str | None = None,
+        _scales: Mapping[str, Any] | None = None,
     ) -> None:
         state_dim = checks.integer("state_dim", state_dim, most=LARGEST_DIM)
         noise_std = checks.positive("noise_std", noise_std)
         low, high = action_box(action_dim, action_bound)
         function = Bumps((Bump((1.0,) * state_dim),)) if reward is None else reward
         self._reward = Reward(function, state_dim=state_dim, action_dim=action_dim)
+        scales = kernel_scales(kernel, _scales or {}, lengthscale=lengthscale, signal_std=signal_std)
         task = Task(
             state_dim=state_dim,
             horizon=checks.integer("horizon", horizon, most=LONGEST_HORIZON),
             action_low=low,
             action_high=high,
-            prior=Prior(kernel, lengthscale, signal_std, mean, noise_std).frozen(state_dim + action_dim),
+            prior=Prior(kernel, mean=mean, noise_std=noise_std, **scales).frozen(state_dim + action_dim),
             noise_std=noise_std,
             reward=self._reward,
             reward_bound=checks.positive("reward_bound", reward_bound),

@@ -93,7 +93,7 @@ def _missed_by_backups(policy: GridPolicy, episodes: int = 16) -> float:
 
 def _play_reference(mdp: MDP, resolution: float, episodes: int = 16) -> Solution:
     rng = generator(0, Stream.ORACLE)
-    planner = SamplingPlanner(population=max(32, round(384 * resolution)), elites=16, iterations=5)
+    planner = SamplingPlanner(population=max(32, round(256 * resolution)), elites=24)
     policy = planner.plan(mdp, rng)
     returns = rollout.returns(mdp, policy, rollout.start_states(mdp, episodes, rng), rng)
     error = 2 * returns.std(ddof=1) / math.sqrt(episodes)

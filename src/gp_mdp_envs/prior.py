@@ -12,10 +12,7 @@ from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions import Affine, Function, Sum
 from gp_mdp_envs.kernels import FAMILIES, SMOOTHNESS, Kernel, checked_lengthscale
-from gp_mdp_envs.spectral import draw_spectral_sum
-
-# Frequencies per output in a draw. They are part of what an id and an mdp_seed name.
-FREQUENCIES = {"rbf": 512, "matern52": 1024, "matern32": 1024, "matern12": 1024}
+from gp_mdp_envs.spectral import draw_shared_spectral_sum, draw_spectral_sum, uniform
 
 
 @dataclass(frozen=True)
@@ -83,17 +80,17 @@ class Prior:
         return np.eye(input_dim, output_dim) * (self.mean == "state")
 
     def draw(
-        self, rng: np.random.Generator, *, input_dim: int, output_dim: int, frequencies: int | None = None
+        self, rng: np.random.Generator, *, input_dim: int, output_dim: int, share_frequencies: bool = False
     ) -> Function:
         """One function from the prior, mean included."""
         parts: list[Function] = []
         matrix = self.mean_matrix(input_dim=input_dim, output_dim=output_dim)
         for term in self.terms(input_dim):
             if term.stationary:
-                size = frequencies or FREQUENCIES[term.family]
-                parts.append(draw_spectral_sum(term, rng, input_dim=input_dim, output_dim=output_dim, size=size))
+                draw = draw_shared_spectral_sum if share_frequencies else draw_spectral_sum
+                parts.append(draw(term, rng, input_dim=input_dim, output_dim=output_dim))
             else:
-                normal = special.ndtri(np.maximum(rng.random(matrix.shape), 2.0**-53))
+                normal = special.ndtri(uniform(rng, matrix.shape))
                 matrix = matrix + term.signal_std * normal / term.lengthscales(input_dim)[:, None]
         if matrix.any():
             parts.append(Affine(matrix))

@@ -1,7 +1,6 @@
-"""Model-predictive control by the improved cross-entropy method (iCEM), for where a grid does not fit."""
+"""Model-predictive control by sampling, for where a grid does not fit."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
+from gp_mdp_envs.icem import Score, icem
 from gp_mdp_envs.task import MDP, Policy
 
 LARGEST_ROLLOUT = 2**27  # numbers held for one real state
@@ -19,36 +19,44 @@ LARGEST_ROLLOUT = 2**27  # numbers held for one real state
 class SamplingPlanner:
     """At each step, search for the open-loop actions with the best mean return under noise; play the first.
 
-    lookahead: steps of reward that a plan is scored on, never past the end of the episode.
-    population, elites, iterations: plans tried per iteration, plans that the next is centred on, and rounds.
-    particles: noise sequences per plan. All plans share them, so luck does not decide between plans.
-    colour: the exponent of the power law that plans are perturbed by; 0 is white noise, 2 is smooth.
+    lookahead: steps of reward that a plan is scored on, never past the end of the episode. By default 4 where
+        one step can reach anywhere, and 16 where steps add up (`mean="state"`).
+    population, elites, iterations: plans tried per round, plans that the next round starts from, and rounds.
+    particles: noise sequences per plan. All plans share them, so luck does not decide between plans. The first
+        half of the rounds spend the same effort on that many times more plans, without noise.
+    colour: the exponent of the power law that plans are perturbed by. By default 0 (white noise), and 2 (smooth)
+        where steps add up.
     """
 
-    lookahead: int = 5
-    population: int = 128
+    lookahead: int | None = None
+    population: int = 80
     elites: int = 12
-    iterations: int = 4
+    iterations: int = 6
     particles: int = 4
-    colour: float = 0.0
+    colour: float | None = None
     device: str = "cpu"
 
     def __post_init__(self) -> None:
-        checks.integer("lookahead", self.lookahead, least=2, most=2000)
+        if self.lookahead is not None:
+            checks.integer("lookahead", self.lookahead, least=2, most=2000)
+        if self.colour is not None:
+            checks.positive("colour", self.colour, or_zero=True)
         checks.integer("population", self.population, least=4)
-        checks.integer("elites", self.elites, least=2, most=self.population // 2)
+        checks.integer("elites", self.elites, least=2, most=self.population)
         checks.integer("iterations", self.iterations)
         checks.integer("particles", self.particles)
-        checks.positive("colour", self.colour, or_zero=True)
 
     def plan(self, mdp: MDP, rng: np.random.Generator) -> "SamplingPolicy":
-        size = self.population * self.particles * self.lookahead * mdp.dynamics.input_dim
+        steps_add_up = mdp.task.prior.mean == "state"
+        lookahead = self.lookahead or (16 if steps_add_up else 4)
+        colour = 2.0 * steps_add_up if self.colour is None else self.colour
+        size = self.population * self.particles * lookahead * mdp.dynamics.input_dim
         if size > LARGEST_ROLLOUT:
             raise ValueError(
                 f"population × particles × lookahead × inputs is {size:,}, which will not fit in memory; "
                 f"the limit is {LARGEST_ROLLOUT:,}"
             )
-        return SamplingPolicy(mdp, self, seed=int(rng.integers(2**63)))
+        return SamplingPolicy(mdp, self, lookahead=lookahead, colour=colour, seed=int(rng.integers(2**63)))
 
 
 @dataclass(frozen=True)
@@ -57,13 +65,15 @@ class SamplingPolicy:
 
     mdp: MDP
     settings: SamplingPlanner
+    lookahead: int
+    colour: float
     seed: int
 
     def act(self, step: int, states: Array) -> Array:
         return self.replan(step, states, None)[0]
 
     def blank_plans(self, count: int) -> Array:
-        return np.zeros((count, self.settings.lookahead, self.mdp.task.action_dim + self.mdp.extra_controls))
+        return np.zeros((count, self.lookahead, self.mdp.task.action_dim + self.mdp.extra_controls))
 
     def replan(self, step: int, states: Array, plans: Array | None) -> tuple[Array, Array]:
         """Actions [n, da], and the plans [n, lookahead, controls] to start from at the next step.
@@ -72,7 +82,7 @@ class SamplingPolicy:
         """
         settings, task = self.settings, self.mdp.task
         low, high = self.mdp.control_box
-        length = max(1, min(settings.lookahead, task.horizon - step))
+        length = max(1, min(self.lookahead, task.horizon - step))
         next_plans = self.blank_plans(len(states))
         guesses = next_plans if plans is None else plans
         best = np.zeros((len(states), length, len(low)))
@@ -81,8 +91,13 @@ class SamplingPolicy:
         for first in range(0, len(states), rows):
             batch, rng = slice(first, first + rows), np.random.default_rng([self.seed, step])
             noise = tensor(_balanced_normals(rng, (settings.particles, length, task.state_dim)))
-            score = functools.partial(self._returns, tensor(states[batch]), noise)
-            best[batch] = icem(score, tensor(guesses[batch, :length]), settings, rng).cpu().numpy()
+            noisy = functools.partial(self._returns, tensor(states[batch]), noise)
+            quiet = functools.partial(self._returns, tensor(states[batch]), 0 * noise[:1])
+            wide = settings.iterations // 2 if settings.particles > 1 else 0
+            rounds: list[tuple[Score, int]] = [(quiet, settings.population * settings.particles)] * wide
+            rounds += [(noisy, settings.population)] * (settings.iterations - wide)
+            found = icem(rounds, tensor(guesses[batch, :length]), elites=settings.elites, colour=self.colour, rng=rng)
+            best[batch] = found.cpu().numpy()
         next_plans[:, : length - 1] = best[:, 1:]
         return (low + (best[:, 0] + 1) / 2 * (high - low))[:, : task.action_dim], next_plans
 
@@ -109,39 +124,6 @@ class SamplingPolicy:
             survival = 1 - task.terminal(flat[:, : task.state_dim]).view(x.shape[:4])
             rewards[2:] *= survival[1:-1].cumprod(0)
         return rewards.sum(0).mean(-1)
-
-
-def icem(
-    score: Callable[[Tensor], Tensor], guess: Tensor, settings: SamplingPlanner, rng: np.random.Generator
-) -> Tensor:
-    """The best plans found in [−1, 1]: `guess` is [n, length, d] and `score` maps [n, m, length, d] to [n, m]."""
-    count, length, dim = guess.shape
-    mean, spread = guess[:, None], torch.full_like(guess, 0.7)[:, None]
-    kept, kept_scores = guess[:, None][:, :0], guess.new_empty(count, 0)
-    for iteration in range(settings.iterations):
-        noise = guess.new_tensor(coloured_noise(rng, (settings.population, length, dim), settings.colour))
-        noise[0] = 0  # the mean is a candidate
-        plans = (mean + spread * noise).clamp_(-1, 1)
-        if iteration == 0:  # half start afresh, in case noise has made the last step's plan a poor one
-            plans[:, 1::2] = (0.8 * noise[1::2]).clamp(-1, 1)
-        scores = torch.cat([kept_scores, score(plans)], 1)
-        kept_scores, order = scores.sort(dim=1, descending=True, stable=True)
-        kept = torch.cat([kept, plans], 1).take_along_dim(order[:, : settings.elites, None, None], 1)
-        kept_scores = kept_scores[:, : settings.elites]
-        mean = kept[:, :1].lerp(kept.mean(1, keepdim=True), 0.5)
-        spread = kept.std(1, keepdim=True).lerp(spread, 0.1)
-    return kept[:, 0]
-
-
-def coloured_noise(rng: np.random.Generator, shape: tuple[int, int, int], colour: float) -> Array:
-    """Gaussian sequences [m, length, d] of unit variance, with power ∝ 1 / frequency^colour."""
-    white = rng.standard_normal(shape)
-    if colour == 0:
-        return white
-    length = shape[1]
-    index = np.arange(length)
-    basis = np.cos(np.pi * np.outer(index + 0.5, index) / length) * np.maximum(index, 1) ** (-colour / 2)
-    return basis / np.linalg.norm(basis, axis=1, keepdims=True) @ white
 
 
 def _balanced_normals(rng: np.random.Generator, shape: tuple[int, int, int]) -> Array:

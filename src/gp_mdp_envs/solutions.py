@@ -76,10 +76,20 @@ class GridSolution(Solution):
         self._policy = policy
 
     def episode_regret(self, inputs: Array) -> float:
-        """Σ_h V*_h(s_h) − Q*_h(s_h, a_h), which is far less noisy than V* minus the return."""
-        steps = np.arange(len(inputs))
-        best = self._policy.best(steps, inputs[:, : self._task.state_dim])[1]
-        return float(np.sum(best - self._policy.q(steps, inputs)))
+        """Σ_h V*_h(s_h) − Q*_h(s_h, a_h), which is far less noisy than V* minus the return.
+
+        Where a step leads off the grid, Q* is not to be trusted: the reward plus V* of the state that was reached
+        stands in. That is noisier, but the sum still telescopes, so straying agents are not undercharged.
+        """
+        policy, steps = self._policy, np.arange(len(inputs))
+        states, actions = np.split(inputs, [self._task.state_dim], axis=1)
+        v, q = policy.best(steps, states)[1], policy.q(steps, inputs)
+        (low, high), margin = policy.layout.grid.box, 3 * self._task.noise_std
+        means = policy.mdp.dynamics(inputs[:-1])
+        off_grid = np.flatnonzero(((means < low + margin) | (means > high - margin)).any(1))
+        if len(off_grid):
+            q[off_grid] = policy.mdp.reward(states[off_grid], actions[off_grid]) + v[off_grid + 1]
+        return float(np.sum(v - q))
 
     def _v(self, step: int, states: Array) -> Array:
         return self._policy.best(step, states)[1]

@@ -12,6 +12,9 @@ from gp_mdp_envs.kernels import Kernel
 # In units of 1 / lengthscale. Beyond it float32 phases lose their digits. Even Matérn 1/2 has under
 # 0.1% of its variance out there, and that variance is kept, at this frequency.
 LARGEST_FREQUENCY = 4096.0
+# Per output, in an environment's f. They are part of what an id and an mdp_seed name.
+FREQUENCIES = {"rbf": 512, "matern52": 1024, "matern32": 1024, "matern12": 1024}
+SHARED_FREQUENCIES = 512
 
 
 class SpectralSum(Function):
@@ -59,27 +62,69 @@ class SpectralSum(Function):
         return np.vecdot(waves.reshape(self._amplitudes.shape), self._amplitudes)
 
 
-def draw_spectral_sum(
-    kernel: Kernel, rng: np.random.Generator, *, input_dim: int, output_dim: int, size: int
-) -> SpectralSum:
-    """A draw with exactly the kernel's covariance, and with `size` frequencies of its own for each output.
+class SharedSpectralSum(Function):
+    """f(x) = Σ_j a_j · cos(w_j · x) + b_j · sin(w_j · x), with vectors a_j and b_j: all outputs share the waves."""
 
-    Radii are stratified, with tail probability u³ for uniform u and weight 3u² to undo that. Plain sampling
-    mostly misses the high frequencies, and they are all the variance that is left near dense data.
+    def __init__(self, *, frequencies: Array, cosine_weights: Array, sine_weights: Array) -> None:
+        (self.size, self.input_dim), self.output_dim = frequencies.shape, len(cosine_weights)
+        self._constants = Constants(frequencies, cosine_weights, sine_weights)
 
-    Only `rng.random` is used, since NumPy may change how it samples other distributions.
+    def evaluate(self, x: Tensor) -> Tensor:
+        frequencies, a, b = self._constants.like(x)
+
+        def compute(rows: Tensor) -> Tensor:
+            angles = frequencies @ rows.T
+            return (a @ angles.cos()).addmm_(b, angles.sin_())
+
+        return in_chunks(compute, x, width=2 * self.size, dim=1).T
+
+    def tabulate(self, states: Tensor, actions: Tensor) -> Tensor:
+        """The action's angle v rotates the weights, and the state's angle u then meets them in a matrix product."""
+        frequencies, a, b = self._constants.like(states)
+        split = states.shape[1]
+        v = actions @ frequencies[:, split:].T
+        cos_v, sin_v, a, b = v.cos(), v.sin(), a[:, None], b[:, None]
+        with_cos, with_sin = (a * cos_v + b * sin_v).flatten(0, 1).T, (b * cos_v - a * sin_v).flatten(0, 1).T
+
+        def compute(rows: Tensor) -> Tensor:
+            u = rows @ frequencies[:, :split].T
+            return (u.cos() @ with_cos).addmm_(u.sin_(), with_sin)
+
+        table = in_chunks(compute, states, width=self.size // 2)
+        return table.view(len(states), self.output_dim, -1).transpose(0, 1).contiguous()
+
+
+def draw_spectral_sum(kernel: Kernel, rng: np.random.Generator, *, input_dim: int, output_dim: int) -> Function:
+    """A draw with exactly the kernel's covariance, and with frequencies of its own for each output."""
+    shape = output_dim, FREQUENCIES[kernel.family]
+    frequencies, scales = _draw_frequencies(kernel, rng, shape, input_dim)
+    rayleigh = np.sqrt(-2 * np.log(uniform(rng, shape)))
+    return SpectralSum(frequencies=frequencies, phases=2 * np.pi * uniform(rng, shape), amplitudes=scales * rayleigh)
+
+
+def draw_shared_spectral_sum(kernel: Kernel, rng: np.random.Generator, *, input_dim: int, output_dim: int) -> Function:
+    """The same covariance and uncorrelated outputs, at a cost that does not grow with their number."""
+    frequencies, scales = _draw_frequencies(kernel, rng, (SHARED_FREQUENCIES,), input_dim)
+    a, b = scales * rng.standard_normal((2, output_dim, SHARED_FREQUENCIES))
+    return SharedSpectralSum(frequencies=frequencies, cosine_weights=a, sine_weights=b)
+
+
+def _draw_frequencies(
+    kernel: Kernel, rng: np.random.Generator, shape: tuple[int, ...], input_dim: int
+) -> tuple[Array, Array]:
+    """Frequencies [*shape, input_dim] and the standard deviation of each one's wave.
+
+    Radii are stratified along the last axis, with tail probability u³ for uniform u and weight 3u² to undo that.
+    Plain sampling mostly misses the high frequencies, and they are all the variance that is left near dense data.
     """
-
-    def uniform(*shape: int) -> Array:
-        return np.maximum(rng.random((output_dim, size, *shape)), 2.0**-53)
-
-    u = (np.arange(size) + uniform()) / size
+    u = (np.arange(shape[-1]) + uniform(rng, shape)) / shape[-1]
     radii = np.minimum(kernel.frequency_radius(u**3, input_dim), LARGEST_FREQUENCY)
-    directions = special.ndtri(uniform(input_dim))
+    directions = special.ndtri(uniform(rng, (*shape, input_dim)))
     directions /= np.linalg.norm(directions, axis=-1, keepdims=True)
-    rayleigh = np.sqrt(-2 * np.log(uniform()))
-    return SpectralSum(
-        frequencies=radii[..., None] * directions / kernel.lengthscales(input_dim),
-        phases=2 * np.pi * uniform(),
-        amplitudes=kernel.signal_std * np.sqrt(3 * u**2 / size) * rayleigh,
-    )
+    frequencies = radii[..., None] * directions / kernel.lengthscales(input_dim)
+    return frequencies, kernel.signal_std * np.sqrt(3 * u**2 / shape[-1])
+
+
+def uniform(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """The only source of an MDP's random numbers, since NumPy may change how it samples other distributions."""
+    return np.maximum(rng.random(shape), 2.0**-53)

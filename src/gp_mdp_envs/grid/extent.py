@@ -20,7 +20,7 @@ def state_box(mdp: MDP, *, deviations: float) -> tuple[Array, Array]:
     radius = deviations * math.hypot(step, noise)
     if not bounded:
         # Steps add up. Cover where chance leads, and where the reward would lead a controller.
-        wander = 0.5 * radius * math.sqrt(task.horizon)
+        wander = 0.75 * radius * math.sqrt(task.horizon)
         goal = _distance_to_best_reward(mdp, reach=0.5 * radius * task.horizon)
         radius = max(radius, wander, goal + radius)
     return np.full(task.state_dim, -radius), np.full(task.state_dim, radius)

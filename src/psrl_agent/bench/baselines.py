@@ -18,7 +18,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "ent_coef": 0.03,
         "learning_starts": 60,
         "batch_size": 128,
-        "gradient_steps": 1,
+        "gradient_steps": 4,
         "net_arch": [64, 64],
     },
     "td3": {
@@ -28,7 +28,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "action_noise": 0.2,
         "learning_starts": 60,
         "batch_size": 128,
-        "gradient_steps": 1,
+        "gradient_steps": 3,
         "net_arch": [64, 64],
     },
     "ppo": {
@@ -37,7 +37,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "gae_lambda": 0.9,
         "n_steps": 60,
         "batch_size": 60,
-        "n_epochs": 10,
+        "n_epochs": 20,
+        "clip_range": 0.4,
         "log_std_init": -0.5,
         "net_arch": [64, 64],
     },
@@ -74,6 +75,9 @@ def make_baseline(name: str, env: gym.Env, *, seed: int, **settings: Any) -> Any
     from stable_baselines3.common.noise import NormalActionNoise
 
     policy = {key: settings.pop(key) for key in ("net_arch", "log_std_init") if key in settings}
+    # The same Adam in fewer calls, which matter for networks this small. PPO's eps is the library's.
+    policy["optimizer_kwargs"] = {"fused": True} | ({"eps": 1e-5} if name == "ppo" else {})
+    policy |= settings.pop("policy_kwargs", {})
     if "action_noise" in settings:
         zeros = np.zeros(env.action_space.shape or ())
         settings["action_noise"] = NormalActionNoise(zeros, zeros + settings["action_noise"])

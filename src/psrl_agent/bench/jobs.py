@@ -27,6 +27,7 @@ def _reproducibly() -> Iterator[None]:
     """Rounding depends on the number of threads, and Stable-Baselines3 uses global generators."""
     with _one_at_a_time, threadpool_limits(1):
         torch.set_num_threads(1)
+        torch.distributions.Distribution.set_default_validate_args(False)  # a tenth of a baseline's time
         yield
 
 

@@ -16,8 +16,9 @@ from torch import Tensor
 
 from gp_mdp_envs.functions import Function, Sum, in_chunks
 from gp_mdp_envs.gpytorch_kernels import to_gpytorch
+from gp_mdp_envs.spectral import SHARED_FREQUENCIES
 from psrl_agent.model.exact import ExactPosterior
-from psrl_agent.model.gp import FREQUENCIES, GP
+from psrl_agent.model.gp import GP
 
 
 class BoTorchPosterior(ExactPosterior):
@@ -44,7 +45,7 @@ class BoTorchPosterior(ExactPosterior):
                 draw_kernel_feature_paths(
                     model,
                     sample_shape=torch.Size([gp.output_dim]),
-                    num_features=2 * FREQUENCIES,
+                    num_features=2 * SHARED_FREQUENCIES,
                     weight_generator=lambda shape: gp.tensor(rng.standard_normal(shape)),
                 )
             ]

@@ -13,7 +13,6 @@ from gp_mdp_envs.prior import Prior
 from psrl_agent.model.expansion import kernel_sums
 from psrl_agent.model.smooth import Path
 
-FREQUENCIES = 512  # per output, in the prior part of a draw
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class GP:
     def prior_draw(self, rng: np.random.Generator) -> Function:
         if not isinstance(rng, np.random.Generator):
             raise TypeError(f"rng must be a NumPy Generator such as np.random.default_rng(0), got {rng!r}")
-        return self.prior.draw(rng, input_dim=self.input_dim, output_dim=self.output_dim, frequencies=FREQUENCIES)
+        return self.prior.draw(rng, input_dim=self.input_dim, output_dim=self.output_dim, share_frequencies=True)
 
     def path(self, base: Function, centres: Tensor, weights: Tensor) -> Function:
         """base(x) + k(x, centres) · weights."""
