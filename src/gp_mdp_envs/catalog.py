@@ -48,7 +48,11 @@ CATALOG = {
     ),
     "GPMDP-Explore-v0": Entry(
         "Does an agent leave a small reward to look for a large one?",
-        {"reward": Bumps((Bump((0.0, 0.0), width=0.5, height=0.2), Bump((1.5, 1.5), width=0.4)))},
+        {
+            "mean": "state",
+            "reward": Bumps((Bump((0.0, 0.0), width=0.5, height=0.25), Bump((3.0, 3.0), width=0.6))),
+            "_scales": {"lengthscale": (1.0, 1.0, 0.7, 0.7), "signal_std": 0.45},
+        },
     ),
     "GPMDP-4D-v0": Entry(
         "What happens where no grid fits?",

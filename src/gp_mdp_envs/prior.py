@@ -80,15 +80,17 @@ class Prior:
         return np.eye(input_dim, output_dim) * (self.mean == "state")
 
     def draw(
-        self, rng: np.random.Generator, *, input_dim: int, output_dim: int, share_frequencies: bool = False
+        self, rng: np.random.Generator, *, input_dim: int, output_dim: int, shared_frequencies: int | None = None
     ) -> Function:
-        """One function from the prior, mean included."""
+        """One function from the prior, mean included. Its outputs have their own frequencies, or share that many."""
         parts: list[Function] = []
-        matrix = self.mean_matrix(input_dim=input_dim, output_dim=output_dim)
+        sizes = {"input_dim": input_dim, "output_dim": output_dim}
+        matrix = self.mean_matrix(**sizes)
         for term in self.terms(input_dim):
-            if term.stationary:
-                draw = draw_shared_spectral_sum if share_frequencies else draw_spectral_sum
-                parts.append(draw(term, rng, input_dim=input_dim, output_dim=output_dim))
+            if term.stationary and shared_frequencies:
+                parts.append(draw_shared_spectral_sum(term, rng, size=shared_frequencies, **sizes))
+            elif term.stationary:
+                parts.append(draw_spectral_sum(term, rng, **sizes))
             else:
                 normal = special.ndtri(uniform(rng, matrix.shape))
                 matrix = matrix + term.signal_std * normal / term.lengthscales(input_dim)[:, None]

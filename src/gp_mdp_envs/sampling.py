@@ -15,7 +15,7 @@ from gp_mdp_envs.task import MDP, Policy
 LARGEST_ROLLOUT = 2**27  # numbers held for one real state
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SamplingPlanner:
     """At each step, search for the open-loop actions with the best mean return under noise; play the first.
 

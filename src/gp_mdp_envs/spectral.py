@@ -14,7 +14,6 @@ from gp_mdp_envs.kernels import Kernel
 LARGEST_FREQUENCY = 4096.0
 # Per output, in an environment's f. They are part of what an id and an mdp_seed name.
 FREQUENCIES = {"rbf": 512, "matern52": 1024, "matern32": 1024, "matern12": 1024}
-SHARED_FREQUENCIES = 512
 
 
 class SpectralSum(Function):
@@ -102,10 +101,10 @@ def draw_spectral_sum(kernel: Kernel, rng: np.random.Generator, *, input_dim: in
     return SpectralSum(frequencies=frequencies, phases=2 * np.pi * uniform(rng, shape), amplitudes=scales * rayleigh)
 
 
-def draw_shared_spectral_sum(kernel: Kernel, rng: np.random.Generator, *, input_dim: int, output_dim: int) -> Function:
+def draw_shared_spectral_sum(kernel: Kernel, rng: np.random.Generator, *, size: int, input_dim: int, output_dim: int) -> Function:
     """The same covariance and uncorrelated outputs, at a cost that does not grow with their number."""
-    frequencies, scales = _draw_frequencies(kernel, rng, (SHARED_FREQUENCIES,), input_dim)
-    a, b = scales * rng.standard_normal((2, output_dim, SHARED_FREQUENCIES))
+    frequencies, scales = _draw_frequencies(kernel, rng, (size,), input_dim)
+    a, b = scales * rng.standard_normal((2, output_dim, size))
     return SharedSpectralSum(frequencies=frequencies, cosine_weights=a, sine_weights=b)
 
 

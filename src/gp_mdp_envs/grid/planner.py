@@ -1,6 +1,7 @@
 """The grid planner, and how it sizes its grid from the task."""
 
 import math
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from gp_mdp_envs.grid.policy import GridPolicy
 from gp_mdp_envs.task import MDP, Task
 
 
+@dataclass(kw_only=True)
 class GridPlanner:
     """Backward induction over a grid of states, for up to three state and three action dimensions.
 
@@ -21,23 +23,19 @@ class GridPlanner:
     lookahead: plan at most this many steps ahead; by default to the end of the episode.
     """
 
-    def __init__(
-        self,
-        *,
-        state_points: int | None = None,
-        action_points: int | None = None,
-        radius: float | None = None,
-        lookahead: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        counts = {"state_points": state_points, "action_points": action_points, "lookahead": lookahead}
-        for name, count in counts.items():
-            if count is not None:
-                checks.integer(name, count, least=2)
-        self.state_points, self.action_points, self.lookahead = state_points, action_points, lookahead
-        self.radius = None if radius is None else checks.positive("radius", radius)
-        self.device = device
-        self._layouts: dict[tuple[Task, int], Layout] = {}
+    state_points: int | None = None
+    action_points: int | None = None
+    radius: float | None = None
+    lookahead: int | None = None
+    device: str = "cpu"
+    _layouts: dict[tuple[Task, int], Layout] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        for name in ("state_points", "action_points", "lookahead"):
+            if getattr(self, name) is not None:
+                checks.integer(name, getattr(self, name), least=2)
+        if self.radius is not None:
+            checks.positive("radius", self.radius)
 
     def plan(self, mdp: MDP, rng: np.random.Generator | None = None) -> GridPolicy:
         key = mdp.task, mdp.extra_controls

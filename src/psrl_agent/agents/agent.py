@@ -22,7 +22,7 @@ from psrl_agent.agents.settings import Settings
 from psrl_agent.agents.transitions import Transitions, logged
 from psrl_agent.agents.world import World, check_spaces, read_world
 from psrl_agent.model.posterior import Posterior
-from psrl_agent.planning import best_arm, random_play
+from psrl_agent.planning.open_loop import best_arm, random_play
 
 DEFAULT_EPISODES = 50
 

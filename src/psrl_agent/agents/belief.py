@@ -19,7 +19,7 @@ from psrl_agent.agents.transitions import Transitions
 from psrl_agent.model.exact import ExactPosterior
 from psrl_agent.model.gp import GP
 from psrl_agent.model.posterior import Posterior
-from psrl_agent.planning import choose_planner
+from psrl_agent.planning.choice import choose_planner
 
 
 class Belief(ABC):
@@ -87,8 +87,8 @@ class KnownTask(Belief):
         return self._planner
 
 
-def empty_posterior(prior: Prior, settings: Settings, *, noise_std: float, input_dim: int, output_dim: int) -> Posterior:
-    gp = GP(prior, noise_std, input_dim, output_dim, settings.device)
+def empty_posterior(prior: Prior, settings: Settings, **gp_settings: Any) -> Posterior:
+    gp = GP(prior, device=settings.device, **gp_settings)
     if settings.sampler == "botorch":
         from psrl_agent.model.botorch_paths import BoTorchPosterior  # BoTorch is slow to import
 

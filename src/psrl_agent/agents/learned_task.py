@@ -22,8 +22,9 @@ from psrl_agent.model.ending import LearnedEnding
 from psrl_agent.model.fitting import Hyperparameters
 from psrl_agent.model.per_output import PerOutputPosterior, inside, on_edge
 from psrl_agent.model.posterior import Posterior
-from psrl_agent.planning import planner_for_learned_task
+from psrl_agent.planning.choice import choose_for_learned_task
 
+FREQUENCIES = 128  # in each output's draw: fitted lengthscales are long, and no two outputs can share
 REFIT_GROWTH = 1.4  # so the number of fits grows with the logarithm of the data
 
 
@@ -132,10 +133,8 @@ class LearnedTask(Belief):
 
     def _per_output(self, outputs: Sequence[Hyperparameters], matrix: Array, box: tuple[Array, Array]) -> Posterior:
         input_dim = len(matrix)
-        parts = tuple(
-            empty_posterior(h.prior, self._settings, noise_std=h.noise_std, input_dim=input_dim, output_dim=1)
-            for h in outputs
-        )
+        sizes = {"input_dim": input_dim, "output_dim": 1, "frequencies": FREQUENCIES}
+        parts = tuple(empty_posterior(h.prior, self._settings, noise_std=h.noise_std, **sizes) for h in outputs)
         baseline = Affine(matrix, np.array([h.offset for h in outputs]))
         return PerOutputPosterior(parts, baseline, box, np.zeros((0, input_dim)), np.zeros((0, len(outputs))))
 
@@ -184,7 +183,8 @@ class LearnedTask(Belief):
 
     def planner(self, task: Task) -> Planner:
         bounded = bool(np.isfinite(self._world.state_box).all())
-        return planner_for_learned_task(self._settings.planner, task, bounded=bounded, device=self._settings.device)
+        choice, device = self._settings.planner, self._settings.device
+        return choose_for_learned_task(choice, task, self.posterior.inputs, bounded=bounded, device=device)
 
 
 class LearnedReward(Reward):

@@ -19,7 +19,8 @@ from psrl_agent.agents.algorithms import GPPSRL, GPTS, GPUCB, GPUCRL, GPGreedy
 from psrl_agent.bench import baselines
 from psrl_agent.bench.arena import Arena
 from psrl_agent.bench.spec import AgentSpec, unknown
-from psrl_agent.planning import best_arm, choose_planner
+from psrl_agent.planning.choice import choose_planner
+from psrl_agent.planning.open_loop import best_arm
 
 GP_AGENTS: dict[str, type[Agent]] = {"psrl": GPPSRL, "greedy": GPGreedy, "ucrl": GPUCRL, "ucb": GPUCB, "ts": GPTS}
 NAMES = (*GP_AGENTS, "oracle", "random", *baselines.SETTINGS)
@@ -43,7 +44,9 @@ def make_contestant(spec: AgentSpec, arena: Arena, *, seed: int, truth: gym.Env)
         return _Oracle(arena, truth, seed, **spec.settings)
     if spec.name == "random":
         return _Random(arena, seed, **spec.settings)
-    factory = _import_factory(spec.name)
+    if ":" not in spec.name:
+        raise unknown("agent", spec.name, (*NAMES, "module:factory"))
+    factory = import_named(spec.name)
     parameters = inspect.signature(factory).parameters
     takes_seed = "seed" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     agent = factory(arena, **({"seed": seed} if takes_seed else {}), **spec.settings)
@@ -54,16 +57,16 @@ def make_contestant(spec: AgentSpec, arena: Arena, *, seed: int, truth: gym.Env)
     return agent
 
 
-def _import_factory(name: str) -> Callable[..., Any]:
+def import_named(name: str) -> Callable[..., Any]:
     module, colon, attribute = name.partition(":")
     if not colon:
-        raise unknown("agent", name, (*NAMES, "module:factory"))
+        raise ValueError(f"a function must be named as module:function, got {name!r}")
     if str(Path.cwd()) not in sys.path:  # console scripts leave it out, and users keep their module there
         sys.path.append(str(Path.cwd()))
     try:
         return getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError) as error:
-        raise ValueError(f"agent {name!r} could not be imported: {error}") from error
+        raise ValueError(f"{name!r} could not be imported: {error}") from error
 
 
 class _GPContestant:

@@ -4,13 +4,13 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from psrl_agent.cli import bench, envs
+from psrl_agent.cli import bench, envs, train
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="psrl", description="Posterior sampling RL with Gaussian processes.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (bench, envs):
+    for command in (bench, train, envs):
         command.add_to(commands)
     options = parser.parse_args(arguments)
     try:

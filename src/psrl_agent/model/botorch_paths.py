@@ -16,7 +16,6 @@ from torch import Tensor
 
 from gp_mdp_envs.functions import Function, Sum, in_chunks
 from gp_mdp_envs.gpytorch_kernels import to_gpytorch
-from gp_mdp_envs.spectral import SHARED_FREQUENCIES
 from psrl_agent.model.exact import ExactPosterior
 from psrl_agent.model.gp import GP
 
@@ -45,7 +44,7 @@ class BoTorchPosterior(ExactPosterior):
                 draw_kernel_feature_paths(
                     model,
                     sample_shape=torch.Size([gp.output_dim]),
-                    num_features=2 * SHARED_FREQUENCIES,
+                    num_features=2 * gp.frequencies,
                     weight_generator=lambda shape: gp.tensor(rng.standard_normal(shape)),
                 )
             ]

@@ -24,6 +24,8 @@ class GP:
     input_dim: int
     output_dim: int
     device: str = "cpu"
+    frequencies: int = 512
+    """In the prior part of a draw."""
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -47,7 +49,7 @@ class GP:
     def prior_draw(self, rng: np.random.Generator) -> Function:
         if not isinstance(rng, np.random.Generator):
             raise TypeError(f"rng must be a NumPy Generator such as np.random.default_rng(0), got {rng!r}")
-        return self.prior.draw(rng, input_dim=self.input_dim, output_dim=self.output_dim, share_frequencies=True)
+        return self.prior.draw(rng, input_dim=self.input_dim, output_dim=self.output_dim, shared_frequencies=self.frequencies)
 
     def path(self, base: Function, centres: Tensor, weights: Tensor) -> Function:
         """base(x) + k(x, centres) · weights."""

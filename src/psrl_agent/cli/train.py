@@ -1,0 +1,112 @@
+"""`psrl train`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gp_mdp_envs import RecordRegret, solve
+from gp_mdp_envs.env import DrawnEnv
+from psrl_agent.agents.agent import Agent
+from psrl_agent.bench.contestants import GP_AGENTS, import_named
+from psrl_agent.bench.store import slug
+from psrl_agent.cli.text import key_values
+from psrl_agent.files import write_atomically
+
+MOST_FRAMES = 300
+
+
+def add_to(commands: Any) -> None:
+    summary = "train one agent on any environment with Box spaces; leave a learning curve and the agent"
+    parser = commands.add_parser("train", help=summary, description=summary)
+    parser.add_argument("env", metavar="ID")
+    parser.add_argument("--env-arg", metavar="KEY=VALUE", action="append", default=[], help="for gym.make; repeatable")
+    parser.add_argument("--agent", choices=GP_AGENTS, default="psrl")
+    parser.add_argument("--agent-arg", metavar="KEY=VALUE", action="append", default=[], help="repeatable")
+    parser.add_argument("--reward", metavar="MODULE:FUNCTION", help="reward(states, actions); default: learned")
+    parser.add_argument("--terminal", metavar="MODULE:FUNCTION", help="terminal(states); default: learned")
+    budget = parser.add_mutually_exclusive_group()
+    budget.add_argument("--episodes", metavar="N", type=int, help="default: 50 on GPMDP ids, otherwise 10")
+    budget.add_argument("--steps", metavar="N", type=int)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--gif", action="store_true", help="also record an episode of the trained agent")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="default: a new folder in results/")
+    parser.set_defaults(run=run, after_interrupt="")
+
+
+def run(options: argparse.Namespace) -> int:
+    arguments = key_values("--env-arg", options.env_arg)
+    functions = {name: import_named(path) for name in ("reward", "terminal") if (path := getattr(options, name))}
+    try:
+        env = gym.make(options.env, **arguments)
+        agent = GP_AGENTS[options.agent](seed=options.seed, **functions, **key_values("--agent-arg", options.agent_arg))
+        filmed = gym.make(options.env, **arguments | {"render_mode": "rgb_array"}) if options.gif else None
+        if filmed:  # find out now, not after training, whether it can be drawn
+            filmed.reset(seed=options.seed)
+            filmed.render()
+    except (gym.error.Error, TypeError) as error:
+        raise ValueError(str(error)) from error
+    ours = isinstance(env.unwrapped, DrawnEnv)
+    env = RecordRegret(env) if ours else env
+    episodes = options.episodes if options.episodes is not None or options.steps is not None else 50 if ours else 10
+    out = options.out or _new_folder(f"train-{slug(options.env)}")
+    if (out / "agent.zip").exists():
+        raise ValueError(f"{out} already holds a trained agent; use another --out")
+    agent.setup(env)
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        agent.learn(env, options.steps, episodes=episodes, progress_bar=True)
+    finally:  # an interrupted or failed run keeps its trials
+        if agent.num_timesteps:
+            agent.save(out / "agent.zip")
+            _write_curve(agent, env, options.env, out)
+            print(f"Wrote agent.zip, history.csv and learning_curve.png to {out}")
+    if agent.history:
+        print(f"{len(agent.history)} episodes, {agent.num_timesteps} steps; last return {agent.history[-1]['return']:.4g}")
+    if filmed:
+        _write_gif(agent, filmed, out / "episode.gif", seed=options.seed)
+    return 0
+
+
+def _new_folder(name: str) -> Path:
+    candidates = (Path("results", f"{name}-{number}") for number in range(1, 10**6))
+    return next(folder for folder in candidates if not folder.exists())
+
+
+def _write_curve(agent: Agent, env: gym.Env, title: str, out: Path) -> None:
+    import pandas as pd  # these are slow to import
+    from matplotlib.figure import Figure
+
+    history = pd.DataFrame(agent.history, columns=["episode", "steps", "return"])
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.add_subplot(xlabel="steps", ylabel="return of the episode")
+    axes.set_title(f"{type(agent).__name__} on {title}", parse_math=False)
+    axes.plot(history["steps"].cumsum(), history["return"], "o-", color="#0072B2", markersize=4)
+    if isinstance(env, RecordRegret) and len(history):
+        history["regret"] = env.regrets[: len(history)]
+        axes.axhline(solve(env).value, color="black", linestyle=":", label="best mean return")
+        axes.legend(frameon=False)
+    write_atomically(out / "history.csv", history.to_csv(index=False, lineterminator="\n"))
+    figure.savefig(out / "learning_curve.png", dpi=130)
+
+
+def _write_gif(agent: Agent, env: gym.Env, path: Path, *, seed: int) -> None:
+    from PIL import Image
+
+    horizon = agent._ready()[0].horizon
+    every = -(-horizon // MOST_FRAMES)
+    observation, state = env.reset(seed=seed)[0], None
+    frames = [Image.fromarray(np.asarray(env.render()))]
+    for step in range(1, horizon + 1):
+        action, state = agent.predict(observation, state, deterministic=True)
+        observation, _, terminated, truncated, _ = env.step(action)
+        if step % every == 0 or terminated or truncated:
+            frames.append(Image.fromarray(np.asarray(env.render())))
+        if terminated or truncated:
+            break
+    milliseconds = max(20, 1000 * every / env.metadata.get("render_fps", 30))
+    frames[0].save(path, save_all=True, append_images=frames[1:], duration=milliseconds, loop=0)
+    env.close()
+    print(f"Wrote {path}")
