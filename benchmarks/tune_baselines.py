@@ -1,16 +1,8 @@
-"""Compare settings of the baselines by total return over 100 episodes of GPMDP-v0, on mdp_seed 1000 and up.
-
-Finished runs are appended to a file and not repeated.
-"""
-
-import argparse
-import json
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
+"""Compare settings of the baselines by total return over 100 episodes of GPMDP-v0, on mdp_seed 1000 and up."""
 
 import gymnasium as gym
 import pandas as pd
-import torch
+from resumable import parser_for, results_of
 
 from psrl_agent.bench.baselines import make_baseline
 
@@ -44,37 +36,18 @@ CHANGES = {
 }
 
 
-def total_return(name: str, settings: str, mdp_seed: int) -> dict:
-    torch.set_num_threads(1)
+def total_return(name: str, change: dict, mdp_seed: int) -> dict:
     env = gym.make("gp_mdp_envs:GPMDP-v0", mdp_seed=mdp_seed, time_aware=True)
     env = gym.wrappers.RecordEpisodeStatistics(env, buffer_length=1000)
-    make_baseline(name, env, seed=mdp_seed, **json.loads(settings)).learn(2000)
-    return {"agent": name, "settings": settings, "mdp_seed": mdp_seed, "return": sum(list(env.return_queue)[:100])}
+    make_baseline(name, env, seed=mdp_seed, **START[name] | change).learn(2000)
+    return {"agent": name, "change": str(change), "return": sum(list(env.return_queue)[:100])}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--out", type=Path, default=Path("results/tuning.jsonl"))
-    options = parser.parse_args()
-    options.out.parent.mkdir(parents=True, exist_ok=True)
-    options.out.touch()
-    done = [json.loads(line) for line in options.out.read_text().splitlines()]
-    known = {(row["agent"], row["settings"], row["mdp_seed"]): row["return"] for row in done}
-    runs = {
-        (name, json.dumps(START[name] | change, sort_keys=True), FIRST_SEED + i): str(change)
-        for name, changes in CHANGES.items()
-        for change in changes
-        for i in range(options.seeds)
-    }
-    missing = [run for run in runs if run not in known]
-    with ProcessPoolExecutor(options.workers) as pool, options.out.open("a") as file:
-        for run, job in [(run, pool.submit(total_return, *run)) for run in missing]:
-            print(json.dumps(job.result()), file=file, flush=True)
-            known[run] = job.result()["return"]
-    rows = [(run[0], change, known[run]) for run, change in runs.items()]
-    table = pd.DataFrame(rows, columns=["agent", "change", "return"])
+    options = parser_for(__doc__, "tuning.jsonl", seeds=5).parse_args()
+    seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
+    calls = [(name, change, seed) for name, changes in CHANGES.items() for change in changes for seed in seeds]
+    table = pd.DataFrame(results_of(total_return, calls, options))
     print(table.groupby(["agent", "change"], sort=False)["return"].mean().round().to_string())
 
 

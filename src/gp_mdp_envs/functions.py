@@ -24,6 +24,8 @@ class Function(ABC):
 
     input_dim: int
     output_dim: int
+    is_cheap = False
+    """True if `over_actions` on thousands of actions is quicker than several small evaluations."""
 
     def __call__(self, x: Any) -> Array:
         """[..., input_dim] -> [..., output_dim]."""
@@ -43,6 +45,10 @@ class Function(ABC):
     def tabulate_axes(self, state_axes: Sequence[Tensor], actions: Tensor) -> Tensor:
         """`tabulate` with the product of `state_axes` as the states."""
         return self.tabulate(product(state_axes), actions)
+
+    def over_actions(self, states: Tensor, action_axes: Sequence[Tensor]) -> Tensor:
+        """`tabulate` with the product of `action_axes` as the actions."""
+        return self.tabulate(states, product(action_axes))
 
     def at_point(self, x: Array) -> Array:
         """The value at one checked point, with as little overhead as possible."""

@@ -99,6 +99,17 @@ class Prior:
         return parts[0] if len(parts) == 1 else Sum(parts)
 
 
+def float32_suffices(prior: Prior, noise_std: float, x: Tensor) -> bool:
+    """Whether float32's rounding in a draw at x stays within about a thousandth of the noise."""
+    reach = float(x.abs().max()) if len(x) else 0.0
+    # Rounding grows with the phase, and a rough draw has more of its variance at large phases.
+    rounding = sum(
+        term.signal_std * (1 + reach / np.min(term.lengthscale)) * (100 if term.family == "matern12" else 3)
+        for term in prior.terms(x.shape[1])
+    )
+    return bool(1e-7 * (rounding + reach) < 1e-3 * noise_std)
+
+
 def _is_gpytorch(kernel: Any) -> bool:
     return any(kind.__module__ == "gpytorch.kernels.kernel" for kind in type(kernel).__mro__)
 

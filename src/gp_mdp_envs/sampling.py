@@ -75,6 +75,7 @@ class SamplingPolicy:
     def blank_plans(self, count: int) -> Array:
         return np.zeros((count, self.lookahead, self.mdp.task.action_dim + self.mdp.extra_controls))
 
+    @torch.inference_mode()
     def replan(self, step: int, states: Array, plans: Array | None) -> tuple[Array, Array]:
         """Actions [n, da], and the plans [n, lookahead, controls] to start from at the next step.
 

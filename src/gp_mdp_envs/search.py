@@ -67,3 +67,8 @@ def maximise(
         if steps[values.argmax()] < 1e-5 and steps.max() < 1e-3:
             break
     return (lower + width * best[values.argmax()]).numpy(), float(values.max())
+
+
+def row_argmax(scores: Tensor) -> Tensor:
+    # NumPy's argmax is vectorised and torch's, on the CPU, is not.
+    return torch.from_numpy(scores.numpy().argmax(1)) if scores.device.type == "cpu" else scores.argmax(1)

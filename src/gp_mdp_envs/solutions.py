@@ -83,7 +83,7 @@ class GridSolution(Solution):
         """
         policy, steps = self._policy, np.arange(len(inputs))
         states, actions = np.split(inputs, [self._task.state_dim], axis=1)
-        v, q = policy.best(steps, states)[1], policy.q(steps, inputs)
+        v, q = policy.v(steps, states), policy.q(steps, inputs)
         (low, high), margin = policy.layout.grid.box, 3 * self._task.noise_std
         means = policy.mdp.dynamics(inputs[:-1])
         off_grid = np.flatnonzero(((means < low + margin) | (means > high - margin)).any(1))
@@ -92,7 +92,7 @@ class GridSolution(Solution):
         return float(np.sum(v - q))
 
     def _v(self, step: int, states: Array) -> Array:
-        return self._policy.best(step, states)[1]
+        return self._policy.v(step, states)
 
     def _q(self, step: int, inputs: Array) -> Array:
         return self._policy.q(step, inputs)

@@ -78,19 +78,22 @@ class SharedSpectralSum(Function):
         return in_chunks(compute, x, width=2 * self.size, dim=1).T
 
     def tabulate(self, states: Tensor, actions: Tensor) -> Tensor:
-        """The action's angle v rotates the weights, and the state's angle u then meets them in a matrix product."""
+        """The angles v of the smaller side rotate the weights; those of the other, u, meet them in a product."""
         frequencies, a, b = self._constants.like(states)
-        split = states.shape[1]
-        v = actions @ frequencies[:, split:].T
+        sides = [(states, frequencies[:, : states.shape[1]].T), (actions, frequencies[:, states.shape[1] :].T)]
+        states_are_fewer = len(states) < len(actions)
+        (few, few_frequencies), (many, many_frequencies) = sides if states_are_fewer else sides[::-1]
+        v = few @ few_frequencies
         cos_v, sin_v, a, b = v.cos(), v.sin(), a[:, None], b[:, None]
-        with_cos, with_sin = (a * cos_v + b * sin_v).flatten(0, 1).T, (b * cos_v - a * sin_v).flatten(0, 1).T
+        with_cos = (a * cos_v).addcmul_(b, sin_v).flatten(0, 1)
+        with_sin = (b * cos_v).addcmul_(a, sin_v, value=-1).flatten(0, 1)
 
         def compute(rows: Tensor) -> Tensor:
-            u = rows @ frequencies[:, :split].T
-            return (u.cos() @ with_cos).addmm_(u.sin_(), with_sin)
+            u = rows @ many_frequencies
+            return (with_cos @ u.cos().T).addmm_(with_sin, u.sin_().T)
 
-        table = in_chunks(compute, states, width=self.size // 2)
-        return table.view(len(states), self.output_dim, -1).transpose(0, 1).contiguous()
+        table = in_chunks(compute, many, width=self.size // 2, dim=1).view(self.output_dim, len(few), len(many))
+        return table if states_are_fewer else table.mT
 
 
 def draw_spectral_sum(kernel: Kernel, rng: np.random.Generator, *, input_dim: int, output_dim: int) -> Function:

@@ -4,13 +4,15 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.env import GPMDPEnv, require_bounded, state_overflow
-from gp_mdp_envs.rollout import move, start_states
+from gp_mdp_envs.prior import float32_suffices
+from gp_mdp_envs.rollout import start_states
 
 MOST_COPIES = 2**20
 
@@ -56,9 +58,11 @@ class GPMDPVectorEnv(VectorEnv):
         actions = checks.vectors("actions", actions, task.action_dim).clip(task.action_low, task.action_high)
         if actions.shape != self.action_space.shape:
             raise ValueError(f"actions must have shape {self.action_space.shape}, got shape {actions.shape}")
-        rewards = self.mdp.reward(self._states, actions)
+        x = torch.from_numpy(np.concatenate([self._states, actions], axis=1))
+        rewards = self.mdp.reward.evaluate(x).numpy()
         require_bounded(rewards, task)
-        states = move(self.mdp, self._states, actions, self.np_random)
+        means = self.mdp.dynamics.evaluate(x.float() if float32_suffices(task.prior, task.noise_std, x) else x)
+        states = task.add_noise(means.numpy(), self.np_random.standard_normal(self._states.shape))
         if not np.isfinite(states).all():
             raise state_overflow()
         self._states, self._step = states, self._step + 1

@@ -8,7 +8,7 @@ from torch import Tensor
 from gp_mdp_envs.functions import Function
 from gp_mdp_envs.grid.layout import Layout
 from gp_mdp_envs.grid.states import interpolate
-from gp_mdp_envs.search import zoom
+from gp_mdp_envs.search import row_argmax, zoom
 
 Backup = Callable[[Tensor], Tensor]
 
@@ -16,6 +16,8 @@ Backup = Callable[[Tensor], Tensor]
 def backward_induction(dynamics: Function, layout: Layout, *, blur: Callable[[int, Tensor], Tensor]) -> Tensor:
     """The optimal values at the grid's nodes, [layout.steps + 1, nodes], indexed by the steps left.
 
+    There are fewer rows if the values settle. A backup never widens the spread of Vᵏ − Vᵏ⁻¹ over states, so once
+    that is small, all later values are the last plus nearly a constant, and lead to the same actions.
     `blur(steps left, values)` is the grid's blur; the policy passes its own to keep the results.
     """
     means = dynamics.tabulate_axes(layout.grid.axes, layout.backup_lattice.points)
@@ -23,15 +25,19 @@ def backward_induction(dynamics: Function, layout: Layout, *, blur: Callable[[in
         raise ValueError("the dynamics returned NaN or infinity on the planner's grid")
     backup = (_refined_backup if layout.resolution.backup_zooms else _lattice_backup)(means, layout)
     values = means.new_zeros(layout.steps + 1, len(layout.grid.states))
-    for left in range(layout.steps):
+    values[1] = layout.rewards.amax(1)
+    for left in range(1, layout.steps):
         values[left + 1] = backup(blur(left, values[left]))
+        least, most = (values[left + 1] - values[left]).aminmax()
+        if (most - least) * (layout.steps - left) < layout.tolerance:
+            return values[: left + 2]
     return values
 
 
 def _lattice_backup(means: Tensor, layout: Layout) -> Backup:
     """The best lattice action. A look-up is one read of the fine grid, with no interpolation."""
     # Actions first, because torch reduces over a leading axis four times faster.
-    cells = layout.grid.nearest(means).T.contiguous()
+    cells = layout.grid.nearest(means.mT)
     rewards = layout.rewards.T.contiguous()
     scores = means.new_empty(cells.shape)
 
@@ -51,26 +57,21 @@ def _refined_backup(means: Tensor, layout: Layout) -> Backup:
     rewards, per_action = layout.rewards, layout.rewards.shape[1] > 1
     survival = torch.ones_like(rewards[:, :1]) if layout.survival is None else layout.survival[:, None]
     channels = torch.cat([means, rewards[None]]) if per_action else means
-    tables = channels.transpose(0, 1).unflatten(-1, lattice.counts)
+    tables = channels.contiguous().transpose(0, 1).unflatten(-1, lattice.counts)
     low, high = lattice.box
     scores = means.new_empty(cells.shape)
 
     def backup(blurred: Tensor) -> Tensor:
         def score(actions: Tensor) -> Tensor:
             values = interpolate(tables, (actions - low).mul_(2 / (high - low)).sub_(1))
-            future = grid.look_up(blurred, values[:, : grid.dim].mT.contiguous())
+            future = grid.look_up(blurred, values[:, : grid.dim].mT)
             return future.mul_(survival).add_(values[:, -1] if per_action else rewards)
 
         torch.index_select(blurred.view(-1), 0, cells.view(-1), out=scores.view(-1))
         if per_action:
             scores.mul_(survival).add_(rewards)
-        starts = lattice.points[_row_argmax(scores)][:, None]
+        starts = lattice.points[row_argmax(scores)][:, None]
         levels = layout.resolution.backup_zooms
         return zoom(score, starts, spacing=lattice.spacing, box=lattice.box, levels=levels)[1]
 
     return backup
-
-
-def _row_argmax(scores: Tensor) -> Tensor:
-    # NumPy's argmax is vectorised and torch's, on the CPU, is not.
-    return torch.from_numpy(scores.numpy().argmax(1)) if scores.device.type == "cpu" else scores.argmax(1)

@@ -13,6 +13,7 @@ from gp_mdp_envs.grid.states import StateGrid
 from gp_mdp_envs.task import MDP
 
 LARGEST_DIM = 3  # of states and of actions; torch interpolates in no more
+LARGEST_DENSE_LATTICE = 2**14
 MEMORY_LIMIT = 4 * 2**30
 
 
@@ -33,6 +34,8 @@ class Resolution:
     """... whose best `search_starts` points are each refined `search_zooms` times by this many."""
     upsampling: int
     extra_control_points: int = 5
+    settled: float = 0.0
+    """Stop once more backups could change no decision's worth by this share of the reward's range."""
 
 
 class Lattice:
@@ -42,7 +45,8 @@ class Lattice:
         low, high = (torch.tensor(bound, dtype=torch.float32, device=device) for bound in mdp.control_box)
         ends = zip(*mdp.control_box, counts, strict=True)
         self.counts, self.box = counts, (low, high)
-        self.points = product([torch.linspace(a, b, count, device=device) for a, b, count in ends])
+        self.axes = [torch.linspace(a, b, count, device=device) for a, b, count in ends]
+        self.points = product(self.axes)
         self.actions = self.points[:, : mdp.task.action_dim]
         self.spacing = (high - low) / (low.new_tensor(counts) - 1)
 
@@ -67,7 +71,12 @@ class Layout:
         )
         self.backup_lattice = Lattice(mdp, counts(resolution.action_points), device)
         self.search_lattice = Lattice(mdp, counts(resolution.search_points), device)
+        # All that zooming could reach, for functions that are cheaper to evaluate everywhere at once.
+        dense = (resolution.search_points - 1) * (resolution.zoom_points // 2 + 1) ** resolution.search_zooms + 1
+        fits = math.prod(counts(dense)) <= LARGEST_DENSE_LATTICE
+        self.dense_lattice = Lattice(mdp, counts(dense), device) if fits and not mdp.extra_controls else None
         self.rewards = mdp.reward.tabulate(self.grid.states, self.backup_lattice.actions)
+        self.tolerance = resolution.settled * float(self.rewards.max() - self.rewards.min())
         self.survival: Tensor | None = None if task.terminal is None else 1 - task.terminal(self.grid.states)
 
 

@@ -57,17 +57,18 @@ class GridPlanner:
         smooth = task.prior.smoothness(task.input_dim) == np.inf
         usual = (9, 7, 3) if optimistic else (33, 13, 5) if smooth else (33, 9, 5)
         action_points = self.action_points or action_points_for(task, usual[da - 1], most=(65, 17, 7)[da - 1])
-        search_points = (33, 11, 5) if optimistic else (65, 21, 9)
+        search_points = (33, 11, 5) if optimistic else (65, 21, 9) if smooth else (65, 11, 7)
         resolution = Resolution(
             state_points=state_points,
             action_points=action_points,
             backup_zooms=0,
             search_points=max(action_points, action_points_for(task, search_points[da - 1], most=256 // da**2)),
             search_starts=1,
-            search_zooms=3 if optimistic else 1,
-            zoom_points=3 if optimistic else 7,
+            search_zooms=3 if optimistic else 1 if smooth else 2,
+            zoom_points=3 if optimistic else 7 if smooth else 5,
             upsampling=(8, 4, 3)[ds - 1],
             extra_control_points=(9, 5, 3)[ds - 1],
+            settled=0.02,
         )
         steps = min(task.horizon, self.lookahead or task.horizon)
         return Layout(mdp, box, resolution, steps=steps, device=torch.device(self.device))

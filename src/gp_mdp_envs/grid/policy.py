@@ -9,7 +9,7 @@ from torch import Tensor
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.grid.induction import backward_induction
 from gp_mdp_envs.grid.layout import Layout
-from gp_mdp_envs.search import zoom
+from gp_mdp_envs.search import row_argmax, zoom
 from gp_mdp_envs.task import MDP
 
 CACHED_ENTRIES = 2**24
@@ -22,10 +22,12 @@ class GridPolicy:
     `steps` is one step for all rows, or an array with a step for each.
     """
 
+    @torch.inference_mode()
     def __init__(self, mdp: MDP, layout: Layout) -> None:
         self.mdp, self.layout = mdp, layout
         low, high = (np.concatenate(bounds) for bounds in zip(layout.grid.box, mdp.control_box, strict=True))
         self._dynamics = mdp.dynamics.within(low, high, state_dim=mdp.task.state_dim)
+        self._lattice = (self._dynamics.is_cheap and layout.dense_lattice) or layout.search_lattice
         self._blurred: dict[int, Tensor] = {}
         self.values = backward_induction(self._dynamics, layout, blur=self._blur)
 
@@ -33,38 +35,44 @@ class GridPolicy:
         return {**self.__dict__, "_blurred": {}}
 
     def act(self, step: int, states: Array) -> Array:
-        return self.best(step, states)[0]
+        return self._best_controls(step, states)[:, : self.mdp.task.action_dim]
 
-    def best(self, steps: int | Array, states: Array) -> tuple[Array, Array]:
-        """The best actions and their Q values: [n, ds] -> [n, da], [n]."""
-        rows = max(1, SEARCHED_AT_ONCE // len(self.layout.search_lattice.points))
+    def v(self, steps: int | Array, states: Array) -> Array:
+        """[n, ds] -> [n]."""
+        return self.q(steps, np.concatenate([states, self._best_controls(steps, states)], axis=1))
+
+    @torch.inference_mode()
+    def _best_controls(self, steps: int | Array, states: Array) -> Array:
+        rows = max(1, SEARCHED_AT_ONCE // len(self._lattice.points))
         parts = []
         for first in range(0, len(states), rows):
             batch = slice(first, first + rows)
             found = self._search(steps[batch] if isinstance(steps, np.ndarray) else steps, states[batch])
             parts.append(found.cpu().numpy())
-        result = np.concatenate(parts, dtype=np.float64)
-        return result[:, : self.mdp.task.action_dim], result[:, -1]
+        return np.concatenate(parts, dtype=np.float64)
 
+    @torch.inference_mode()
     def q(self, steps: int | Array, inputs: Array) -> Array:
         """[n, ds + da] -> [n]."""
         return self._q(steps, self._tensor(inputs)[:, None])[:, 0].cpu().numpy().astype(np.float64)
 
     def _search(self, steps: int | Array, rows: Array) -> Tensor:
-        lattice, resolution = self.layout.search_lattice, self.layout.resolution
-        states = self._tensor(rows)
-        scores = self._future(steps, self._dynamics.tabulate(states, lattice.points).permute(1, 2, 0))
-        if not self.mdp.reward.ignores_actions:
-            scores += self.mdp.reward.tabulate(states, lattice.actions)
-        controls, values = zoom(
+        lattice, resolution, reward = self._lattice, self.layout.resolution, self.mdp.reward
+        states, dense = self._tensor(rows), self._lattice is self.layout.dense_lattice
+        means = self._dynamics.over_actions(states, lattice.axes) if dense else self._dynamics.tabulate(states, lattice.points)
+        scores = self._future(steps, means.permute(1, 2, 0))
+        if not reward.ignores_actions:
+            scores += reward.tabulate(states, lattice.actions)
+        if dense:
+            return lattice.points[row_argmax(scores)]
+        return zoom(
             lambda tried: self._q(steps, torch.cat([states[:, None].expand(-1, tried.shape[1], -1), tried], -1)),
             lattice.points[scores.topk(resolution.search_starts).indices],
             spacing=lattice.spacing,
             box=lattice.box,
             levels=resolution.search_zooms,
             points=resolution.zoom_points,
-        )
-        return torch.cat([controls, values[:, None]], -1)
+        )[0]
 
     def _q(self, steps: int | Array, x: Tensor) -> Tensor:
         """[n, m, inputs] -> [n, m]."""
@@ -76,9 +84,9 @@ class GridPolicy:
         """E V_{step+1}(mean + noise): [n, m, ds] -> [n, m]. Early steps may all use the longest plan."""
         if isinstance(steps, np.ndarray):
             return torch.stack([self._future(step, row) for step, row in zip(steps.tolist(), means, strict=True)])
-        left = max(0, min(self.mdp.task.horizon - steps, self.layout.steps) - 1)
+        left = max(0, min(self.mdp.task.horizon - steps, self.layout.steps, len(self.values)) - 1)
         blurred = self._blurred[left] if left in self._blurred else self._blur(left, self.values[left])
-        return self.layout.grid.look_up(blurred, means.contiguous())
+        return self.layout.grid.look_up(blurred, means)
 
     def _blur(self, left: int, values: Tensor) -> Tensor:
         blurred = self.layout.grid.blur(values)

@@ -54,16 +54,19 @@ class StateGrid:
     def nearest(self, means: Tensor, *, fine: bool = True) -> Tensor:
         """Flat indices of the nearest fine points, or of the nearest nodes: [dim, ...] -> [...]."""
         count = self.fine_points if fine else self.points
-        flat = torch.zeros_like(means[0])  # exact in float32, as the planner keeps count^dim below 2²⁴
+        flat = None  # exact in float32, as the planner keeps count^dim below 2²⁴
         for coordinate, low, high in zip(means, *self.box, strict=True):
-            cell = (coordinate - low).mul_((count - 1) / (high - low)).round_().clamp_(0, count - 1)
-            flat = cell.add_(flat, alpha=count)
-        return flat.long()
+            scale = (count - 1) / (high - low)
+            cell = torch.add(means.new_tensor(-low * scale), coordinate, alpha=scale).round_().clamp_(0, count - 1)
+            flat = cell if flat is None else cell.add_(flat, alpha=count)
+        assert flat is not None
+        return flat.to(torch.int64, memory_format=torch.contiguous_format)
 
     def look_up(self, blurred: Tensor, means: Tensor) -> Tensor:
         """Multilinear interpolation on the fine grid: [..., dim] -> [...]."""
-        unit = ((means - self._centre) / self._half_width).view(1, -1, self.dim)
-        return interpolate(blurred[None, None], unit).view(means.shape[:-1])
+        # With coordinates as rows, since arithmetic along a short last axis is several times slower.
+        unit = (means.movedim(-1, 0).reshape(self.dim, -1) - self._centre[:, None]).div_(self._half_width[:, None])
+        return interpolate(blurred[None, None], unit.T[None]).view(means.shape[:-1])
 
 
 def interpolate(tables: Tensor, unit: Tensor) -> Tensor:
@@ -71,7 +74,7 @@ def interpolate(tables: Tensor, unit: Tensor) -> Tensor:
     if unit.shape[-1] == 1:
         tables, unit = tables[..., None], torch.cat([unit, torch.zeros_like(unit)], -1)
     count, points, dim = unit.shape
-    where = unit.flip(-1).view(count, *[1] * (dim - 1), points, dim)
+    where = torch.stack(unit.unbind(-1)[::-1], -1).view(count, *[1] * (dim - 1), points, dim)
     return grid_sample(tables, where, padding_mode="border", align_corners=True).view(count, -1, points)
 
 

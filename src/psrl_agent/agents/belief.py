@@ -19,6 +19,7 @@ from psrl_agent.agents.transitions import Transitions
 from psrl_agent.model.exact import ExactPosterior
 from psrl_agent.model.gp import GP
 from psrl_agent.model.posterior import Posterior
+from psrl_agent.model.sparse import AutoPosterior, SparsePosterior
 from psrl_agent.planning.choice import choose_planner
 
 
@@ -93,7 +94,7 @@ def empty_posterior(prior: Prior, settings: Settings, **gp_settings: Any) -> Pos
         from psrl_agent.model.botorch_paths import BoTorchPosterior  # BoTorch is slow to import
 
         return BoTorchPosterior(gp)
-    return ExactPosterior(gp)
+    return {"auto": AutoPosterior, "exact": ExactPosterior, "sparse": SparsePosterior}[settings.posterior](gp)
 
 
 def given_reward(settings: Settings, state_dim: int, action_dim: int) -> Reward | None:

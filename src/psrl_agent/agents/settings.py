@@ -38,8 +38,10 @@ class Settings:
                 raise ValueError(f"{name} must be a function {form}, got {getattr(self, name)!r}")
         if not callable(getattr(self.planner, "plan", None)):
             checks.one_of("planner (or an object with a plan method)", self.planner, ("auto", "grid", "mpc"))
-        checks.one_of("posterior", self.posterior, ("auto", "exact"))
+        checks.one_of("posterior", self.posterior, ("auto", "exact", "sparse"))
         checks.one_of("sampler", self.sampler, ("auto", "botorch"))
+        if (self.posterior, self.sampler) == ("sparse", "botorch"):
+            raise ValueError('sampler="botorch" draws from the exact posterior only; got posterior="sparse"')
         object.__setattr__(self, "device", _checked_device(self.device))
         if self.tensorboard_log is not None:
             object.__setattr__(self, "tensorboard_log", os.fspath(self.tensorboard_log))

@@ -80,7 +80,7 @@ class BoTorchPath(Function):
             return sum(parts[1:], parts[0]).T
 
         with torch.no_grad():
-            return in_chunks(compute, x.to(self._like.device, dtype), width=128).to(x)
+            return in_chunks(compute, x.to(self._like.device, dtype), width=512).to(x)
 
 
 def botorch_model(gp: GP, inputs: Tensor, targets: Tensor) -> SingleTaskGP:

@@ -34,16 +34,16 @@ class Cholesky:
 
     def solve_lower(self, b: Tensor) -> Tensor:
         """L⁻¹b."""
-        result = torch.empty(b.shape, dtype=b.dtype, device=b.device)
+        result = b.T.clone(memory_format=torch.contiguous_format)  # as rows, which multiply faster
         for left, block in self.panels:
             start, stop = left.shape[1], left.shape[1] + len(block)
-            remainder = torch.addmm(b[start:stop], left, result[:start], alpha=-1)
-            result[start:stop] = torch.linalg.solve_triangular(block, remainder, upper=False)
-        return result
+            remainder = result[:, start:stop] - result[:, :start] @ left.T
+            result[:, start:stop] = torch.linalg.solve_triangular(block, remainder.T, upper=False).T
+        return result.T
 
     def solve_upper(self, b: Tensor) -> Tensor:
         """L⁻ᵀb."""
-        result = b.T.clone(memory_format=torch.contiguous_format)  # as rows, which multiply faster
+        result = b.T.clone(memory_format=torch.contiguous_format)
         for left, block in reversed(self.panels):
             start, stop = left.shape[1], left.shape[1] + len(block)
             part = torch.linalg.solve_triangular(block, result[:, start:stop], upper=False, left=False)

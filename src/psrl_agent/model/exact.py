@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions import Function, Sum, all_pairs, in_chunks, product
+from gp_mdp_envs.functions import Function, Sum, all_pairs, product
+from gp_mdp_envs.prior import float32_suffices
 from psrl_agent.model.cholesky import Cholesky
 from psrl_agent.model.expansion import kernel_sums
-from psrl_agent.model.gp import GP
+from psrl_agent.model.gp import GP, Std
 from psrl_agent.model.posterior import Posterior
 
 MOST_POINTS = 20_000  # the factor then takes 1.6 GB
@@ -39,12 +40,12 @@ class ExactPosterior(Posterior):
     def information_gain(self) -> float:
         return self.factor.half_log_determinant() - 0.5 * float(self.gp.noise_variance(self.x).log().sum())
 
-    def conditioned(self, inputs: Array, targets: Array) -> "ExactPosterior":
+    def conditioned(self, inputs: Array, targets: Array) -> Posterior:
         total = len(self.x) + len(inputs)
         if total > MOST_POINTS:
             raise ValueError(
                 f"an exact posterior over {total:,} transitions needs {4 * total**2 / 2**30:.1f} GB of memory; "
-                f"the limit is {MOST_POINTS:,} transitions"
+                f"the limit is {MOST_POINTS:,}. Use posterior='sparse', which load also takes"
             )
         new, gp = copy.copy(self), self.gp
         for first in range(0, len(inputs), BLOCK_ROWS):
@@ -60,7 +61,8 @@ class ExactPosterior(Posterior):
         """Matheron's rule: g(x) + k(x)ᵀ(K + σ²I)⁻¹(y − g(X) − ε), for a prior draw g and fresh noise ε."""
         g = self.gp.prior_draw(rng)
         noise = self.gp.noise_variance(self.x).sqrt()[:, None] * self.gp.tensor(rng.standard_normal(self.y.shape))
-        return self.gp.path(g, self.x, self.factor.solve(self.y - g.evaluate(self.x) - noise))
+        at_data = g.evaluate(self.x.float() if float32_suffices(self.gp.prior, self.gp.noise_std, self.x) else self.x)
+        return self.gp.path(g, self.x, self.factor.solve(self.y - at_data - noise))
 
     def mean_function(self) -> Function:
         m = self.gp.prior_mean()
@@ -69,21 +71,15 @@ class ExactPosterior(Posterior):
     def std_function(self) -> Function:
         return ExactStd(self)
 
+    def variance(self, x: Tensor) -> Tensor:
+        explained = self.factor.solve_lower(self.gp.prior.covariance(self.x, x))
+        return self.gp.prior.variance(x) - explained.square_().sum(0)
 
-class ExactStd(Function):
+
+class ExactStd(Std):
     def __init__(self, posterior: ExactPosterior) -> None:
-        self.input_dim, self.output_dim = posterior.gp.input_dim, posterior.gp.output_dim
+        super().__init__(posterior.gp, posterior.variance, size=len(posterior.x))
         self._posterior = posterior
-
-    def evaluate(self, x: Tensor) -> Tensor:
-        posterior, prior = self._posterior, self._posterior.gp.prior
-
-        def variance(rows: Tensor) -> Tensor:
-            explained = posterior.factor.solve_lower(prior.covariance(posterior.x, rows))
-            return prior.variance(rows) - explained.square_().sum(0)
-
-        std = in_chunks(variance, x.to(posterior.x), width=len(posterior.x) // 8).clamp_(min=0).sqrt_()
-        return std.to(x)[:, None].repeat(1, self.output_dim)
 
     def tabulate_axes(self, state_axes: Sequence[Tensor], actions: Tensor) -> Tensor:
         posterior, states = self._posterior, product(state_axes)

@@ -59,16 +59,16 @@ class KernelSum(Function):
             states, actions = states.double(), actions.double()
         origin, scale, centres, weights = self._constants.like(states)
         states, actions = (states - origin[:split]) * scale[:split], (actions - origin[split:]) * scale[split:]
-        to_actions = squared_distances(centres[:, split:-2], actions)
-        table = states.new_zeros(len(states), self.output_dim * len(actions))
+        to_actions = squared_distances(actions, centres[:, split:-2])
         rows = max(64, 2**19 // self.size)
         to_states = [squared_distances(chunk, centres[:, :split]) for chunk in states.split(rows)]
+        parts = [states.new_zeros(self.output_dim * len(actions), len(squared)) for squared in to_states]
         for weight, rate in gaussian_mixture(self.kernel.family):
             by_action = _bounded_exp2_(to_actions * (-rate * LOG2_E))
-            weighted = (weight * weights.T[:, :, None] * by_action[:, None]).flatten(1)
-            for part, squared in zip(table.split(rows), to_states, strict=True):
-                part.addmm_(_bounded_exp2_(squared * (-rate * LOG2_E)), weighted)
-        return table.view(len(states), self.output_dim, -1).transpose(0, 1).to(dtype).contiguous()
+            weighted = (weight * weights[:, None] * by_action).flatten(0, 1)
+            for part, squared in zip(parts, to_states, strict=True):
+                part.addmm_(weighted, _bounded_exp2_(squared * (-rate * LOG2_E)).T)
+        return torch.cat(parts, 1).view(self.output_dim, len(actions), -1).mT.to(dtype)
 
     def _worth_factorising(self, states: Tensor, actions: Tensor) -> bool:
         if self.kernel.family == "rbf":

@@ -1,5 +1,6 @@
 """What the exact and the sparse posterior share: one prior for all outputs, and paths built from weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,11 +8,11 @@ import torch
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions import Affine, Function
+from gp_mdp_envs.functions import Affine, Function, in_chunks
 from gp_mdp_envs.kernels import Kernel
 from gp_mdp_envs.prior import Prior
 from psrl_agent.model.expansion import kernel_sums
-from psrl_agent.model.smooth import Path
+from psrl_agent.model.paths import Path
 
 
 
@@ -55,3 +56,15 @@ class GP:
         """base(x) + k(x, centres) · weights."""
         correction = kernel_sums(self.kernels, centres, weights, tolerance=self.tolerance)
         return Path([base, *correction], self.kernels, tolerance=self.tolerance)
+
+
+class Std(Function):
+    """The square root of a variance that all outputs share. `size` is the scratch space it needs per point."""
+
+    def __init__(self, gp: GP, variance: Callable[[Tensor], Tensor], *, size: int) -> None:
+        self.input_dim, self.output_dim = gp.input_dim, gp.output_dim
+        self._device, self._variance, self._size = gp.device, variance, size
+
+    def evaluate(self, x: Tensor) -> Tensor:
+        variance = in_chunks(self._variance, x.to(self._device, torch.float64), width=self._size // 8)
+        return variance.clamp_(min=0).sqrt_().to(x)[:, None].repeat(1, self.output_dim)

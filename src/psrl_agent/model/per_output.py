@@ -76,6 +76,7 @@ class Stacked(Function):
     def __init__(self, columns: Sequence[Function], baseline: Function, box: tuple[Array, Array]) -> None:
         self.input_dim, self.output_dim = baseline.input_dim, baseline.output_dim
         self._columns, self._baseline, self._box, self._bounds = columns, baseline, box, Constants(*box)
+        self.is_cheap = all(column.is_cheap for column in columns)
 
     def evaluate(self, x: Tensor) -> Tensor:
         values = torch.cat([column.evaluate(x) for column in self._columns], 1)
@@ -86,6 +87,9 @@ class Stacked(Function):
 
     def tabulate_axes(self, state_axes: Sequence[Tensor], actions: Tensor) -> Tensor:
         return self._table(lambda function: function.tabulate_axes(state_axes, actions))
+
+    def over_actions(self, states: Tensor, action_axes: Sequence[Tensor]) -> Tensor:
+        return self._table(lambda function: function.over_actions(states, action_axes))
 
     def within(self, low: Array, high: Array, *, state_dim: int) -> Function:
         columns = [column.within(low, high, state_dim=state_dim) for column in self._columns]
