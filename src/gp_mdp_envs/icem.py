@@ -37,11 +37,11 @@ def icem(
             scales = guess.new_tensor(spread * np.exp(0.5 * rng.standard_normal((population, 1, 1))))
             plans = kept[:, torch.from_numpy(parents)] + scales * noise
             plans[:, :quarter] = kept.mean(1, keepdim=True) + kept.std(1, keepdim=True) * noise[:quarter]
+        same_score = index > 0 and score is rounds[index - 1][0]
+        if index and not same_score:  # the new score may favour plans far from all the elites
+            plans[:, -quarter:] = 0.8 * noise[-quarter:]
         plans = torch.cat([kept, plans.clamp_(-1, 1)], 1)
-        if index and score is rounds[index - 1][0]:
-            scores = torch.cat([kept_scores, score(plans[:, elites:])], 1)
-        else:
-            scores = score(plans)
+        scores = torch.cat([kept_scores, score(plans[:, elites:])], 1) if same_score else score(plans)
         kept_scores, order = (part[:, :elites] for part in scores.sort(dim=1, descending=True, stable=True))
         kept = plans.take_along_dim(order[:, :, None, None], 1)
     return kept[:, 0]

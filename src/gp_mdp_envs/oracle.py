@@ -80,7 +80,7 @@ def _grid_policy(mdp: MDP, resolution: float, *, deviations: float) -> GridPolic
     return GridPolicy(mdp, Layout(mdp, box, settings, steps=task.horizon, device=torch.device("cpu")))
 
 
-def _missed_by_backups(policy: GridPolicy, episodes: int = 16) -> float:
+def _missed_by_backups(policy: GridPolicy, episodes: int = 8) -> float:
     """How far a search on f itself is from the backups' interpolated one, summed along optimal episodes."""
     mdp, grid, rng = policy.mdp, policy.layout.grid, generator(0, Stream.ORACLE)
     total = 0.0
@@ -103,7 +103,7 @@ def _play_reference(mdp: MDP, resolution: float, episodes: int = 16) -> Solution
 def _solve_bandit(mdp: MDP, resolution: float) -> Solution:
     task, function = mdp.task, mdp.dynamics
     (best, value), (other, other_value) = (
-        maximise(function, task.action_low, task.action_high, candidates=count, starts=32)
+        maximise(function, task.action_low, task.action_high, candidates=count, starts=32, precision=1e-6)
         for count in (max(128, round(2**15 * resolution)), max(32, round(2**13 * resolution)))
     )
     error = 2 * abs(value - other_value) + 1e-6

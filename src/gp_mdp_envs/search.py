@@ -45,28 +45,33 @@ def _stencil(dim: int, points: int) -> Tensor:
 
 
 def maximise(
-    function: Function, low: Array, high: Array, *, candidates: int, starts: int
+    function: Function, low: Array, high: Array, *, candidates: int, starts: int, precision: float
 ) -> tuple[Array, float]:
     """The best point of a scalar function in a box of any dimension, and the value there.
 
-    The best of a Sobol set start a compass search, which halves its step whenever it cannot improve.
+    The best of a Sobol set each start a compass search, which tries three step lengths at once and goes on until
+    they are below `precision`, a share of the box's width.
     """
-    dim = len(low)
-    unit = qmc.Sobol(dim, scramble=False).random_base2(int(np.ceil(np.log2(candidates))))
-    # Spread slightly past the box and clipped, since maxima often lie on its faces and corners.
-    lower, width = torch.tensor(low), torch.tensor(high - low)
-    points = torch.from_numpy(1.05 * unit - 0.025).clamp_(0, 1)
+    dim, lower, width = len(low), torch.tensor(low), torch.tensor(high - low)
+    points = _sobol(dim, int(np.ceil(np.log2(candidates))))
     best = points[function.evaluate(lower + width * points)[:, 0].topk(starts).indices]
-    compass = torch.cat([torch.zeros(1, dim), torch.eye(dim), -torch.eye(dim)]).double()
-    steps = torch.full((starts,), 0.5 * len(points) ** (-1 / dim), dtype=torch.float64)
-    for _ in range(100 * dim):
+    axes, ratios = torch.cat([torch.eye(dim), -torch.eye(dim)]).double(), (1.0, 0.4, 0.16)
+    compass = torch.cat([0 * axes[:1], *(ratio * axes for ratio in ratios)])
+    next_step = torch.tensor([0.1, *np.repeat([1.5, 0.8, 0.4], 2 * dim)], dtype=torch.float64)
+    steps = torch.full((starts,), len(points) ** (-1 / dim), dtype=torch.float64)
+    for _ in range(30 * dim):
         trials = (best[:, None] + steps[:, None, None] * compass).clamp_(0, 1)
         values, choice = function.evaluate(lower + width * trials.view(-1, dim)).view(starts, -1).max(-1)
-        best = trials[torch.arange(starts), choice]
-        steps = torch.where(choice == 0, steps / 2, steps)
-        if steps[values.argmax()] < 1e-5 and steps.max() < 1e-3:
+        best, steps = trials[torch.arange(starts), choice], steps * next_step[choice]
+        if steps[values.argmax()] < precision and steps.max() < 10 * precision:
             break
     return (lower + width * best[values.argmax()]).numpy(), float(values.max())
+
+
+@functools.lru_cache(maxsize=4)
+def _sobol(dim: int, exponent: int) -> Tensor:
+    """Spread slightly past the unit box and clipped, since maxima often lie on its faces and corners."""
+    return torch.from_numpy(np.clip(1.05 * qmc.Sobol(dim, scramble=False).random_base2(exponent) - 0.025, 0, 1))
 
 
 def row_argmax(scores: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ class OpenLoop:
 
 
 def best_arm(payoff: Function, low: Array, high: Array) -> OpenLoop:
-    return OpenLoop(maximise(payoff, low, high, candidates=512 * len(low), starts=4)[0][None])
+    return OpenLoop(maximise(payoff, low, high, candidates=256 * len(low), starts=4, precision=5e-4)[0][None])
 
 
 def random_play(low: Array, high: Array, *, steps: int, rng: np.random.Generator) -> OpenLoop:
