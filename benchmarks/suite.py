@@ -23,7 +23,9 @@ def main() -> None:
         options = f"--env {env_id} --agents {agents} --seeds {seeds} --episodes {episodes} --out {out}"
         subprocess.run([sys.executable, "-m", "psrl_agent", "bench", *options.split(), *sys.argv[1:]], check=True)
         for pair in json.loads((out / "summary.json").read_text())["envs"][env_id]["differences"]:
-            print("{first} − {second}: {mean:.1f}, paired 95% interval [{low:.1f}, {high:.1f}]".format(**pair), flush=True)
+            print(
+                "{first} − {second}: {mean:.1f}, paired 95% interval [{low:.1f}, {high:.1f}]".format(**pair), flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -204,6 +204,8 @@ def test_the_belief_plot_shows_the_data(env_id):
 def test_cuda_gives_the_cpus_posterior_and_learns(settings, solved):
     env = RecordRegret(gym.make(SMALL), solved(SMALL))
     posterior = GPPSRL(seed=0, device="cuda", **settings).learn(env, episodes=20).posterior
-    expected = reference.posterior("rbf", posterior.inputs, posterior.targets, posterior.inputs[:9], 0.1, lengthscale=(0.5, 1))
+    expected = reference.posterior(
+        "rbf", posterior.inputs, posterior.targets, posterior.inputs[:9], 0.1, lengthscale=(0.5, 1)
+    )
     np.testing.assert_allclose(posterior.mean(posterior.inputs[:9]), expected[0], atol=0.02)
     assert env.regrets[-8:].mean() < 0.3 * env.regrets[:3].mean()

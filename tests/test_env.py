@@ -163,7 +163,13 @@ def test_vector_copies_share_f_and_reset_on_the_step_after_the_end(noise_std):
 
 @pytest.mark.parametrize(
     ("env_id", "arguments"),
-    [("GPMDP-v0", {}), ("GPMDP-1D-v0", {}), ("GPMDP-8D-v0", {}), ("GPBandit-v0", {}), ("GPBandit-v0", {"action_dim": 1})],
+    [
+        ("GPMDP-v0", {}),
+        ("GPMDP-1D-v0", {}),
+        ("GPMDP-8D-v0", {}),
+        ("GPBandit-v0", {}),
+        ("GPBandit-v0", {"action_dim": 1}),
+    ],
 )
 def test_frames_show_the_trajectory(env_id, arguments):
     env = gym.make(env_id, render_mode="rgb_array", **arguments)

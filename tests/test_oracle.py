@@ -86,7 +86,9 @@ def test_recorded_regret_has_the_mean_of_value_minus_return(env_id, solved):
 
 def test_only_finished_episodes_are_scored_and_wrappers_do_not_matter():
     plain = RecordRegret(gym.make("GPMDP-1D-v0"))
-    wrapped = RecordRegret(gym.wrappers.RescaleAction(gym.make("GPMDP-1D-v0", time_aware=True), np.float32(-4), np.float32(4)))
+    wrapped = RecordRegret(
+        gym.wrappers.RescaleAction(gym.make("GPMDP-1D-v0", time_aware=True), np.float32(-4), np.float32(4))
+    )
     for env, action in ((plain, 0.5), (wrapped, 2.0)):
         for steps in (7, 20):
             env.reset(seed=0)
@@ -118,7 +120,9 @@ def test_the_sampling_planner_does_not_pay_for_rewards_past_the_end():
 
 def test_the_sampling_planner_prefers_a_wide_reward_to_a_needle_that_noise_would_miss():
     def reward(states, actions):
-        return np.exp(-((states[:, 0] - reach / 2) ** 2) / 0.001) + 0.7 * np.exp(-((states[:, 0] + reach / 2) ** 2) / 0.5)
+        return np.exp(-((states[:, 0] - reach / 2) ** 2) / 0.001) + 0.7 * np.exp(
+            -((states[:, 0] + reach / 2) ** 2) / 0.5
+        )
 
     arguments = {"state_dim": 1, "action_dim": 1, "kernel": "linear", "lengthscale": (1e3, 0.3), "horizon": 2}
     mdp = gym.make("GPMDP-v0", reward=reward, noise_std=0.2, **arguments).unwrapped.mdp

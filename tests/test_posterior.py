@@ -70,7 +70,9 @@ def test_the_state_mean_is_taken_off_the_targets_and_put_back():
     ],
 )
 def test_draws_have_the_posteriors_mean_and_variance_near_dense_data_and_far_from_it(family, noise_std, agent):
-    posterior = conditioned(150, spread=0.15, kernel=family, noise_std=noise_std, action_dim=1, mean="state", agent=agent)
+    posterior = conditioned(
+        150, spread=0.15, kernel=family, noise_std=noise_std, action_dim=1, mean="state", agent=agent
+    )
     rng = np.random.default_rng(2)
     x = np.vstack([0.1 * rng.normal(size=(12, 3)), 3 * rng.normal(size=(12, 3))])
     z = (np.array([posterior.draw(rng)(x) for _ in range(500)]) - posterior.mean(x)) / posterior.std(x)
@@ -118,7 +120,8 @@ def test_the_variance_table_handed_from_posterior_to_posterior_stays_right(famil
 @pytest.mark.parametrize(("family", "batch"), [("rbf", 19), ("rbf", 1500), ("linear", 19), ("matern52", 300)])
 def test_sparse_is_close_to_exact_at_the_data_and_as_unsure_away_from_it(family, batch):
     dense, small = (
-        conditioned(1500, spread=0.4, batch=batch, kernel=family, agent={"posterior": kind}) for kind in ("exact", "sparse")
+        conditioned(1500, spread=0.4, batch=batch, kernel=family, agent={"posterior": kind})
+        for kind in ("exact", "sparse")
     )
     x = np.vstack([dense.inputs[::30], np.random.default_rng(0).normal(size=(30, 4)) * 3])
     np.testing.assert_allclose(small.std(x), dense.std(x), rtol=0.1)

@@ -14,7 +14,9 @@ from gp_mdp_envs.kernels import Kernel, gaussian_mixture
 SCALES = st.lists(st.floats(0.2, 5), min_size=3, max_size=3)
 
 
-@given(family=st.sampled_from(reference.FAMILIES), lengthscale=SCALES, signal=st.floats(0.1, 3), seed=st.integers(0, 99))
+@given(
+    family=st.sampled_from(reference.FAMILIES), lengthscale=SCALES, signal=st.floats(0.1, 3), seed=st.integers(0, 99)
+)
 def test_covariances_are_the_textbook_ones_and_gpytorchs(family, lengthscale, signal, seed):
     x, y = torch.from_numpy(np.random.default_rng(seed).normal(size=(2, 7, 3)))
     kernel = Kernel(family, lengthscale, signal)
@@ -45,7 +47,9 @@ def test_draws_have_the_kernels_covariance_and_unrelated_outputs(family, shared)
     np.testing.assert_allclose(white.T @ white / count, np.eye(white.shape[1]), atol=4 * np.sqrt(2 / count))
 
 
-@given(family=st.sampled_from(reference.FAMILIES), shared=st.sampled_from([None, 64]), sizes=st.permutations([1, 5, 40]))
+@given(
+    family=st.sampled_from(reference.FAMILIES), shared=st.sampled_from([None, 64]), sizes=st.permutations([1, 5, 40])
+)
 def test_tables_and_single_points_equal_plain_evaluation(family, shared, sizes):
     rng = np.random.default_rng(1)
     f = Prior(family, mean="state").draw(rng, input_dim=3, output_dim=2, shared_frequencies=shared)

@@ -97,8 +97,7 @@ def one_number_per_row(name: str, result: Any, rows: Array) -> Array:
         raise ValueError(f"{name} must return numbers, got {result!r}") from error
     if values.shape != (len(rows),):
         raise ValueError(
-            f"{name} must be batched and return one number per row: shape ({len(rows)},), "
-            f"got shape {values.shape}"
+            f"{name} must be batched and return one number per row: shape ({len(rows)},), got shape {values.shape}"
         )
     finite = np.isfinite(values)
     if not finite.all():

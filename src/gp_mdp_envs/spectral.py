@@ -104,7 +104,9 @@ def draw_spectral_sum(kernel: Kernel, rng: np.random.Generator, *, input_dim: in
     return SpectralSum(frequencies=frequencies, phases=2 * np.pi * uniform(rng, shape), amplitudes=scales * rayleigh)
 
 
-def draw_shared_spectral_sum(kernel: Kernel, rng: np.random.Generator, *, size: int, input_dim: int, output_dim: int) -> Function:
+def draw_shared_spectral_sum(
+    kernel: Kernel, rng: np.random.Generator, *, size: int, input_dim: int, output_dim: int
+) -> Function:
     """The same covariance and uncorrelated outputs, at a cost that does not grow with their number."""
     frequencies, scales = _draw_frequencies(kernel, rng, (size,), input_dim)
     a, b = scales * rng.standard_normal((2, output_dim, size))

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import max_pool1d, max_pool2d, max_pool3d
 
 from gp_mdp_envs.functions import Function
 from gp_mdp_envs.grid.layout import Layout
-from gp_mdp_envs.grid.states import interpolate
+from gp_mdp_envs.grid.states import StateGrid, interpolate
 from gp_mdp_envs.search import row_argmax, zoom
 
 Backup = Callable[[Tensor], Tensor]
@@ -28,10 +29,19 @@ def backward_induction(dynamics: Function, layout: Layout, *, blur: Callable[[in
     values[1] = layout.rewards.amax(1)
     for left in range(1, layout.steps):
         values[left + 1] = backup(blur(left, values[left]))
+        if layout.survival is not None:
+            values[left + 1] = _with_margin(values[left + 1], layout.survival, layout.grid)
         least, most = (values[left + 1] - values[left]).aminmax()
         if (most - least) * (layout.steps - left) < layout.tolerance:
             return values[: left + 2]
     return values
+
+
+def _with_margin(values: Tensor, survival: Tensor, grid: StateGrid) -> Tensor:
+    """A node is worth no more than a terminal neighbour. The edge lies between them, and a policy would ride it."""
+    terminal_values = values.where(survival < 0.5, torch.inf).view(1, *[grid.points] * grid.dim)
+    pool = (max_pool1d, max_pool2d, max_pool3d)[grid.dim - 1]
+    return values.minimum(-pool(-terminal_values, 3, stride=1, padding=1).view(-1)).where(survival >= 0.5, values)
 
 
 def _lattice_backup(means: Tensor, layout: Layout) -> Backup:

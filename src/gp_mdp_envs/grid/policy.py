@@ -35,6 +35,10 @@ class GridPolicy:
         return {**self.__dict__, "_blurred": {}}
 
     def act(self, step: int, states: Array) -> Array:
+        task = self.mdp.task
+        if task.state_box is not None and step >= task.horizon - 1 and self.layout.rewards.shape[1] == 1:
+            # No last action is worth more than another, but a real system goes on: steer it as if a step were left.
+            step = task.horizon - 2
         return self._best_controls(step, states)[:, : self.mdp.task.action_dim]
 
     def v(self, steps: int | Array, states: Array) -> Array:
@@ -59,7 +63,11 @@ class GridPolicy:
     def _search(self, steps: int | Array, rows: Array) -> Tensor:
         lattice, resolution, reward = self._lattice, self.layout.resolution, self.mdp.reward
         states, dense = self._tensor(rows), self._lattice is self.layout.dense_lattice
-        means = self._dynamics.over_actions(states, lattice.axes) if dense else self._dynamics.tabulate(states, lattice.points)
+        means = (
+            self._dynamics.over_actions(states, lattice.axes)
+            if dense
+            else self._dynamics.tabulate(states, lattice.points)
+        )
         scores = self._future(steps, means.permute(1, 2, 0))
         if not reward.ignores_actions:
             scores += reward.tabulate(states, lattice.actions)

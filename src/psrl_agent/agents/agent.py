@@ -102,7 +102,9 @@ class Agent(ABC):
         unit, most_steps = ("step", total) if by_steps else ("episode", total * world.horizon)
         budget = {"steps": math.inf, "episodes": math.inf} | {f"{unit}s": total}
         try:
-            with Reporter(self, callback, progress_bar=progress_bar, total=total, unit=unit, most_steps=most_steps) as r:
+            with Reporter(
+                self, callback, progress_bar=progress_bar, total=total, unit=unit, most_steps=most_steps
+            ) as r:
                 loop.play(self, world, copies_of(env), r, **budget)
         except KeyboardInterrupt:  # the interrupted episode will be played again
             self._episodes_started, self.num_timesteps = self._counts_at_last_finish
@@ -119,7 +121,9 @@ class Agent(ABC):
                 raise ValueError("with no environment to read it from, pass horizon= to the agent")
             world = World(observation_space, action_space, self.settings.horizon)
         if self._bandits_only and not (world.task and world.task.is_bandit):
-            raise ValueError(f"{type(self).__name__} is for bandits such as GPBandit-v0; on an MDP use GPPSRL or GPUCRL")
+            raise ValueError(
+                f"{type(self).__name__} is for bandits such as GPBandit-v0; on an MDP use GPPSRL or GPUCRL"
+            )
         if self._world is not None and self._batches:
             self._world.require_same(world)
         early = [_checked_batch(world, *data) for data in self._early_data]
@@ -141,7 +145,9 @@ class Agent(ABC):
         self._episodes_started += 1
         return episode
 
-    def observe(self, states: Any, actions: Any, next_states: Any, rewards: Any = None, *, terminated: Any = None) -> Self:
+    def observe(
+        self, states: Any, actions: Any, next_states: Any, rewards: Any = None, *, terminated: Any = None
+    ) -> Self:
         """Add logged transitions, one or a batch. If they are refused, the agent is left as it was."""
         data = states, actions, next_states, rewards, terminated
         if self._world is None:
@@ -217,7 +223,9 @@ class Agent(ABC):
     # What the loop needs.
 
     def _reset_seed(self) -> int | None:
-        return None if self.settings.seed is None else derived_seed(self._entropy, Stream.RESETS, self._episodes_started)
+        return (
+            None if self.settings.seed is None else derived_seed(self._entropy, Stream.RESETS, self._episodes_started)
+        )
 
     def _update(self, batch: Transitions | None, *, steps: int = 0, total_reward: float | None = None) -> None:
         if batch is not None:

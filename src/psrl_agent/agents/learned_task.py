@@ -177,12 +177,18 @@ class LearnedTask(Belief):
             return (low, high) if np.isfinite([low, high]).all() and (low < high).all() else None
         seen = np.concatenate([self._data.states, self._data.next_states])
         least, most = seen.min(0), seen.max(0)
-        room = np.where(np.isfinite(low) & np.isfinite(high), 10, 2) * np.where(most > least, most - least, 1e-3)
+        room = np.where(self._has_useful_bounds(), 10, 2) * np.where(most > least, most - least, 1e-3)
         low, high = np.clip(low, least - room, least), np.clip(high, most, most + room)
         return low, np.where(high > low, high, low + 1e-3 * np.maximum(1, np.abs(low)))
 
+    def _has_useful_bounds(self) -> Array:
+        """Per coordinate. Bounds that are hundreds of times wider than the data are a way of writing infinity."""
+        low, high = self._world.state_box
+        seen = np.zeros(len(low)) if self._data is None else np.ptp(self._data.next_states, axis=0)
+        return np.asarray(np.isfinite(high - low) & ((seen == 0) | (high - low < 300 * seen)))
+
     def planner(self, task: Task) -> Planner:
-        bounded = bool(np.isfinite(self._world.state_box).all())
+        bounded = bool(self._has_useful_bounds().all())
         choice, device = self._settings.planner, self._settings.device
         return choose_for_learned_task(choice, task, self.posterior.inputs, bounded=bounded, device=device)
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gp_mdp_envs.checks import Array
+from gp_mdp_envs.prior import Prior
 from psrl_agent.agents.agent import Agent
 from psrl_agent.agents.archive import damaged, read_archive, write_archive
 from psrl_agent.agents.plain_data import USERS_OWN, decode, decode_world, encode, encode_world
@@ -20,9 +21,12 @@ def save(agent: Agent, path: str | os.PathLike[str]) -> None:
     if agent._early_data:
         raise RuntimeError("call setup(env) before save, so that the observed transitions have an environment")
     fit = getattr(agent._belief, "fit", None)
+    settings = vars(agent.settings) | agent._own_settings
+    if agent._world and isinstance(settings["prior"], Prior):  # a GPyTorch kernel becomes plain numbers
+        settings["prior"] = settings["prior"].frozen(agent._world.state_dim + len(agent._world.action_box[0]))
     header = {
         "algorithm": _algorithm(type(agent)),
-        "settings": {name: encode(value) for name, value in (vars(agent.settings) | agent._own_settings).items()},
+        "settings": {name: encode(value) for name, value in settings.items()},
         "world": agent._world and encode_world(agent._world),
         "entropy": str(agent._entropy),
         "episodes_started": agent._episodes_started,

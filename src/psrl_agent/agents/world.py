@@ -14,7 +14,9 @@ from gp_mdp_envs.checks import Array
 from gp_mdp_envs.env import LARGEST_DIM
 from gp_mdp_envs.task import Task
 
-SUPPORTED = f"supported are Box observations and bounded floating-point Box actions, of up to {LARGEST_DIM} numbers each"
+SUPPORTED = (
+    f"supported are Box observations and bounded floating-point Box actions, of up to {LARGEST_DIM} numbers each"
+)
 _CHANGE_MEANING = (
     *(gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper),
     *(gym.vector.VectorObservationWrapper, gym.vector.VectorActionWrapper, gym.vector.VectorRewardWrapper),

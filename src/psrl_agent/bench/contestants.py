@@ -100,7 +100,9 @@ class _Oracle:
 
     def learn(self, total_timesteps: int) -> None:
         task, mdp = self._arena.task, self._truth.mdp
-        policy: Policy = best_arm(mdp.dynamics, *mdp.control_box) if task.is_bandit else self._planner.plan(mdp, self._rng)
+        policy: Policy = (
+            best_arm(mdp.dynamics, *mdp.control_box) if task.is_bandit else self._planner.plan(mdp, self._rng)
+        )
         for _ in range(total_timesteps // task.horizon):
             observation, memory = self._arena.reset()[0], None
             for step in range(task.horizon):

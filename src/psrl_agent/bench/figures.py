@@ -64,7 +64,9 @@ def draw(panel: Panel, envs: Sequence[EnvResults], *, formats: Sequence[str] = (
             axes = figure.add_subplot(rows, columns, index + 1)
             panel(axes, env)
             runs = max(len(agent.seeds) for agent in env.agents)
-            axes.set_title(f"{env.label}, {runs} {'MDPs' if env.oracles else 'seeds'}, 95% intervals", fontsize="medium")
+            axes.set_title(
+                f"{env.label}, {runs} {'MDPs' if env.oracles else 'seeds'}, 95% intervals", fontsize="medium"
+            )
             axes.grid(alpha=0.2)
         files = [io.BytesIO() for _ in formats]
         for file, kind in zip(files, formats, strict=True):

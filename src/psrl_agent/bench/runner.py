@@ -61,7 +61,9 @@ def run_missing(runs: Sequence[Run], store: Store, workers: Workers, *, progress
     unsolved, ready = deque(by_mdp.values()), deque[tuple[Run, bytes | None]]()
     flying: dict[Future, Run | list[Run]] = {}
     done = len(runs) - sum(map(len, unsolved))
-    with tqdm(total=len(runs), initial=done, unit="run", disable=None if progress_bar is None else not progress_bar) as bar:
+    with tqdm(
+        total=len(runs), initial=done, unit="run", disable=None if progress_bar is None else not progress_bar
+    ) as bar:
         while unsolved or ready or flying:
             while len(flying) < workers.capacity and (ready or unsolved):
                 if ready:

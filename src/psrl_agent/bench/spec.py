@@ -63,7 +63,9 @@ def plain(value: Any, what: str) -> Any:
     try:
         return json.loads(json.dumps(value))
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{what} must be numbers, text, lists or tables, so that they can be stored: {error}") from None
+        raise ValueError(
+            f"{what} must be numbers, text, lists or tables, so that they can be stored: {error}"
+        ) from None
 
 
 def digest(value: Any, length: int) -> str:

@@ -12,7 +12,9 @@ def agent_table(summary: dict[str, Any]) -> Table:
     edge = min(LAST_EPISODES, summary["episodes"])
     rows = [["agent", "runs", f"cumulative {summary['measure']}", f"first {edge}", f"last {edge}", "seconds"]]
     for label, agent in summary["agents"].items():
-        runs = f"{agent['runs']} of {agent['runs'] + len(agent['failures'])}" if agent["failures"] else str(agent["runs"])
+        runs = (
+            f"{agent['runs']} of {agent['runs'] + len(agent['failures'])}" if agent["failures"] else str(agent["runs"])
+        )
         means = [_number((agent[name] or {}).get("mean")) for name in ("first_episodes", "last_episodes", "seconds")]
         rows.append([label, runs, _with_interval(agent["cumulative"]), *means])
     return rows
@@ -41,4 +43,12 @@ def _with_interval(interval: dict[str, Any] | None) -> str:
 def _number(value: float | None) -> str:
     if value is None:
         return "n/a"
-    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}" if abs(value) >= 1 else f"{value:.3f}"
+    return (
+        f"{value:.0f}"
+        if abs(value) >= 100
+        else f"{value:.1f}"
+        if abs(value) >= 10
+        else f"{value:.3g}"
+        if abs(value) >= 1
+        else f"{value:.3f}"
+    )

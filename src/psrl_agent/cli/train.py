@@ -64,7 +64,9 @@ def run(options: argparse.Namespace) -> int:
             _write_curve(agent, env, options.env, out)
             print(f"Wrote agent.zip, history.csv and learning_curve.png to {out}")
     if agent.history:
-        print(f"{len(agent.history)} episodes, {agent.num_timesteps} steps; last return {agent.history[-1]['return']:.4g}")
+        print(
+            f"{len(agent.history)} episodes, {agent.num_timesteps} steps; last return {agent.history[-1]['return']:.4g}"
+        )
     if filmed:
         _write_gif(agent, filmed, out / "episode.gif", seed=options.seed)
     return 0

@@ -21,7 +21,9 @@ class Chebyshev(Function):
         self.input_dim, self.output_dim = exact.input_dim, exact.output_dim
         self._exact, self._counts, self._split = exact, counts, state_dim
         centre, radius = (low + high) / 2, (high - low) / 2
-        axes = [torch.tensor(c + r * np.cos(_angles(n))).float() for c, r, n in zip(centre, radius, counts, strict=True)]
+        axes = [
+            torch.tensor(c + r * np.cos(_angles(n))).float() for c, r, n in zip(centre, radius, counts, strict=True)
+        ]
         values = exact.tabulate_axes(axes[:state_dim], product(axes[state_dim:])).movedim(0, -1)
         for count in counts:  # each product moves the leading axis to the end
             values = values.reshape(count, -1).T @ _to_coefficients(count)

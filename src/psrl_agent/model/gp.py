@@ -15,7 +15,6 @@ from psrl_agent.model.expansion import kernel_sums
 from psrl_agent.model.paths import Path
 
 
-
 @dataclass(frozen=True)
 class GP:
     """A prior at fixed sizes, on a device."""
@@ -50,7 +49,9 @@ class GP:
     def prior_draw(self, rng: np.random.Generator) -> Function:
         if not isinstance(rng, np.random.Generator):
             raise TypeError(f"rng must be a NumPy Generator such as np.random.default_rng(0), got {rng!r}")
-        return self.prior.draw(rng, input_dim=self.input_dim, output_dim=self.output_dim, shared_frequencies=self.frequencies)
+        return self.prior.draw(
+            rng, input_dim=self.input_dim, output_dim=self.output_dim, shared_frequencies=self.frequencies
+        )
 
     def path(self, base: Function, centres: Tensor, weights: Tensor) -> Function:
         """base(x) + k(x, centres) · weights."""

@@ -30,7 +30,9 @@ class Path(Sum):
     def tabulate_axes(self, state_axes: Sequence[Tensor], actions: Tensor) -> Tensor:
         """Along axes where a spline does well enough, only every other node is evaluated."""
         splines = [
-            _spline_from_every_other(self._kernels, i, self.input_dim, tuple(axis.tolist()), TABLE_SLACK * self._tolerance)
+            _spline_from_every_other(
+                self._kernels, i, self.input_dim, tuple(axis.tolist()), TABLE_SLACK * self._tolerance
+            )
             for i, axis in enumerate(state_axes)
         ]
         if all(spline is None for spline in splines):

@@ -1,0 +1,35 @@
+import re
+
+import own_environment
+import own_loop
+import pendulum
+import pytest
+import quickstart
+
+
+@pytest.fixture
+def printed_numbers(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    return lambda: [float(x) for x in re.findall(r"-?\d+\.?\d*", capsys.readouterr().out.splitlines()[-1])]
+
+
+def test_quickstart(printed_numbers, tmp_path):
+    quickstart.main(episodes=20)
+    best, first, last = printed_numbers()
+    assert best > first > last and (tmp_path / "belief.png").exists()
+
+
+def test_pendulum(printed_numbers):
+    pendulum.main(episodes=2, episode_steps=15, evaluations=2)
+    mean, _, steps = printed_numbers()
+    assert -16.3 * 15 < mean < 0 and steps == 30
+
+
+def test_own_environment(printed_numbers):
+    own_environment.main(episodes=4)
+    assert printed_numbers()[1] > 27
+
+
+def test_own_loop(printed_numbers):
+    own_loop.main(trials=2)
+    assert printed_numbers()[1] == pytest.approx(60, abs=3)

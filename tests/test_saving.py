@@ -1,0 +1,144 @@
+import io
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import gpytorch.kernels as gpk
+import gymnasium as gym
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from own_environment import Tank
+
+from psrl_agent import GPPSRL, GPTS, GPUCRL, GPGreedy, GridPlanner, Prior, SamplingPlanner
+from psrl_agent.model.exact import ExactPosterior
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def small(**arguments):
+    return gym.make("GPMDP-1D-v0", horizon=6, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings", "make"),
+    [
+        (GPPSRL, {"planner": GridPlanner(state_points=41), "prior": {"lengthscale": 0.7}}, small),
+        (GPPSRL, {"posterior": "sparse", "prior": Prior(gpk.RBFKernel() + gpk.LinearKernel())}, small),
+        (
+            GPGreedy,
+            {"planner": SamplingPlanner(population=20)},
+            lambda: small(kernel=gpk.MaternKernel(), time_aware=True),
+        ),
+        (GPUCRL, {"beta": 0.5, "region": "box"}, small),
+        (GPTS, {}, lambda: gym.make("GPBandit-v0")),
+        (GPPSRL, {"horizon": 10}, Tank),
+    ],
+)
+def test_saving_and_loading_in_the_middle_changes_nothing(algorithm, settings, make, tmp_path):
+    straight, half = (algorithm(seed=3, **settings).learn(make(), episodes=count) for count in (7, 4))
+    half.save(tmp_path / "agent")
+    loaded, observation = algorithm.load(tmp_path / "agent"), make().reset(seed=0)[0]
+    np.testing.assert_array_equal(loaded.predict(observation)[0], half.predict(observation)[0])
+    assert loaded.learn(make(), episodes=3).history == straight.history
+    np.testing.assert_array_equal(loaded.posterior.inputs, straight.posterior.inputs)
+
+
+def test_ten_episodes_and_ten_more_in_a_new_process_equal_twenty(tmp_path):
+    env, path = gym.make("GPMDP-v0"), tmp_path / "agent.zip"
+    agent = GPPSRL(seed=0).learn(env, episodes=10)
+    agent.save(path)
+    code = "import sys, gymnasium as g, psrl_agent as p; p.GPPSRL.load(sys.argv[1]).learn(g.make('GPMDP-v0'), episodes=10).save(sys.argv[1])"  # noqa: E501
+    subprocess.run([sys.executable, "-c", code, path], check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    assert GPPSRL.load(path).history == agent.learn(env, episodes=10).history
+
+
+def test_functions_must_be_passed_again(tmp_path):
+    def reward(states, actions):
+        return np.tanh(states[:, 0])
+
+    path = tmp_path / "agent.zip"
+    agent = GPUCRL(seed=0, reward=reward, beta=lambda episode: 1.0).learn(small(), episodes=1)
+    agent.save(path)
+    with pytest.raises(ValueError, match="reward= and beta="):
+        GPUCRL.load(path)
+    assert GPUCRL.load(path, reward=reward, beta=1.0).predict([0.0])[0] == agent.predict([0.0])[0]
+    with pytest.raises(ValueError, match=r"GPUCRL\.load"):
+        GPPSRL.load(path)
+    GPPSRL(seed=0).learn(small(reward=reward), episodes=1).save(path)
+    with pytest.raises(ValueError, match="pass reward="):
+        GPPSRL.load(path).predict([0.0])
+    assert len(GPPSRL.load(path).learn(small(reward=reward), episodes=1).history) == 2
+
+
+@pytest.mark.parametrize("where", ["step", "update"])
+def test_ctrl_c_keeps_the_finished_episodes_and_learning_goes_on_as_if_uninterrupted(where, monkeypatch):
+    env, agent = small(), GPPSRL(seed=0)
+    owner, name = (type(env.unwrapped), "step") if where == "step" else (ExactPosterior, "conditioned")
+    original = getattr(owner, name)
+
+    def interrupted(*arguments):
+        if agent.num_timesteps == (15 if where == "step" else 12):
+            raise KeyboardInterrupt
+        return original(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(owner, name, interrupted)
+        agent.learn(env, episodes=4)
+    assert len(agent.history) == 2 and len(agent.posterior.inputs) == 10
+    assert agent.learn(env, episodes=2).history == GPPSRL(seed=0).learn(env, episodes=4).history
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("No space left on device")
+
+    path, agent = tmp_path / "agent.zip", GPPSRL(seed=0)
+    agent.save(path)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        agent.learn(small(), episodes=1).save(path)
+    assert list(tmp_path.iterdir()) == [path] and GPPSRL.load(path).history == []
+
+
+@given(place=st.floats(0, 0.999), cut=st.booleans())
+def test_a_damaged_file_is_refused_or_loads_unharmed(tmp_path_factory, place, cut):
+    contents, path = bytearray((FIXTURES / "agent-v1.zip").read_bytes()), tmp_path_factory.getbasetemp() / "damaged"
+    index = int(place * len(contents))
+    contents[index] ^= 0xFF
+    path.write_bytes(contents[:index] if cut else contents)
+    try:
+        inputs = GPPSRL.load(path).posterior.inputs
+    except ValueError as error:
+        assert "damaged" in str(error)
+    else:
+        np.testing.assert_array_equal(inputs, GPPSRL.load(FIXTURES / "agent-v1.zip").posterior.inputs)
+
+
+def with_member(path, name, change):
+    with zipfile.ZipFile(FIXTURES / "agent-v1.zip") as source, zipfile.ZipFile(path, "w") as target:
+        for member in source.namelist():
+            target.writestr(member, change(source.read(member)) if member == name else source.read(member))
+    return path
+
+
+def test_newer_files_and_pickles_are_refused(tmp_path):
+    newer = with_member(tmp_path / "a", "header.json", lambda text: json.dumps(json.loads(text) | {"version": 2}))
+    with pytest.raises(ValueError, match="version 2, newer than 1"):
+        GPPSRL.load(newer)
+    pickled = io.BytesIO()
+    np.save(pickled, np.array([{}], dtype=object))
+    with pytest.raises(ValueError, match="not numbers"):
+        GPPSRL.load(with_member(tmp_path / "b", "states.npy", lambda _: pickled.getvalue()))
+
+
+@pytest.mark.parametrize(("name", "make"), [("agent-v1", small), ("fitted-agent-v1", Tank)])
+def test_version_1_files_open_whole_and_go_on(name, make):
+    agent, expected = GPPSRL.load(FIXTURES / f"{name}.zip"), json.loads((FIXTURES / f"{name}.json").read_text())
+    assert agent.history == expected["history"]
+    np.testing.assert_allclose(agent.posterior.mean([0.5, 0.5]), expected["mean"], atol=1e-7)
+    assert len(agent.learn(make(), episodes=1).history) == 4
