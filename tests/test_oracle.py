@@ -1,3 +1,5 @@
+import pickle
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from scipy import optimize
 
 from gp_mdp_envs import RecordRegret, rollout, solve
 from gp_mdp_envs.grid.states import expectation_weights
-from psrl_agent import GridPlanner, SamplingPlanner
+from psrl_agent import GPPSRL, GridPlanner, SamplingPlanner
 
 
 def regret_of(policy, env, solution, episodes):
@@ -162,3 +164,11 @@ def test_the_bandits_best_arm_matches_scipy():
     assert solve(env).value == pytest.approx(-best.fun, abs=1e-5)
     env.reset(seed=0)
     assert env.step([0.2, 0.3])[4]["regret"] == pytest.approx(-best.fun - f([0.2, 0.3]), abs=1e-5)
+
+
+def test_a_scored_environment_and_its_agent_survive_pickle():
+    env = RecordRegret(gym.make("GPMDP-1D-v0", horizon=5))
+    agent = GPPSRL(seed=0).learn(env, episodes=1)
+    twin, other = pickle.loads(pickle.dumps((env, agent)))
+    agent.learn(env, episodes=1), other.learn(twin, episodes=1)
+    np.testing.assert_array_equal(env.regrets, twin.regrets)

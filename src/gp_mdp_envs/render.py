@@ -1,5 +1,7 @@
 """An environment's frames: the reward, the flow of f, and the trajectory so far."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -23,7 +25,7 @@ class Renderer:
             self._canvas = FigureCanvasAgg(self._figure)
         axes, self._joined = self._figure.add_subplot(), mdp.task.state_dim > 1
         pictures.draw_function(axes, mdp.task, mdp.dynamics, pictures.view_radius(mdp))
-        style = {"color": pictures.PATH_COLOUR, "scalex": False, "scaley": False}
+        style: dict[str, Any] = {"color": pictures.PATH_COLOUR, "scalex": False, "scaley": False}
         (self._path,) = axes.plot([], [], "o-" if self._joined else "o", markersize=3, linewidth=1, **style)
         (self._head,) = axes.plot([], [], "o", markersize=9, markeredgecolor="white", **style)
         self._figure.draw_without_rendering()

@@ -10,6 +10,7 @@ from torch import Tensor
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions import product
 from gp_mdp_envs.grid.states import StateGrid
+from gp_mdp_envs.rewards import Reward
 from gp_mdp_envs.task import MDP
 
 LARGEST_DIM = 3  # of states and of actions; torch interpolates in no more
@@ -47,8 +48,14 @@ class Lattice:
         self.counts, self.box = counts, (low, high)
         self.axes = [torch.linspace(a, b, count, device=device) for a, b, count in ends]
         self.points = product(self.axes)
-        self.actions = self.points[:, : mdp.task.action_dim]
+        self._repeats = math.prod(counts[mdp.task.action_dim :])
+        self._actions = self.points[:: self._repeats, : mdp.task.action_dim]
         self.spacing = (high - low) / (low.new_tensor(counts) - 1)
+
+    def rewards(self, reward: Reward, states: Tensor) -> Tensor:
+        """[S, points], or [S, 1] where the action makes no difference. Extra controls never make one."""
+        table = reward.tabulate(states, self._actions)
+        return table if 1 in (table.shape[1], self._repeats) else table.repeat_interleave(self._repeats, 1)
 
 
 class Layout:
@@ -75,7 +82,7 @@ class Layout:
         dense = (resolution.search_points - 1) * (resolution.zoom_points // 2 + 1) ** resolution.search_zooms + 1
         fits = math.prod(counts(dense)) <= LARGEST_DENSE_LATTICE
         self.dense_lattice = Lattice(mdp, counts(dense), device) if fits and not mdp.extra_controls else None
-        self.rewards = mdp.reward.tabulate(self.grid.states, self.backup_lattice.actions)
+        self.rewards = self.backup_lattice.rewards(mdp.reward, self.grid.states)
         self.tolerance = resolution.settled * float(self.rewards.max() - self.rewards.min())
         self.survival: Tensor | None = None if task.terminal is None else 1 - task.terminal(self.grid.states)
 

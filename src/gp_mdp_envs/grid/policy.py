@@ -70,7 +70,7 @@ class GridPolicy:
         )
         scores = self._future(steps, means.permute(1, 2, 0))
         if not reward.ignores_actions:
-            scores += reward.tabulate(states, lattice.actions)
+            scores += lattice.rewards(reward, states)
         if dense:
             return lattice.points[row_argmax(scores)]
         return zoom(

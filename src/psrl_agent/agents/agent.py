@@ -151,8 +151,8 @@ class Agent(ABC):
         """Add logged transitions, one or a batch. If they are refused, the agent is left as it was."""
         data = states, actions, next_states, rewards, terminated
         if self._world is None:
-            rows = (np.shape(part)[-1:] for part in (states, actions))
-            _checked_batch(World(*(gym.spaces.Box(-np.inf, np.inf, shape) for shape in rows), horizon=1), *data)
+            seen, played = (gym.spaces.Box(-np.inf, np.inf, np.shape(part)[-1:]) for part in (states, actions))
+            _checked_batch(World(seen, played, horizon=1), *data)
             self._early_data.append(tuple(None if part is None else np.array(part) for part in data))
         elif (batch := _checked_batch(self._world, *data)).size:
             belief = self._ready()[1].advanced([*self._batches, batch])
@@ -219,6 +219,7 @@ class Agent(ABC):
 
     def get_vec_normalize_env(self) -> None:
         """There is none: the agent refuses VecNormalize, and scales its inputs itself."""
+        return None
 
     # What the loop needs.
 

@@ -58,7 +58,8 @@ class LearnedTask(Belief):
         return prior
 
     def taking_over(self, other: Belief) -> Belief:
-        return other
+        vars(self).update(vars(other), _world=self._world)  # only the horizon can differ
+        return self
 
     @property
     def can_plan(self) -> bool:
@@ -116,12 +117,12 @@ class LearnedTask(Belief):
         free = inside(data.next_states, self._kinks(data))
         smooth = data.where(free) if free.any() else data
         dynamics = tuple(
-            fitted(f"state coordinate {i}", smooth.inputs, changes, last and last.dynamics[i])
+            fitted(f"state coordinate {i}", smooth.inputs, changes, last.dynamics[i] if last else None)
             for i, changes in enumerate((smooth.next_states - smooth.states).T)
             if self._given_prior is None
         )
         inputs, rewards = self._reward_data(data)
-        reward = fitted("the reward", inputs, rewards, last and last.reward) if len(inputs) else None
+        reward = fitted("the reward", inputs, rewards, last.reward if last else None) if len(inputs) else None
         return Fit(self.batches_seen, dynamics, reward)
 
     def _empty_dynamics(self, fit: Fit | None, box: tuple[Array, Array]) -> Posterior:

@@ -96,6 +96,6 @@ def _fit(data: dict[str, Any]) -> Any:
     from psrl_agent.model.fitting import Hyperparameters
 
     def one(values: dict[str, Any]) -> Hyperparameters:
-        return Hyperparameters(**values | {"lengthscale": tuple(values["lengthscale"])})
+        return dataclasses.replace(Hyperparameters(**values), lengthscale=tuple(values["lengthscale"]))
 
     return Fit(data["batches"], tuple(map(one, data["dynamics"])), data["reward"] and one(data["reward"]))

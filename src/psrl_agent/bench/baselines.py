@@ -74,7 +74,7 @@ def make_baseline(name: str, env: gym.Env, *, seed: int, **settings: Any) -> Any
     import stable_baselines3 as sb3  # slow to import
     from stable_baselines3.common.noise import NormalActionNoise
 
-    policy = {key: settings.pop(key) for key in ("net_arch", "log_std_init") if key in settings}
+    policy: dict[str, Any] = {key: settings.pop(key) for key in ("net_arch", "log_std_init") if key in settings}
     # The same Adam in fewer calls, which matter for networks this small. PPO's eps is the library's.
     policy["optimizer_kwargs"] = {"fused": True} | ({"eps": 1e-5} if name == "ppo" else {})
     policy |= settings.pop("policy_kwargs", {})

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gp_mdp_envs import checks
+from gp_mdp_envs.catalog import CATALOG
 
 MOST_RUNS = 1_000_000
 
@@ -56,6 +57,11 @@ class Run:
     @property
     def key(self) -> tuple[str, str, int]:
         return self.env.label, self.agent.label, self.mdp_seed
+
+
+def default_episodes(env_id: str) -> int:
+    """Other people's episodes tend to be ten times as long as ours."""
+    return 50 if env_id.removeprefix("gp_mdp_envs:") in CATALOG else 10
 
 
 def plain(value: Any, what: str) -> Any:

@@ -36,7 +36,7 @@ def notices(label: str, summary: dict[str, Any]) -> list[str]:
 
 def _with_interval(interval: dict[str, Any] | None) -> str:
     if interval is None or interval["high"] is None:
-        return _number(interval and interval["mean"])
+        return _number(interval["mean"] if interval else None)
     return f"{_number(interval['mean'])} ± {_number(interval['high'] - interval['mean'])}"
 
 

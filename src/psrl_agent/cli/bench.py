@@ -21,7 +21,7 @@ def add_to(commands: Any) -> None:
     )
     parser.add_argument("--seeds", metavar="N", type=int, default=5, help="run mdp_seed 0 to N-1; default: 5")
     parser.add_argument("--first-seed", metavar="N", type=int, default=0, help="start there instead; tune from 1000")
-    parser.add_argument("--episodes", metavar="N", type=int, default=50, help="default: 50")
+    parser.add_argument("--episodes", metavar="N", type=int, help="default: 50 on our ids, otherwise 10")
     parser.add_argument("--workers", metavar="N", type=int, help="processes; default: one per core")
     parser.add_argument("--out", metavar="DIR", type=Path, help="default: a folder in results/ named for the settings")
     parser.set_defaults(run=run, after_interrupt="Finished runs are stored; the same command resumes.")
@@ -29,11 +29,12 @@ def add_to(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from psrl_agent.bench.benchmark import run_benchmark
-    from psrl_agent.bench.spec import AgentSpec, EnvSpec, digest
+    from psrl_agent.bench.spec import AgentSpec, EnvSpec, default_episodes, digest
     from psrl_agent.bench.store import slug
 
     arguments = key_values("--env-arg", options.env_arg)
-    env = EnvSpec(options.env, arguments, options.episodes, options.seeds, options.first_seed)
+    episodes = default_episodes(options.env) if options.episodes is None else options.episodes
+    env = EnvSpec(options.env, arguments, episodes, options.seeds, options.first_seed)
     names = [] if options.agents is None else [name.strip() for name in options.agents.split(",")]
     agents = [AgentSpec(name if ":" in name else name.lower()) for name in names]
     suffix = f"-{digest(env.arguments, 6)}" if env.arguments else ""

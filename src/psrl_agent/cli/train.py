@@ -11,6 +11,7 @@ from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.env import DrawnEnv
 from psrl_agent.agents.agent import Agent
 from psrl_agent.bench.contestants import GP_AGENTS, import_named
+from psrl_agent.bench.spec import default_episodes
 from psrl_agent.bench.store import slug
 from psrl_agent.cli.text import key_values
 from psrl_agent.files import write_atomically
@@ -28,7 +29,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--reward", metavar="MODULE:FUNCTION", help="reward(states, actions); default: learned")
     parser.add_argument("--terminal", metavar="MODULE:FUNCTION", help="terminal(states); default: learned")
     budget = parser.add_mutually_exclusive_group()
-    budget.add_argument("--episodes", metavar="N", type=int, help="default: 50 on GPMDP ids, otherwise 10")
+    budget.add_argument("--episodes", metavar="N", type=int, help="default: 50 on our ids, otherwise 10")
     budget.add_argument("--steps", metavar="N", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--gif", action="store_true", help="also record an episode of the trained agent")
@@ -42,15 +43,13 @@ def run(options: argparse.Namespace) -> int:
     try:
         env = gym.make(options.env, **arguments)
         agent = GP_AGENTS[options.agent](seed=options.seed, **functions, **key_values("--agent-arg", options.agent_arg))
-        filmed = gym.make(options.env, **arguments | {"render_mode": "rgb_array"}) if options.gif else None
-        if filmed:  # find out now, not after training, whether it can be drawn
-            filmed.reset(seed=options.seed)
-            filmed.render()
+        filmed = gym.make(options.env, render_mode="rgb_array", **arguments) if options.gif else None
     except (gym.error.Error, TypeError) as error:
         raise ValueError(str(error)) from error
-    ours = isinstance(env.unwrapped, DrawnEnv)
-    env = RecordRegret(env) if ours else env
-    episodes = options.episodes if options.episodes is not None or options.steps is not None else 50 if ours else 10
+    if filmed:
+        _require_rendering(filmed)
+    env = RecordRegret(env) if isinstance(env.unwrapped, DrawnEnv) else env
+    episodes = default_episodes(options.env) if options.episodes is None and options.steps is None else options.episodes
     out = options.out or _new_folder(f"train-{slug(options.env)}")
     if (out / "agent.zip").exists():
         raise ValueError(f"{out} already holds a trained agent; use another --out")
@@ -70,6 +69,18 @@ def run(options: argparse.Namespace) -> int:
     if filmed:
         _write_gif(agent, filmed, out / "episode.gif", seed=options.seed)
     return 0
+
+
+def _require_rendering(env: gym.Env) -> None:
+    """Find out before training, not after."""
+    try:
+        env.reset()
+        env.render()
+    except Exception as error:
+        raise ValueError(
+            f"--gif needs rendering, which failed: {error}. Classic control needs the render extra, "
+            "and MuJoCo without a screen needs MUJOCO_GL=egl or osmesa"
+        ) from error
 
 
 def _new_folder(name: str) -> Path:

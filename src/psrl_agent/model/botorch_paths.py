@@ -45,7 +45,7 @@ class BoTorchPosterior(ExactPosterior):
                     model,
                     sample_shape=torch.Size([gp.output_dim]),
                     num_features=2 * gp.frequencies,
-                    weight_generator=lambda shape: gp.tensor(rng.standard_normal(shape)),
+                    weight_generator=lambda shape: gp.tensor(rng.standard_normal(list(shape))),
                 )
             ]
             if len(self.x):

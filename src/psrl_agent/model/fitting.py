@@ -21,7 +21,6 @@ from gp_mdp_envs.prior import Prior
 MOST_POINTS = 200  # that one fit looks at
 # In standard deviations of the inputs and of the target. The floor on the noise keeps noise-free data solvable.
 LENGTHSCALES, SIGNALS, NOISES = (0.1, 1000.0), (0.01, 30.0), (0.003, 1.5)
-OUTLIER = 6.0
 
 
 @dataclass(frozen=True)

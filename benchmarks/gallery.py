@@ -1,0 +1,67 @@
+"""A picture of each id, and its optimal, myopic and random returns.
+
+The optimal values are read from the folders that benchmarks/suite.py leaves, so run that first.
+"""
+
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch
+from PIL import Image
+
+from gp_mdp_envs import rollout
+from gp_mdp_envs.catalog import CATALOG
+from psrl_agent import GridPlanner, SamplingPlanner
+from psrl_agent.planning.choice import choose_planner
+from psrl_agent.planning.open_loop import best_arm
+
+PICTURES = Path(__file__).parents[1] / "docs" / "images"
+
+
+class Uniform:
+    def __init__(self, task, rng):
+        self.task, self.rng = task, rng
+
+    def act(self, step, states):
+        return self.rng.uniform(self.task.action_low, self.task.action_high, (len(states), self.task.action_dim))
+
+
+def myopic_and_random(env_id: str, mdp_seed: int) -> tuple[float, float]:
+    """Myopic play knows f, and maximises only the next state's reward."""
+    env, rng = gym.make(env_id, mdp_seed=mdp_seed).unwrapped, np.random.default_rng(mdp_seed)
+    mdp, random = env.mdp, Uniform(env.task, rng)
+    if env.task.is_bandit:
+        return np.nan, env.mean_reward(random.act(0, range(1000))).mean()
+    planner, episodes = (GridPlanner, 16) if env.task.state_dim <= 2 else (SamplingPlanner, 4)
+    plays = (planner(lookahead=2).plan(mdp, rng), episodes), (random, 64)
+    return tuple(rollout.returns(mdp, p, rollout.start_states(mdp, count, rng), rng).mean() for p, count in plays)
+
+
+def draw(env_id: str) -> None:
+    env = gym.make(env_id, render_mode="rgb_array")
+    mdp, (state, _) = env.unwrapped.mdp, env.reset(seed=0)
+    if mdp.task.is_bandit:
+        policy = best_arm(mdp.dynamics, *mdp.control_box)
+    else:
+        policy = choose_planner("auto", mdp.task).plan(mdp, np.random.default_rng(0))
+    for step in range(mdp.task.horizon):
+        state = env.step(policy.act(step, state[None])[0])[0]
+    Image.fromarray(env.render()).quantize(128).save(PICTURES / f"{env_id}.png", optimize=True)
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    PICTURES.mkdir(exist_ok=True)
+    for env_id in CATALOG:
+        draw(env_id)
+        summary = json.loads(min(Path("results/suite").glob(f"{env_id}-*/summary.json")).read_text())["envs"][env_id]
+        seeds = range(max(agent["runs"] for agent in summary["agents"].values()))
+        myopic, random = np.mean([myopic_and_random(env_id, seed) for seed in seeds], 0)
+        oracle = summary["oracle"]
+        print(f"| {env_id} | {oracle['mean_value']:.1f} | {oracle['mean_error']:.2f} | {myopic:.1f} | {random:.1f} |")
+
+
+if __name__ == "__main__":
+    main()
