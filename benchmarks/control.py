@@ -76,10 +76,11 @@ def run(task: str, name: str, seed: int) -> dict:
 def main() -> None:
     parser = parser_for(__doc__, "control.jsonl", seeds=10)
     parser.add_argument("--agents", nargs="+", default=["psrl", "sac"])
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     options = parser.parse_args()
     calls = [
         (task, name, seed)
-        for task in TASKS
+        for task in options.tasks
         for name in options.agents
         for seed in range(min(options.seeds, 5) if task == "Reacher" else options.seeds)
     ]

@@ -15,9 +15,9 @@ NAMES = ("", "-1D", "-Matern12", "-Matern32", "-Matern52", "-Linear", "-Navigate
 
 def measure(env_id: str, mdp_seed: int, *, finer: float, episodes: int) -> dict:
     env = gym.make(env_id, mdp_seed=mdp_seed)
-    start = time.perf_counter()
+    start = time.process_time()
     solution = solve(env)
-    row = {"env": env_id, "seconds": time.perf_counter() - start, "value": solution.value, "error": solution.error}
+    row = {"env": env_id, "seconds": time.process_time() - start, "value": solution.value, "error": solution.error}
     row["from finer"] = abs(solve(env, resolution=finer).value - solution.value)
     row["from finer / error"] = row["from finer"] / solution.error
     row["from finer, %"] = 100 * row["from finer"] / solution.value

@@ -1,7 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from known_rewards import inverted_pendulum_terminal, pendulum_reward
+from known_rewards import inverted_pendulum_terminal, mountain_car_reward, mountain_car_terminal, pendulum_reward
 from own_environment import Tank
 
 from psrl_agent import GPPSRL, GPUCRL, GPGreedy, Prior
@@ -171,6 +171,17 @@ def test_what_is_unsupported_is_refused_before_the_first_step(spaces, message):
 def test_pendulum_is_swung_up_by_the_third_episode():
     agent = GPPSRL(seed=0, reward=pendulum_reward).learn(gym.make("Pendulum-v1"), 600)
     assert agent.history[2]["return"] > -400 and len(agent.posterior.inputs) == 600
+
+
+def test_the_mountain_car_does_not_put_off_its_goal_even_if_predict_is_not_told_the_step():
+    env = gym.make("MountainCarContinuous-v0")
+    agent = GPPSRL(seed=0, reward=mountain_car_reward, terminal=mountain_car_terminal).learn(env, episodes=2)
+    observation, total, ended = env.reset(seed=0)[0], 0.0, False
+    for _ in range(500):
+        if not ended:
+            observation, reward, ended, _, _ = env.step(agent.predict(observation, deterministic=True)[0])
+            total += reward
+    assert total > 90
 
 
 def test_the_inverted_pendulum_is_balanced():

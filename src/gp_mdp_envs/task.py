@@ -35,6 +35,8 @@ class Task:
     time_aware: bool = False
     terminal: Callable[[Tensor], Tensor] | None = None
     """The chance that the episode ends on reaching each state. Planners pay that state's reward once."""
+    patience: float = 1.0
+    """A discount per step that grid planners apply along with `terminal`."""
     state_box: tuple[Array, Array] | None = None
     """Bounds that the states keep to, where there are any."""
 

@@ -84,7 +84,9 @@ class Layout:
         self.dense_lattice = Lattice(mdp, counts(dense), device) if fits and not mdp.extra_controls else None
         self.rewards = self.backup_lattice.rewards(mdp.reward, self.grid.states)
         self.tolerance = resolution.settled * float(self.rewards.max() - self.rewards.min())
-        self.survival: Tensor | None = None if task.terminal is None else 1 - task.terminal(self.grid.states)
+        self.survival: Tensor | None = (
+            None if task.terminal is None else task.patience * (1 - task.terminal(self.grid.states))
+        )
 
 
 def grid_supports(mdp: MDP) -> bool:

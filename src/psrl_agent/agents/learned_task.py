@@ -159,6 +159,8 @@ class LearnedTask(Belief):
             noise_std=noise_std,
             reward=reward,
             terminal=terminal,
+            # With none, a goal is put off to the last step: too late if the model errs, and never at a fixed step.
+            patience=1 - 0.1 / max(100, self._world.horizon),
             state_box=self._planning_box(),
         )
 
