@@ -13,8 +13,8 @@ from gp_mdp_envs import rollout, solve
 NAMES = ("", "-1D", "-Matern12", "-Matern32", "-Matern52", "-Linear", "-Navigate", "-Explore")
 
 
-def measure(env_id: str, mdp_seed: int, *, finer: float, episodes: int) -> dict:
-    env = gym.make(env_id, mdp_seed=mdp_seed)
+def measure(env_id: str, mdp_seed: int, *, finer: float, episodes: int, kernel: str | None) -> dict:
+    env = gym.make(env_id, mdp_seed=mdp_seed, **({"kernel": kernel} if kernel else {}))
     start = time.process_time()
     solution = solve(env)
     row = {"env": env_id, "seconds": time.process_time() - start, "value": solution.value, "error": solution.error}
@@ -32,14 +32,16 @@ def measure(env_id: str, mdp_seed: int, *, finer: float, episodes: int) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", default=[f"GPMDP{name}-v0" for name in NAMES])
+    parser.add_argument("--kernel", help="instead of the id's own")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--finer", type=float, default=1.5, help="points per axis, as a multiple")
     parser.add_argument("--episodes", type=int, default=2000, help="Monte Carlo episodes, on GPMDP-v0 only")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    episodes = 0 if options.kernel else options.episodes
     rows = [
-        measure(env_id, seed, finer=options.finer, episodes=options.episodes * (env_id == "GPMDP-v0"))
+        measure(env_id, seed, finer=options.finer, kernel=options.kernel, episodes=episodes * (env_id == "GPMDP-v0"))
         for env_id in options.envs
         for seed in range(options.first_seed, options.first_seed + options.seeds)
     ]

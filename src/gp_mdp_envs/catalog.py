@@ -26,9 +26,10 @@ CATALOG = {
             "_scales": {"lengthscale": (0.5, 1.0)},
         },
     ),
-    "GPMDP-Matern12-v0": Entry("What if the dynamics have no derivative?", {"kernel": "matern12"}),
-    "GPMDP-Matern32-v0": Entry("What if they have one?", {"kernel": "matern32"}),
-    "GPMDP-Matern52-v0": Entry("What if they have two?", {"kernel": "matern52"}),
+    # With two actions a rough f reaches almost anywhere in one step, and myopic play is nearly optimal.
+    "GPMDP-Matern12-v0": Entry("What if the dynamics have no derivative?", {"kernel": "matern12", "action_dim": 1}),
+    "GPMDP-Matern32-v0": Entry("What if they have one?", {"kernel": "matern32", "action_dim": 1}),
+    "GPMDP-Matern52-v0": Entry("What if they have two?", {"kernel": "matern52", "action_dim": 1}),
     "GPMDP-Linear-v0": Entry(
         "What if the kernel is unbounded, and one action must steer two states?",
         {

@@ -15,7 +15,12 @@ PATH_COLOUR = "#D55E00"
 
 
 def view_radius(mdp: MDP) -> float:
-    return float(mdp.task.action_bound if mdp.task.is_bandit else np.abs(state_box(mdp, deviations=3.0)).max())
+    task = mdp.task
+    if task.is_bandit:
+        return task.action_bound
+    # A linear kernel's grid allows for unstable draws, which would shrink a stable one's picture to a dot.
+    stationary = all(term.stationary for term in task.prior.terms(task.input_dim))
+    return float(np.abs(state_box(mdp, deviations=3.0 if stationary else 0.8)).max())
 
 
 def plane(input_dim: int, radius: float, points: int) -> tuple[Array, Array, Array]:
