@@ -12,8 +12,9 @@ ROWS = [
     ("GPMDP-Explore-v0", "psrl,greedy", 20, 100),
     ("GPMDP-v0", "ucrl", 20, 50),
     *((f"GPMDP-{name}-v0", USUAL, 20, 30) for name in ("Matern12", "Linear", "1D", "Navigate", "Explore")),
-    *((f"GPMDP-{name}-v0", USUAL, 10, 30) for name in ("4D", "8D")),
-    *((f"GPMDP-{name}-v0", USUAL, 20, 30) for name in ("Matern32", "Matern52")),
+    ("GPMDP-4D-v0", USUAL, 10, 30),
+    ("GPMDP-8D-v0", USUAL, 10, 20),
+    *((f"GPMDP-{name}-v0", USUAL, 20, 20) for name in ("Matern32", "Matern52")),
 ]
 
 
