@@ -172,3 +172,10 @@ def test_a_scored_environment_and_its_agent_survive_pickle():
     twin, other = pickle.loads(pickle.dumps((env, agent)))
     agent.learn(env, episodes=1), other.learn(twin, episodes=1)
     np.testing.assert_array_equal(env.regrets, twin.regrets)
+
+
+def test_the_linear_ids_grid_is_fine_enough_to_measure_regret():
+    env = gym.make("GPMDP-Linear-v0", mdp_seed=1006)
+    solution, mdp, rng = solve(env), env.unwrapped.mdp, np.random.default_rng(0)
+    returns = rollout.returns(mdp, solution, rollout.start_states(mdp, 100, rng), rng)
+    assert solution.error < 0.05 and solution.value == pytest.approx(returns.mean(), abs=0.15)

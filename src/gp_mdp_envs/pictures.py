@@ -18,9 +18,9 @@ def view_radius(mdp: MDP) -> float:
     task = mdp.task
     if task.is_bandit:
         return task.action_bound
-    # A linear kernel's grid allows for unstable draws, which would shrink a stable one's picture to a dot.
+    # A linear kernel's grid allows for draws of high gain, which would make a usual one's picture small.
     stationary = all(term.stationary for term in task.prior.terms(task.input_dim))
-    return float(np.abs(state_box(mdp, deviations=3.0 if stationary else 0.8)).max())
+    return float(np.abs(state_box(mdp, deviations=3.0 if stationary else 1.8)).max())
 
 
 def plane(input_dim: int, radius: float, points: int) -> tuple[Array, Array, Array]:

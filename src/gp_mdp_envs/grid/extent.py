@@ -19,8 +19,9 @@ def state_box(mdp: MDP, *, deviations: float) -> tuple[Array, Array]:
     bounded = task.prior.mean == "zero" and all(term.stationary for term in task.prior.terms(task.input_dim))
     radius = deviations * math.hypot(step, noise)
     if not bounded:
-        # Steps add up. Cover where chance leads, and where the reward would lead a controller.
-        wander = 0.75 * radius * math.sqrt(task.horizon)
+        # Cover where chance leads, and where the reward would lead a controller. With mean="state" steps add up.
+        # A linear draw that is unstable outruns any grid, so one that tried to keep up would only be coarse.
+        wander = radius * (0.75 * math.sqrt(task.horizon) if task.prior.mean == "state" else 1.5)
         goal = _distance_to_best_reward(mdp, reach=0.5 * radius * task.horizon)
         radius = max(radius, wander, goal + radius)
     return np.full(task.state_dim, -radius), np.full(task.state_dim, radius)
