@@ -209,3 +209,10 @@ def test_cuda_gives_the_cpus_posterior_and_learns(settings, solved):
     )
     np.testing.assert_allclose(posterior.mean(posterior.inputs[:9]), expected[0], atol=0.02)
     assert env.regrets[-8:].mean() < 0.3 * env.regrets[:3].mean()
+
+
+def test_learning_on_keeps_the_planners_grid():
+    env = gym.make(SMALL)
+    agent = GPPSRL(seed=0).learn(env, episodes=1)
+    layout = agent.start_episode()._policy.layout
+    assert agent.learn(env, episodes=1).start_episode()._policy.layout is layout

@@ -98,10 +98,10 @@ def test_what_planners_see_of_a_draw_is_the_draw(family, noise_std, kind):
         return np.moveaxis([[draw(np.r_[s, a]) for a in actions.numpy()] for s in some.numpy()], -1, 0)
 
     def error(found, expected):
-        return np.sqrt(np.mean((found.numpy() - expected) ** 2)) / noise_std
+        return np.sqrt(np.mean((np.asarray(found) - expected) ** 2)) / noise_std
 
     assert error(quick.tabulate_axes(axes, actions)[:, rows[:20]], exactly(states[rows[:20]])) < 0.3
-    assert error(quick.over_actions(wide, action_axes), exactly(wide)) < 0.06
+    assert error(quick.over_actions(wide.numpy(), action_axes), exactly(wide)) < 0.06
     x = torch.cat([torch.cat([states[rows], wide]), torch.full((62, 2), 0.37)], 1)
     assert error(quick.evaluate(x), draw(x.numpy())) < 0.06
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gp_mdp_envs import Prior
 from gp_mdp_envs.gpytorch_kernels import to_gpytorch
-from gp_mdp_envs.kernels import Kernel, gaussian_mixture
+from gp_mdp_envs.kernels import MIXTURE_RATES, Kernel, gaussian_mixture
 
 SCALES = st.lists(st.floats(0.2, 5), min_size=3, max_size=3)
 
@@ -26,11 +26,11 @@ def test_covariances_are_the_textbook_ones_and_gpytorchs(family, lengthscale, si
     np.testing.assert_allclose(kernel.variance(x), reference.covariance(family, x, x, lengthscale, signal).diagonal())
 
 
-@pytest.mark.parametrize(("family", "error"), [("matern12", 1e-3), ("matern32", 2e-4), ("matern52", 1e-4)])
+@pytest.mark.parametrize(("family", "error"), [(name, e) for name, errors in MIXTURE_RATES.items() for e in errors])
 def test_gaussian_mixtures_match_matern(family, error):
     r = np.concatenate([[0], np.geomspace(1e-4, 20, 500)])
-    mixed = sum(weight * np.exp(-rate * r**2) for weight, rate in gaussian_mixture(family))
-    np.testing.assert_allclose(mixed, reference.covariance(family, r[:, None], [[0.0]])[:, 0], atol=error)
+    mixed = sum(weight * np.exp(-rate * r**2) for weight, rate in gaussian_mixture(family, error=error))
+    np.testing.assert_allclose(mixed, reference.covariance(family, r[:, None], [[0.0]])[:, 0], atol=error, rtol=0)
 
 
 @pytest.mark.parametrize("shared", [None, 256])

@@ -14,6 +14,10 @@ from gp_mdp_envs.checks import Array
 # Entries in a scratch matrix: small enough to stay in the processor's cache between passes.
 SCRATCH_ENTRIES = 2**17
 
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then it hands every table back to
+# the system, and page faults take up to a quarter of a planner's time. The block's pages are never touched.
+np.empty(2**25 - 2**16, dtype=np.uint8)
+
 
 class Function(ABC):
     """A map from R^input_dim to R^output_dim.
@@ -46,9 +50,12 @@ class Function(ABC):
         """`tabulate` with the product of `state_axes` as the states."""
         return self.tabulate(product(state_axes), actions)
 
-    def over_actions(self, states: Tensor, action_axes: Sequence[Tensor]) -> Tensor:
-        """`tabulate` with the product of `action_axes` as the actions."""
-        return self.tabulate(states, product(action_axes))
+    def over_actions(self, states: Array, action_axes: Sequence[Tensor]) -> Array:
+        """`tabulate` with the product of `action_axes` as the actions.
+
+        It is in NumPy because an agent asks about one state at a time, where torch's overhead is most of the work.
+        """
+        return self.tabulate(action_axes[0].new_tensor(states), product(action_axes)).cpu().numpy()
 
     def at_point(self, x: Array) -> Array:
         """The value at one checked point, with as little overhead as possible."""

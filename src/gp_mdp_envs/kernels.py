@@ -18,6 +18,20 @@ FAMILIES = (*SMOOTHNESS, "linear")
 
 # Torch's exp, and products of its results, are many times slower among subnormal numbers.
 SMALLEST_EXPONENT = -36.0
+LOG2_E = math.log2(math.e)  # exp2 takes half the time of exp
+
+# By the error that `gaussian_mixture` has with them, which they were chosen to minimise.
+MIXTURE_RATES: dict[str, dict[float, tuple[float, ...]]] = {
+    "matern52": {
+        6e-5: (0.203, 0.424, 0.955, 2.53, 9.56),
+        2e-6: (0.1506, 0.2691, 0.4845, 0.9115, 1.838, 4.112, 10.9, 41.26),
+    },
+    "matern32": {
+        4e-5: (0.148, 0.323, 0.736, 1.84, 5.31, 19.3, 115),
+        3e-6: (0.1157, 0.2222, 0.429, 0.8606, 1.823, 4.148, 10.39, 29.92, 108.2, 638.3),
+    },
+    "matern12": {3e-4: (0.079, 0.208, 0.565, 1.62, 4.93, 16.2, 58.2, 234, 1090, 6210, 48400, 725000)},
+}
 
 
 @dataclass(frozen=True)
@@ -76,14 +90,15 @@ class Kernel:
     def correlation_(self, squared: Tensor) -> Tensor:
         """c as a function of r², overwriting its argument."""
         if self.family == "rbf":
-            return squared.mul_(-0.5).clamp_(SMALLEST_EXPONENT, 0).exp_()
-        t = squared.mul_(2 * SMOOTHNESS[self.family]).clamp_(0, SMALLEST_EXPONENT**2).sqrt_().neg_()
+            return bounded_exp2_(squared.mul_(-0.5 * LOG2_E))
+        rate = math.sqrt(2 * SMOOTHNESS[self.family])
+        r = squared.clamp_(0, (SMALLEST_EXPONENT / rate) ** 2).sqrt_()
         if self.family == "matern12":
-            return t.exp_()
-        polynomial = 1 - t
+            return r.mul_(-LOG2_E).exp2_()
+        decay = torch.mul(r, -rate * LOG2_E).exp2_()
         if self.family == "matern52":
-            polynomial.addcmul_(t, t, value=1 / 3)
-        return t.exp_().mul_(polynomial)
+            r.addcmul_(r, r, value=rate / 3)
+        return decay.addcmul_(decay, r, value=rate)
 
     def frequency_radius(self, tail_probability: Array, input_dim: int) -> Array:
         """The radius outside which the spectral density (at lengthscale 1) has the given mass."""
@@ -104,6 +119,10 @@ def checked_lengthscale(value: Any) -> float | tuple[float, ...]:
     return checked
 
 
+def bounded_exp2_(exponents: Tensor) -> Tensor:
+    return exponents.clamp_(SMALLEST_EXPONENT * LOG2_E, 0).exp2_()
+
+
 def squared_distances(x: Tensor, y: Tensor) -> Tensor:
     """[n, d], [m, d] -> [n, m], in one matrix product. Rounding can leave entries just below zero."""
     left = torch.cat([-2 * x, x.square().sum(-1, keepdim=True), x.new_ones(len(x), 1)], -1)
@@ -111,19 +130,20 @@ def squared_distances(x: Tensor, y: Tensor) -> Tensor:
     return left @ right.T
 
 
-@functools.cache
-def gaussian_mixture(family: str) -> tuple[tuple[float, float], ...]:
-    """Pairs (weight, rate) with c(r) ≈ Σ weight · exp(−rate · r²).
+def gaussian_mixture(family: str, *, error: float) -> tuple[tuple[float, float], ...]:
+    """Pairs (weight, rate) with c(r) ≈ Σ weight · exp(−rate · r²): the fewest within `error`, or else the closest.
 
-    A Matérn correlation is the mean of exp(−r² / 2g) over g ~ Gamma(ν, rate ν). This is the trapezoid
-    rule in log g. Each term splits into a state and an action factor, which c itself does not.
+    Each term splits into a state and an action factor, which a Matérn correlation itself does not.
     """
     if family == "rbf":
         return ((1.0, 0.5),)
-    nu = SMOOTHNESS[family]
-    step = {0.5: 0.9, 1.5: 0.75, 2.5: 0.65}[nu]
-    g = np.exp(np.arange(-60, 8) * step)
-    weights = step * np.exp(nu * np.log(nu * g) - nu * g - special.gammaln(nu))
-    first, *_, last = np.flatnonzero(weights > {0.5: 3e-4, 1.5: 3e-5, 2.5: 1e-5}[nu])
-    weights[first] += weights[:first].sum()
-    return tuple((float(weights[i]), float(0.5 / g[i])) for i in range(first, last + 1))
+    choices = MIXTURE_RATES[family]
+    return _fitted_mixture(family, choices[max((each for each in choices if each <= error), default=min(choices))])
+
+
+@functools.cache
+def _fitted_mixture(family: str, rates: tuple[float, ...]) -> tuple[tuple[float, float], ...]:
+    squared = np.concatenate([[0], np.geomspace(1e-3, 15, 200)]) ** 2
+    wanted = Kernel(family).correlation_(torch.tensor(squared)).numpy()
+    weights = np.linalg.lstsq(np.exp(-np.outer(squared, rates)), wanted)[0]
+    return tuple(zip(weights.tolist(), rates, strict=True))

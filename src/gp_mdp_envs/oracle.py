@@ -85,7 +85,7 @@ def _missed_by_backups(policy: GridPolicy, episodes: int = 8) -> float:
     mdp, grid, rng = policy.mdp, policy.layout.grid, generator(0, Stream.ORACLE)
     total = 0.0
     for step, states, _ in rollout.play(mdp, policy, rollout.start_states(mdp, episodes, rng), rng):
-        nodes = grid.nearest(torch.tensor(states.T, dtype=torch.float32), fine=False)
+        nodes = grid.nearest_(torch.tensor(states.T, dtype=torch.float32), fine=False)
         searched = policy.v(step, grid.states[nodes].numpy())
         total += abs(np.mean(searched - policy.values[mdp.task.horizon - step, nodes].numpy()))
     return total

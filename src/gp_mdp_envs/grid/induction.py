@@ -28,10 +28,10 @@ def backward_induction(dynamics: Function, layout: Layout, *, blur: Callable[[in
     values = means.new_zeros(layout.steps + 1, len(layout.grid.states))
     values[1] = layout.rewards.amax(1)
     for left in range(1, layout.steps):
-        values[left + 1] = backup(blur(left, values[left]))
-        if layout.survival is not None:
-            values[left + 1] = _with_margin(values[left + 1], layout.survival, layout.grid)
-        least, most = (values[left + 1] - values[left]).aminmax()
+        last = values[left]
+        new = backup(blur(left, last))
+        values[left + 1] = new = new if layout.survival is None else _with_margin(new, layout.survival, layout.grid)
+        least, most = map(float, (new - last).aminmax())
         if (most - least) * (layout.steps - left) < layout.tolerance:
             return values[: left + 2]
     return values
@@ -47,15 +47,16 @@ def _with_margin(values: Tensor, survival: Tensor, grid: StateGrid) -> Tensor:
 def _lattice_backup(means: Tensor, layout: Layout) -> Backup:
     """The best lattice action. A look-up is one read of the fine grid, with no interpolation."""
     # Actions first, because torch reduces over a leading axis four times faster.
-    cells = layout.grid.nearest(means.mT)
+    cells = layout.grid.nearest_(means.mT)
     rewards = layout.rewards.T.contiguous()
-    scores = means.new_empty(cells.shape)
+    scores, per_action = means[0].T.contiguous(), len(rewards) > 1  # the table's memory is in the cache
+    flat_cells, flat_scores, state_rewards = cells.view(-1), scores.view(-1), rewards[0]
 
     def backup(blurred: Tensor) -> Tensor:
-        torch.index_select(blurred.view(-1), 0, cells.view(-1), out=scores.view(-1))
+        torch.index_select(blurred.view(-1), 0, flat_cells, out=flat_scores)
         if layout.survival is not None:
             scores.mul_(layout.survival)
-        return scores.amax(0).add_(rewards[0]) if len(rewards) == 1 else scores.add_(rewards).amax(0)
+        return scores.add_(rewards).amax(0) if per_action else scores.amax(0).add_(state_rewards)
 
     return backup
 
@@ -63,7 +64,7 @@ def _lattice_backup(means: Tensor, layout: Layout) -> Backup:
 def _refined_backup(means: Tensor, layout: Layout) -> Backup:
     """The best lattice action, then a continuous search around it with f and r interpolated between actions."""
     grid, lattice = layout.grid, layout.backup_lattice
-    cells = grid.nearest(means)
+    cells = grid.nearest_(means.clone())
     rewards, per_action = layout.rewards, layout.rewards.shape[1] > 1
     survival = torch.ones_like(rewards[:, :1]) if layout.survival is None else layout.survival[:, None]
     channels = torch.cat([means, rewards[None]]) if per_action else means
@@ -74,7 +75,7 @@ def _refined_backup(means: Tensor, layout: Layout) -> Backup:
     def backup(blurred: Tensor) -> Tensor:
         def score(actions: Tensor) -> Tensor:
             values = interpolate(tables, (actions - low).mul_(2 / (high - low)).sub_(1))
-            future = grid.look_up(blurred, values[:, : grid.dim].mT)
+            future = grid.look_up(blurred, values[:, : grid.dim].transpose(0, 1))
             return future.mul_(survival).add_(values[:, -1] if per_action else rewards)
 
         torch.index_select(blurred.view(-1), 0, cells.view(-1), out=scores.view(-1))

@@ -48,6 +48,7 @@ class Lattice:
         self.counts, self.box = counts, (low, high)
         self.axes = [torch.linspace(a, b, count, device=device) for a, b, count in ends]
         self.points = product(self.axes)
+        self.array = self.points.cpu().numpy().astype(np.float64)
         self._repeats = math.prod(counts[mdp.task.action_dim :])
         self._actions = self.points[:: self._repeats, : mdp.task.action_dim]
         self.spacing = (high - low) / (low.new_tensor(counts) - 1)

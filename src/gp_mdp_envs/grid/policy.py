@@ -9,7 +9,7 @@ from torch import Tensor
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.grid.induction import backward_induction
 from gp_mdp_envs.grid.layout import Layout
-from gp_mdp_envs.search import row_argmax, zoom
+from gp_mdp_envs.search import zoom
 from gp_mdp_envs.task import MDP
 
 CACHED_ENTRIES = 2**24
@@ -45,54 +45,57 @@ class GridPolicy:
         """[n, ds] -> [n]."""
         return self.q(steps, np.concatenate([states, self._best_controls(steps, states)], axis=1))
 
-    @torch.inference_mode()
     def _best_controls(self, steps: int | Array, states: Array) -> Array:
-        rows = max(1, SEARCHED_AT_ONCE // len(self._lattice.points))
-        parts = []
-        for first in range(0, len(states), rows):
-            batch = slice(first, first + rows)
-            found = self._search(steps[batch] if isinstance(steps, np.ndarray) else steps, states[batch])
-            parts.append(found.cpu().numpy())
-        return np.concatenate(parts, dtype=np.float64)
+        search = self._search_densely if self._lattice is self.layout.dense_lattice else self._search_and_zoom
+        rows = max(1, SEARCHED_AT_ONCE // len(self._lattice.array))
+        if len(states) <= rows:
+            return search(steps, states)
+        batches = (slice(first, first + rows) for first in range(0, len(states), rows))
+        return np.concatenate(
+            [search(steps[b] if isinstance(steps, np.ndarray) else steps, states[b]) for b in batches]
+        )
 
     @torch.inference_mode()
     def q(self, steps: int | Array, inputs: Array) -> Array:
         """[n, ds + da] -> [n]."""
         return self._q(steps, self._tensor(inputs)[:, None])[:, 0].cpu().numpy().astype(np.float64)
 
-    def _search(self, steps: int | Array, rows: Array) -> Tensor:
-        lattice, resolution, reward = self._lattice, self.layout.resolution, self.mdp.reward
-        states, dense = self._tensor(rows), self._lattice is self.layout.dense_lattice
-        means = (
-            self._dynamics.over_actions(states, lattice.axes)
-            if dense
-            else self._dynamics.tabulate(states, lattice.points)
-        )
-        scores = self._future(steps, means.permute(1, 2, 0))
-        if not reward.ignores_actions:
-            scores += lattice.rewards(reward, states)
-        if dense:
-            return lattice.points[row_argmax(scores)]
-        return zoom(
+    def _search_densely(self, steps: int | Array, states: Array) -> Array:
+        means = torch.from_numpy(self._dynamics.over_actions(states, self._lattice.axes)).to(self.values.device)
+        return self._lattice.array[self._lattice_scores(steps, states, means).cpu().numpy().argmax(1)]
+
+    @torch.inference_mode()
+    def _search_and_zoom(self, steps: int | Array, rows: Array) -> Array:
+        lattice, resolution, states = self._lattice, self.layout.resolution, self._tensor(rows)
+        scores = self._lattice_scores(steps, rows, self._dynamics.tabulate(states, lattice.points))
+        best, _ = zoom(
             lambda tried: self._q(steps, torch.cat([states[:, None].expand(-1, tried.shape[1], -1), tried], -1)),
             lattice.points[scores.topk(resolution.search_starts).indices],
             spacing=lattice.spacing,
             box=lattice.box,
             levels=resolution.search_zooms,
             points=resolution.zoom_points,
-        )[0]
+        )
+        return best.cpu().numpy().astype(np.float64)
+
+    def _lattice_scores(self, steps: int | Array, states: Array, means: Tensor) -> Tensor:
+        """Q over the lattice, but for any part that is the same for all actions."""
+        future, reward = self._future(steps, means), self.mdp.reward
+        return future if reward.ignores_actions else future + self._lattice.rewards(reward, self._tensor(states))
 
     def _q(self, steps: int | Array, x: Tensor) -> Tensor:
         """[n, m, inputs] -> [n, m]."""
         flat = x.flatten(0, 1)
-        future = self._future(steps, self._dynamics.evaluate(flat).unflatten(0, x.shape[:2]))
+        future = self._future(steps, self._dynamics.evaluate(flat).T.unflatten(1, x.shape[:2]))
         return future.add_(self.mdp.reward.evaluate(flat[:, : self.mdp.task.input_dim]).view_as(future))
 
     def _future(self, steps: int | Array, means: Tensor) -> Tensor:
-        """E V_{step+1}(mean + noise): [n, m, ds] -> [n, m]. Early steps may all use the longest plan."""
+        """E V_{step+1}(mean + noise): [ds, n, m] -> [n, m]. Early steps may all use the longest plan."""
         if isinstance(steps, np.ndarray):
-            return torch.stack([self._future(step, row) for step, row in zip(steps.tolist(), means, strict=True)])
-        left = max(0, min(self.mdp.task.horizon - steps, self.layout.steps, len(self.values)) - 1)
+            return torch.stack(
+                [self._future(step, row) for step, row in zip(steps.tolist(), means.unbind(1), strict=True)]
+            )
+        left = max(0, min(self.mdp.task.horizon - steps, self.layout.steps, self.values.shape[0]) - 1)
         blurred = self._blurred[left] if left in self._blurred else self._blur(left, self.values[left])
         return self.layout.grid.look_up(blurred, means)
 
@@ -104,4 +107,4 @@ class GridPolicy:
         return blurred
 
     def _tensor(self, array: Array) -> Tensor:
-        return torch.tensor(array, dtype=torch.float32, device=self.values.device)
+        return torch.from_numpy(array.astype(np.float32)).to(self.values.device)

@@ -32,16 +32,17 @@ class StateGrid:
 
         self.axes = [tensor(nodes) for nodes in self._nodes]
         self.states = product(self.axes)
-        self._centre, self._half_width = tensor((box[0] + box[1]) / 2), tensor((box[1] - box[0]) / 2)
+        low, high = (bound[:, None] for bound in box)
+        self._scale, self._offset = tensor(2 / (high - low)), tensor((low + high) / (low - high))  # onto [−1, 1]
         self._blurs = [
-            tensor(expectation_weights(np.linspace(nodes[0], nodes[-1], self.fine_points), nodes, std))
+            tensor(expectation_weights(np.linspace(nodes[0], nodes[-1], self.fine_points), nodes, std).T.copy())
             for nodes, std in zip(self._nodes, self._noise_std, strict=True)
         ]
 
     def blur(self, values: Tensor) -> Tensor:
         """E V(y + noise) at every fine point y, given V at the nodes: [points^dim] -> [fine_points] * dim."""
         for weights in self._blurs:  # each product moves the leading axis to the end
-            values = values.view(self.points, -1).T @ weights.T
+            values = values.view(self.points, -1).T @ weights
         return values.view([self.fine_points] * self.dim)
 
     def mean_around(self, values: Tensor, centre: Array) -> float:
@@ -51,31 +52,35 @@ class StateGrid:
             result = expectation_weights(np.array([y]), nodes, std) @ result.reshape(self.points, -1)
         return float(result.item())
 
-    def nearest(self, means: Tensor, *, fine: bool = True) -> Tensor:
-        """Flat indices of the nearest fine points, or of the nearest nodes: [dim, ...] -> [...]."""
+    def nearest_(self, means: Tensor, *, fine: bool = True) -> Tensor:
+        """Flat indices of the nearest fine points, or of the nearest nodes: [dim, ...] -> [...]. It overwrites."""
         count = self.fine_points if fine else self.points
         flat = None  # exact in float32, as the planner keeps count^dim below 2²⁴
         for coordinate, low, high in zip(means, *self.box, strict=True):
             scale = (count - 1) / (high - low)
-            cell = torch.add(means.new_tensor(-low * scale), coordinate, alpha=scale).round_().clamp_(0, count - 1)
+            cell = torch.add(means.new_tensor(-low * scale), coordinate, alpha=scale, out=coordinate)
+            cell.round_().clamp_(0, count - 1)
             flat = cell if flat is None else cell.add_(flat, alpha=count)
         assert flat is not None
-        return flat.to(torch.int64, memory_format=torch.contiguous_format)
+        return flat.to(torch.int32, memory_format=torch.contiguous_format)
 
     def look_up(self, blurred: Tensor, means: Tensor) -> Tensor:
-        """Multilinear interpolation on the fine grid: [..., dim] -> [...]."""
+        """Multilinear interpolation on the fine grid: [dim, ...] -> [...]."""
         # With coordinates as rows, since arithmetic along a short last axis is several times slower.
-        unit = (means.movedim(-1, 0).reshape(self.dim, -1) - self._centre[:, None]).div_(self._half_width[:, None])
-        return interpolate(blurred[None, None], unit.T[None]).view(means.shape[:-1])
+        unit = torch.addcmul(self._offset, means.reshape(self.dim, -1), self._scale)
+        return interpolate(blurred[None, None], unit.T[None]).view(means.shape[1:])
 
 
 def interpolate(tables: Tensor, unit: Tensor) -> Tensor:
     """Tables [n, channels, *axes] that span [−1, 1]^d, at points [n, m, d] -> [n, channels, m]. d ≤ 3."""
-    if unit.shape[-1] == 1:
-        tables, unit = tables[..., None], torch.cat([unit, torch.zeros_like(unit)], -1)
-    count, points, dim = unit.shape
-    where = torch.stack(unit.unbind(-1)[::-1], -1).view(count, *[1] * (dim - 1), points, dim)
-    return grid_sample(tables, where, padding_mode="border", align_corners=True).view(count, -1, points)
+    # Torch needs two axes or three, and takes the first coordinate for the last of them.
+    if unit.shape[-1] == 3:
+        tables, unit = tables.transpose(2, 4), unit[:, None, None]
+    elif unit.shape[-1] == 2:
+        tables, unit = tables.mT, unit[:, None]
+    else:
+        tables, unit = tables[:, :, None], unit[:, None].expand(-1, -1, -1, 2)
+    return grid_sample(tables, unit, padding_mode="border", align_corners=True).flatten(2)
 
 
 def expectation_weights(centres: Array, nodes: Array, std: float) -> Array:

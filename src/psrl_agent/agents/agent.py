@@ -124,6 +124,8 @@ class Agent(ABC):
             raise ValueError(
                 f"{type(self).__name__} is for bandits such as GPBandit-v0; on an MDP use GPPSRL or GPUCRL"
             )
+        if world == self._world:  # so the planner's grid is kept from one `learn` to the next
+            return self
         if self._world is not None and self._batches:
             self._world.require_same(world)
         early = [_checked_batch(world, *data) for data in self._early_data]

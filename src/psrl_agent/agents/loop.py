@@ -25,9 +25,10 @@ class Learner(Protocol):
 def play(agent: Learner, world: World, copies: Copies, reporter: Reporter, *, steps: float, episodes: float) -> None:
     """Play until `steps` or `episodes` are used up. Each copy of the environment has its own draws."""
     trials: dict[int, Trial] = {}
+    idle = world.playable(np.tile(world.action_box[0], (copies.count, 1)), copies.count)
     try:
         while steps > 0 and episodes > 0:
-            actions = world.playable(np.tile(world.action_box[0], (copies.count, 1)), copies.count)
+            actions = idle.copy()
             for copy in np.flatnonzero(~copies.resetting).tolist():
                 if copy not in trials:
                     first = world.states(copies.begin(copy, agent._reset_seed()), "the environment's observation")

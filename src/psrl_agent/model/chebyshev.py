@@ -30,7 +30,8 @@ class Chebyshev(Function):
         self._coefficients = values.view(self.output_dim, *counts)
         by_state = self._coefficients.flatten(1, state_dim).flatten(2).transpose(0, 1).flatten(1)
         self._constants = Constants(centre, 1 / radius, np.arange(max(counts)), by_state)
-        self._lattice: tuple[Sequence[Tensor], list[Tensor]] | None = None
+        self._state_arrays = centre[:state_dim], 1 / radius[:state_dim], np.arange(max(counts)), by_state.numpy()[None]
+        self._lattice: tuple[Sequence[Tensor], list[Array]] | None = None
 
     def last_coefficients(self) -> float:
         """The size of the highest-order terms, which is above that of the terms left out."""
@@ -48,29 +49,34 @@ class Chebyshev(Function):
 
         return in_chunks(compute, x, width=math.prod(self._counts[: self._split]) // 4)
 
-    def over_actions(self, states: Tensor, action_axes: Sequence[Tensor]) -> Tensor:
-        bases, outside = self._bases(states, 0)
+    def over_actions(self, states: Array, action_axes: Sequence[Tensor]) -> Array:
         if self._lattice is None or self._lattice[0] is not action_axes:  # a policy asks about one lattice
-            bases_of = [self._bases(axis[:, None], self._split + i)[0][0].T for i, axis in enumerate(action_axes)]
-            self._lattice = action_axes, bases_of
-        values = self._fix_states(_row_products(bases)).flatten(0, 1)
+            bases = [self._bases(axis[:, None], self._split + i)[0][0].T for i, axis in enumerate(action_axes)]
+            self._lattice = action_axes, [basis.cpu().contiguous().numpy() for basis in bases]
+        centre, scale, orders, values = self._state_arrays
+        unit, count = (states - centre) * scale, len(states)
+        outside = (np.abs(unit) > 1).any(1) if np.vdot(unit, unit) > 1 else None
+        angles = np.arccos(unit if outside is None else unit.clip(-1, 1))
+        polynomials = np.cos(angles[..., None] * orders).astype(np.float32)
+        for i, terms in enumerate(self._counts[: self._split]):
+            values = polynomials[:, i, None, :terms] @ values.reshape(len(values), terms, -1)
         for basis in self._lattice[1]:  # each product moves the leading action axis to the end
-            values = values.reshape(len(values), len(basis), -1).mT @ basis
-        table = values.view(len(states), self.output_dim, -1).transpose(0, 1)
-        if outside.any():
-            table[:, outside] = self._exact.tabulate(states[outside], product(action_axes))
+            values = values.reshape(count * self.output_dim, len(basis), -1).mT.reshape(-1, len(basis)).dot(basis)
+        table = values.reshape(count, self.output_dim, -1).swapaxes(0, 1)
+        if outside is not None and outside.any():
+            table[:, outside] = self._exact.over_actions(states[outside], action_axes)
         return table
 
     def tabulate_axes(self, state_axes: Sequence[Tensor], actions: Tensor) -> Tensor:
-        values = self._constants.like(actions)[-1]
-        for i, axis in enumerate(state_axes):
+        action_basis = _row_products(self._bases(actions, self._split)[0])
+        values = self._constants.like(actions)[-1].view(-1, action_basis.shape[1]) @ action_basis.T
+        for i, axis in enumerate(state_axes):  # each product moves the leading axis to the end
             (basis,), outside = self._bases(axis[:, None], i)
             if outside.any():
                 return self._exact.tabulate_axes(state_axes, actions)
             values = values.reshape(self._counts[i], -1).T @ basis.T
-        action_basis = _row_products(self._bases(actions, self._split)[0])
         # Laid out with states running fastest, which is how backups read it.
-        return (action_basis @ values.view(self.output_dim, action_basis.shape[1], -1)).mT
+        return values.view(self.output_dim, len(actions), -1).mT
 
     def _fix_states(self, state_basis: Tensor) -> Tensor:
         """The coefficients that are left over actions: [n, state terms] -> [n, output_dim, action terms]."""

@@ -1,15 +1,12 @@
 """Weighted sums of kernels centred on the data: the part of a draw or a mean that the data decide."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from gp_mdp_envs.functions import Affine, Constants, Function, in_chunks
-from gp_mdp_envs.kernels import SMALLEST_EXPONENT, Kernel, gaussian_mixture, squared_distances
-
-LOG2_E = math.log2(math.e)  # exp2 is a third faster than exp
+from gp_mdp_envs.kernels import LOG2_E, Kernel, bounded_exp2_, gaussian_mixture, squared_distances
 
 
 def kernel_sums(kernels: Sequence[Kernel], centres: Tensor, weights: Tensor, *, tolerance: float) -> list[Function]:
@@ -32,6 +29,9 @@ class KernelSum(Function):
         # The weights are large and nearly cancel when the noise is small.
         rounding = torch.finfo(torch.float32).eps * (weights * (1 + norms.T)).norm(dim=1).max()
         self._needs_float64 = bool(rounding > tolerance)
+        # The mixture's errors are smooth, so the weights cancel most of them.
+        largest = float(weights.norm(dim=1).max()) + 1e-30
+        self.mixture = gaussian_mixture(kernel.family, error=10 * tolerance / largest)
         # [centres, ‖centres‖², 1] times [−2x, 1, ‖x‖²] is the squared distance.
         self._constants = Constants(origin, scale, torch.cat([centres, norms, torch.ones_like(norms)], 1), weights)
 
@@ -43,7 +43,7 @@ class KernelSum(Function):
 
         def compute(rows: Tensor) -> Tensor:
             if self.kernel.family == "rbf":
-                return weights @ _bounded_exp2_(centres @ (-0.5 * LOG2_E * rows.T))
+                return weights @ bounded_exp2_(centres @ (-0.5 * LOG2_E * rows.T))
             if self.kernel.family == "matern12" and rows.dtype == torch.float64:
                 return weights @ Kernel("matern12").covariance(centres[:, :-2], -0.5 * rows[:, :-2])
             return weights @ self.kernel.correlation_(centres @ rows.T)
@@ -63,22 +63,18 @@ class KernelSum(Function):
         rows = max(64, 2**19 // self.size)
         to_states = [squared_distances(chunk, centres[:, :split]) for chunk in states.split(rows)]
         parts = [states.new_zeros(self.output_dim * len(actions), len(squared)) for squared in to_states]
-        for weight, rate in gaussian_mixture(self.kernel.family):
-            by_action = _bounded_exp2_(to_actions * (-rate * LOG2_E))
+        for weight, rate in self.mixture:
+            by_action = bounded_exp2_(to_actions * (-rate * LOG2_E))
             weighted = (weight * weights[:, None] * by_action).flatten(0, 1)
             for part, squared in zip(parts, to_states, strict=True):
-                part.addmm_(weighted, _bounded_exp2_(squared * (-rate * LOG2_E)).T)
+                part.addmm_(weighted, bounded_exp2_(squared * (-rate * LOG2_E)).T)
         return torch.cat(parts, 1).view(self.output_dim, len(actions), -1).mT.to(dtype)
 
     def _worth_factorising(self, states: Tensor, actions: Tensor) -> bool:
         if self.kernel.family == "rbf":
             return len(states) > 1
         if self._needs_float64 or states.dtype == torch.float64:
-            return False  # the Matérn mixtures are no more accurate than float32
+            return False  # the Matérn mixtures are less accurate than float32
         # Rough costs per pair and centre, in exponentials.
         per_term = 1 / len(states) + 1 / len(actions) + self.output_dim / 50
-        return len(gaussian_mixture(self.kernel.family)) * per_term < 2.5
-
-
-def _bounded_exp2_(exponents: Tensor) -> Tensor:
-    return exponents.clamp_(SMALLEST_EXPONENT * LOG2_E, 0).exp2_()
+        return len(self.mixture) * per_term < 2.5

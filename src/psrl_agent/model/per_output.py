@@ -88,8 +88,8 @@ class Stacked(Function):
     def tabulate_axes(self, state_axes: Sequence[Tensor], actions: Tensor) -> Tensor:
         return self._table(lambda function: function.tabulate_axes(state_axes, actions))
 
-    def over_actions(self, states: Tensor, action_axes: Sequence[Tensor]) -> Tensor:
-        return self._table(lambda function: function.over_actions(states, action_axes))
+    def over_actions(self, states: Array, action_axes: Sequence[Tensor]) -> Array:
+        return self._table(lambda function: torch.from_numpy(function.over_actions(states, action_axes))).numpy()
 
     def within(self, low: Array, high: Array, *, state_dim: int) -> Function:
         columns = [column.within(low, high, state_dim=state_dim) for column in self._columns]
