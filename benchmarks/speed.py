@@ -1,23 +1,36 @@
-"""Speed as ratios: both sides of each run in this process, on one thread, and are timed in CPU seconds."""
+"""Every speed ratio. Both sides of each run in this process, in turns, on one thread, and are timed in CPU seconds.
+
+The returns of the planners and the regrets of the posteriors take a quarter of an hour, and are kept in --out.
+"""
 
 import argparse
 import copy
 import resource
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+import against_mppi
 import gymnasium as gym
 import numpy as np
+import sparse_accuracy
 import torch
+from resumable import parser_for
 from threadpoolctl import threadpool_limits
 
+from gp_mdp_envs.functions import product
+from gp_mdp_envs.task import MDP
 from psrl_agent import GPPSRL
+from psrl_agent.bench import baselines
+from psrl_agent.bench.statistics import estimate
+from psrl_agent.model.expansion import KernelSum
+from psrl_agent.model.paths import Path
 
-Row = tuple[str, float, float]
+Work = Callable[[], object]
+MDPS = 5
 
 
-def seconds(work: Callable[[], object], repeats: int) -> float:
+def seconds(work: Work, repeats: int = 1) -> float:
     times = []
     for _ in range(repeats):
         start = time.process_time()
@@ -26,76 +39,145 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
     return float(np.median(times))
 
 
+def faster(work: str, ours: float, theirs: float) -> str:
+    return f"{work}: {1e3 * ours:,.4g} ms and {1e3 * theirs:,.5g} ms, {theirs / ours:.3g} times faster"
+
+
+def slower(work: str, ours: float, theirs: float) -> str:
+    return f"{work}: {1e3 * ours:.3g} ms and {1e3 * theirs:.3g} ms, {ours / theirs:.2f} times the time"
+
+
 def agent_with_data(env: gym.Env, count: int, **settings) -> GPPSRL:
     """With transitions spread over all the states that the prior reaches, and its grid built."""
-    rng, agent = np.random.default_rng(0), GPPSRL(seed=0, **settings).setup(env)
-    states, actions = rng.standard_normal((count, 2)), rng.uniform(-1, 1, (count, 2))
-    next_states = env.unwrapped.dynamics(states, actions) + 0.1 * rng.standard_normal((count, 2))
+    rng, agent, task = np.random.default_rng(0), GPPSRL(seed=0, **settings).setup(env), env.unwrapped.task
+    states, actions = rng.standard_normal((count, task.state_dim)), rng.uniform(-1, 1, (count, task.action_dim))
+    next_states = task.add_noise(env.unwrapped.dynamics(states, actions), rng.standard_normal(states.shape))
     agent.observe(states, actions, next_states).start_episode()
     return agent
 
 
-def episode_seconds(agent: GPPSRL, env: gym.Env, repeats: int) -> float:
+def episode_of(agent: GPPSRL, env: gym.Env) -> Work:
     """Draw, plan, act and update, each time from the same data and with a new draw."""
-    copies = [copy.deepcopy(agent) for _ in range(repeats)]
-    for index, each in enumerate(copies):
-        each._episodes_started += index
-    return seconds(lambda: copies.pop().learn(env, episodes=1, progress_bar=False), repeats)
+
+    def play() -> None:
+        agent._episodes_started += 1
+        twin = copy.copy(agent)
+        twin._batches, twin.history = list(agent._batches), []
+        twin.learn(env, episodes=1, progress_bar=False)
+
+    return play
 
 
-def against_botorch(kernel: str) -> Row:
-    env = gym.make("GPMDP-v0", kernel=kernel)
-    ours = episode_seconds(agent_with_data(env, 1000), env, 15)
-    theirs = episode_seconds(agent_with_data(env, 1000, sampler="botorch"), env, 3)
-    return f'{kernel} episode at 1,000 transitions, beside sampler="botorch"', ours, theirs
+def against_botorch(kernel: str) -> Iterator[str]:
+    times = []
+    for mdp_seed in range(MDPS):
+        env = gym.make("GPMDP-v0", kernel=kernel, mdp_seed=mdp_seed)
+        ours, theirs = (episode_of(agent_with_data(env, 1000, sampler=name), env) for name in ("auto", "botorch"))
+        times.append((seconds(ours, 15), seconds(theirs)))
+    yield faster(f'{kernel} episode at 1,000 transitions, beside sampler="botorch"', *np.mean(times, 0))
 
 
-def much_data() -> Row:
+class Interpolating(GPPSRL):
+    def _believe(self, posterior, rng, episode):
+        return Path([posterior.draw(rng)], posterior.gp.kernels, tolerance=posterior.gp.tolerance)
+
+
+def against_interpolated_botorch() -> Iterator[str]:
+    """How much of the lead comes from asking for fewer points, which would help any sampler."""
+    env = gym.make("GPMDP-v0")
+    ours, theirs = agent_with_data(env, 1000), agent_with_data(env, 1000, sampler="botorch")
+    theirs.__class__ = Interpolating
+    times = (seconds(episode_of(agent, env), 15) for agent in (ours, theirs))
+    yield faster("rbf episode, beside BoTorch's paths under our interpolation", *times)
+
+
+def against_sac() -> Iterator[str]:
+    env = gym.make("GPMDP-v0", time_aware=True)
+    sac = baselines.make_baseline("sac", env, seed=0, **baselines.settings_for("sac", env))
+    plain = baselines.make_baseline("sac", env, seed=0, **baselines.settings_for("sac", env) | {"gradient_steps": 1})
+    ours = seconds(lambda: GPPSRL(seed=0).learn(env, episodes=100, progress_bar=False))
+    yield faster("100 episodes, beside tuned SAC", ours, seconds(lambda: sac.learn(2000)))
+    yield faster("100 episodes, beside SAC with one gradient step per step", ours, seconds(lambda: plain.learn(2000)))
+
+
+def against_pytorch_mppi(options: argparse.Namespace) -> Iterator[str]:
+    env, rng, tuning = gym.make(against_mppi.ENV), np.random.default_rng(0), against_mppi.Tuning()
+    our_mdp, their_mdp = (
+        MDP(env.unwrapped.task, agent_with_data(env, 1000, sampler=name).posterior.draw(rng))
+        for name in ("auto", "botorch")
+    )
+    planners = against_mppi.ours(our_mdp, rng), against_mppi.mppi(their_mdp, tuning)
+    states = rng.standard_normal((15, 4))
+    times = [[seconds(lambda act=act, state=state: act(0, state)) for act in planners] for state in states]
+    yield faster("4-D action at 1,000 transitions, beside pytorch-mppi on BoTorch's paths", *np.median(times, 0))
+    ours, theirs = against_mppi.returns_of([tuning], range(options.seeds), options).T
+    _, low, high = estimate(ours - theirs)
+    yield f"  returns on the true f: {ours.mean():.2f} and {theirs.mean():.2f}; paired, {low:.2f} to {high:.2f} more"
+
+
+def much_data() -> Iterator[str]:
     env = gym.make("GPMDP-v0")
     with warnings.catch_warnings(action="ignore"):
-        large, small = (episode_seconds(agent_with_data(env, count), env, 7) for count in (100_000, 2000))
-    return "episode at 100,000 transitions, beside 2,000", large, small
+        episodes = [episode_of(agent_with_data(env, count), env) for count in (100_000, 2000)]
+    times = np.median([[seconds(episode) for episode in episodes] for _ in range(15)], 0)
+    yield slower("episode at 100,000 transitions, beside 2,000", *times)
+    yield f"  peak memory of the process so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB"
 
 
-def single_step() -> Row:
-    def per_step(env_id: str) -> float:
-        env, times = gym.make(env_id), []
+def single_step() -> Iterator[str]:
+    def per_step(env: gym.Env) -> float:
+        env.reset()
         action = 0.3 * env.action_space.high
-        for _ in range(300):
-            env.reset()
-            times.append(seconds(lambda: [env.step(action) for _ in range(20)], 1) / 20)
-        return float(np.median(times))
+        return seconds(lambda: [env.step(action) for _ in range(20)]) / 20
 
-    return "GPMDP-v0 step, beside Pendulum-v1's", per_step("GPMDP-v0"), per_step("Pendulum-v1")
+    envs = gym.make("GPMDP-v0"), gym.make("Pendulum-v1")
+    times = np.median([list(map(per_step, envs)) for _ in range(1000)], 0)
+    yield slower("GPMDP-v0 step, beside Pendulum-v1's", *times)
 
 
-def vector_step() -> Row:
-    def per_step(mode: str) -> float:
-        envs, actions = gym.make_vec("GPMDP-v0", 1024, vectorization_mode=mode), np.zeros((1024, 2), np.float32)
+def vector_step() -> Iterator[str]:
+    both = [gym.make_vec("GPMDP-v0", 1024, vectorization_mode=mode) for mode in ("vector_entry_point", "sync")]
+    actions = np.zeros((1024, 2), np.float32)
+    for envs in both:
         envs.reset(seed=0)
-        return seconds(lambda: envs.step(actions), 15)
+    times = np.median([[seconds(lambda envs=envs: envs.step(actions)) for envs in both] for _ in range(19)], 0)
+    yield faster("step of 1,024 native copies, beside SyncVectorEnv", *times)
 
-    return "step of 1,024 native copies, beside SyncVectorEnv", per_step("vector_entry_point"), per_step("sync")
 
-
-MEASURES = {
-    "scale": much_data,
-    "rbf": lambda: against_botorch("rbf"),
-    "matern52": lambda: against_botorch("matern52"),
-    "step": single_step,
-    "vector": vector_step,
-}
+def share_of_peak() -> Iterator[str]:
+    """Only the products that make the table count as work done. Its cosines and exponentials count as time."""
+    square = torch.randn(1024, 1024, generator=torch.Generator().manual_seed(0))
+    peak = 2 * 1024**3 / min(seconds(lambda: square @ square) for _ in range(10))
+    yield f"float32 matrix product: {peak / 1e9:.0f} GFLOP/s"
+    states, actions = product([torch.linspace(-3.5, 3.5, 47)] * 2), product([torch.linspace(-1, 1, 13)] * 2)
+    for kernel in ("rbf", "matern52"):
+        draw = agent_with_data(gym.make("GPMDP-v0", kernel=kernel), 1000).posterior.draw(np.random.default_rng(0))
+        terms = sum(term.size * (len(term.mixture) if isinstance(term, KernelSum) else 2) for term in draw.terms)
+        operations = 2 * terms * draw.output_dim * len(states) * len(actions)
+        rate = operations / seconds(lambda draw=draw: draw.tabulate(states, actions), 9)
+        yield f"  tabulating a {kernel} draw at all 47² × 13² pairs: {rate / peak:.0%} of that"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
+    measures = {
+        "scale": much_data,
+        "rbf": lambda: against_botorch("rbf"),
+        "matern52": lambda: against_botorch("matern52"),
+        "interpolated": against_interpolated_botorch,
+        "sac": against_sac,
+        "step": single_step,
+        "vector": vector_step,
+        "peak": share_of_peak,
+        "mppi": lambda: against_pytorch_mppi(options),
+        "sparse": lambda: sparse_accuracy.lines(options),
+    }
+    parser = parser_for(__doc__, "speed.jsonl", seeds=20)
+    parser.add_argument("--only", nargs="+", choices=measures, default=list(measures))
+    options = parser.parse_args()
     torch.set_num_threads(1)
     threadpool_limits(1)
-    for name in parser.parse_args().only:
-        work, ours, theirs = MEASURES[name]()
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(f"{work}: {1e3 * ours:.3g} ms and {1e3 * theirs:.4g} ms, ratio {theirs / ours:.3g}; peak {peak:.1f} GB")
+    for name in options.only:
+        print(*measures[name](), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
