@@ -17,5 +17,5 @@ test: .venv/installed
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed; set PYTHON=")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $$(grep '^torch==' constraints.txt)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,tensorboard,mujoco,render]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dask,dev,mujoco,render,tensorboard,tqc]'
 	touch $@

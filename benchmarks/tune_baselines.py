@@ -1,54 +1,98 @@
-"""Compare settings of the baselines by total return over 100 episodes of GPMDP-v0, on mdp_seed 1000 and up."""
+"""Search for the baselines' settings by successive halving, on GPMDP-v0 with mdp_seed 1000 and up.
 
-import gymnasium as gym
+The candidates are a starting point and random changes to it. Each round keeps those with the least cumulative regret,
+and tries them on more MDPs. The same command resumes.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
 import pandas as pd
-from resumable import parser_for, results_of
 
-from psrl_agent.bench.baselines import make_baseline
+from psrl_agent.bench import AgentSpec, EnvSpec, benchmark
 
-FIRST_SEED = 1000
-OFF_POLICY = {"learning_rate": 3e-3, "tau": 0.05, "learning_starts": 60, "batch_size": 128, "net_arch": [64, 64]}
-START = {
-    "sac": OFF_POLICY | {"gamma": 0.9, "ent_coef": 0.03, "gradient_steps": 1},
-    "td3": OFF_POLICY | {"gamma": 0.7, "action_noise": 0.2, "gradient_steps": 1},
-    "ppo": {"learning_rate": 3e-3, "gamma": 0.9, "gae_lambda": 0.9, "n_steps": 60, "batch_size": 60}
-    | {"n_epochs": 10, "log_std_init": -0.5, "net_arch": [64, 64]},
+FIRST_SEED, EPISODES = 1000, 50
+CHANGES_PER_CANDIDATE = 3
+
+# The first value of each setting is the starting point.
+OFF_POLICY = {
+    "gradient_steps": [4, 2, 8],
+    "learning_rate": [3e-3, 1e-3, 6e-3],
+    "tau": [0.05, 0.01, 0.15],
+    "n_steps": [1, 2, 3],
+    "learning_starts": [60, 20, 120],
+    "batch_size": [128, 64, 256],
+    "net_arch": [[64, 64], [128, 128]],
 }
-SHORT_ROLLOUTS = {"n_steps": 20, "batch_size": 20}
-CHANGES = {
-    "sac": [
-        {},
-        *({"ent_coef": value} for value in ("auto_0.1", 0.015, 0.06)),
-        *({"gradient_steps": value} for value in (2, 4)),
-        *({"gamma": 0.8}, {"ent_coef": "auto_0.1", "learning_rate": 1e-2}),
-    ],
-    "td3": [
-        {},
-        *({"gamma": 0.9}, {"learning_rate": 1e-3}, {"learning_starts": 200}),
-        *({"action_noise": 0.1}, {"gradient_steps": 3}),
-    ],
-    "ppo": [
-        {},
-        *({"gamma": 0.7}, {"learning_rate": 1e-3}, {"n_steps": 120}, {"log_std_init": 0.0}, {"n_epochs": 20}),
-        *(SHORT_ROLLOUTS, {"clip_range": 0.4}, SHORT_ROLLOUTS | {"clip_range": 0.4}),
-        {"clip_range": 0.4, "n_epochs": 20},
-    ],
+SPACES = {
+    "sac": OFF_POLICY | {"gamma": [0.9, 0.8, 0.95], "ent_coef": [0.03, 0.008, 0.015, "auto_0.03"]},
+    "td3": OFF_POLICY
+    | {
+        "gamma": [0.7, 0.5, 0.8, 0.9],
+        "action_noise": [0.2, 0.1, 0.35],
+        "policy_delay": [2, 1, 4],
+        "target_policy_noise": [0.2, 0.1],
+    },
+    "ppo": {
+        "learning_rate": [3e-3, 1e-3, 6e-3],
+        "gamma": [0.9, 0.7, 0.8, 0.95],
+        "gae_lambda": [0.9, 0.5, 0.7, 0.95],
+        "n_steps": [60, 20, 40, 120],
+        "n_epochs": [20, 10, 40],
+        "clip_range": [0.4, 0.2, 0.6],
+        "log_std_init": [-0.5, -1.0, 0.0],
+        "max_grad_norm": [0.5, 5.0],
+        "ent_coef": [0.0, 0.01],
+        "net_arch": [[64, 64], [128, 128]],
+    },
+}
+ROUNDS = {  # (candidates, MDPs); the slower the algorithm, the fewer
+    "sac": [(16, 2), (6, 5), (3, 10)],
+    "td3": [(16, 2), (6, 5), (3, 10)],
+    "ppo": [(32, 3), (10, 6), (4, 12)],
 }
 
 
-def total_return(name: str, change: dict, mdp_seed: int) -> dict:
-    env = gym.make("gp_mdp_envs:GPMDP-v0", mdp_seed=mdp_seed, time_aware=True)
-    env = gym.wrappers.RecordEpisodeStatistics(env, buffer_length=1000)
-    make_baseline(name, env, seed=mdp_seed, **START[name] | change).learn(2000)
-    return {"agent": name, "change": str(change), "return": sum(list(env.return_queue)[:100])}
+def candidates(space: dict, count: int) -> list[dict]:
+    rng = np.random.default_rng(0)
+    found = [{key: values[0] for key, values in space.items()}]
+    while len(found) < count:
+        keys = rng.choice(list(space), CHANGES_PER_CANDIDATE, replace=False)
+        changed = found[0] | {str(key): space[key][rng.integers(1, len(space[key]))] for key in keys}
+        found += [changed] * (changed not in found)
+    return found
+
+
+def search(name: str, options: argparse.Namespace) -> None:
+    tried = candidates(SPACES[name], ROUNDS[name][0][0])
+    if name == "ppo":
+        tried = [settings | {"batch_size": settings["n_steps"]} for settings in tried]
+    ranked = agents = [AgentSpec(name, settings, label=f"{name}-{number}") for number, settings in enumerate(tried)]
+    for count, seeds in ROUNDS[name]:
+        env = EnvSpec("GPMDP-v0", episodes=EPISODES, seeds=seeds, first_seed=FIRST_SEED)
+        frame = benchmark(env, ranked[:count], out=options.out / name, workers=options.workers)
+        regret = frame.groupby("agent")["regret"].sum() / seeds
+        ranked = sorted(ranked[:count], key=lambda agent: regret[agent.label])
+        rows = [
+            {"regret": round(regret[agent.label]), "changes": changes(agent.settings, agents[0].settings)}
+            for agent in ranked
+        ]
+        print(f"\n{name}, {seeds} MDPs\n{pd.DataFrame(rows).to_string(index=False)}", flush=True)
+    print(f"Best for {name}: {ranked[0].settings}", flush=True)
+
+
+def changes(settings: dict, start: dict) -> str:
+    return ", ".join(f"{key}={value}" for key, value in settings.items() if value != start[key]) or "none"
 
 
 def main() -> None:
-    options = parser_for(__doc__, "tuning.jsonl", seeds=5).parse_args()
-    seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
-    calls = [(name, change, seed) for name, changes in CHANGES.items() for change in changes for seed in seeds]
-    table = pd.DataFrame(results_of(total_return, calls, options))
-    print(table.groupby(["agent", "change"], sort=False)["return"].mean().round().to_string())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--out", type=Path, default=Path("results", "tuning"))
+    options = parser.parse_args()
+    for name in SPACES:
+        search(name, options)
 
 
 if __name__ == "__main__":

@@ -1,31 +1,28 @@
+import copy
 import json
 import shutil
+import sys
+import types
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+import torch
 from PIL import Image
-from scipy import stats
 
 from gp_mdp_envs import RecordRegret
-from gp_mdp_envs.catalog import CATALOG
 from psrl_agent import GPPSRL
-from psrl_agent.bench import baselines
+from psrl_agent.bench import AgentSpec, RunsFailed, baselines, benchmark, load_results
 from psrl_agent.bench.arena import Arena, make_env
-from psrl_agent.bench.report import write_report
-from psrl_agent.bench.results import read_results
 from psrl_agent.bench.spec import EnvSpec
-from psrl_agent.bench.statistics import estimate
 from psrl_agent.bench.store import Store
 from psrl_agent.cli import main
-from psrl_agent.cli.text import key_values
 
 FIXTURE = Path(__file__).parent / "fixtures" / "benchmark-v1"
 SMALL = "--env GPMDP-1D-v0 --env-arg horizon=4 --episodes 5"
+SMALL_ENV = EnvSpec("GPMDP-1D-v0", {"horizon": 4}, episodes=5)
 
 
 def bench(options, out):
@@ -39,7 +36,7 @@ def rows(folder):
 def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_path, capsys):
     assert bench(f"{SMALL} --seeds 2 --workers 2", tmp_path / "a") == 0
     assert "cumulative regret" in capsys.readouterr().out
-    assert bench(f"{SMALL} --seeds 1 --workers 1", tmp_path / "b") == 0
+    assert bench(f"{SMALL} --seeds 1 --workers 1 --agents psrl,greedy", tmp_path / "b") == 0
     first_runs = {path: path.stat().st_mtime_ns for path in (tmp_path / "b" / "runs").iterdir()}
     assert bench(f"{SMALL} --seeds 2 --workers 1", tmp_path / "b") == 0
     assert all(path.stat().st_mtime_ns == time for path, time in first_runs.items())
@@ -64,7 +61,9 @@ def test_a_run_that_crashes_is_named_and_the_rest_finish(tmp_path, monkeypatch, 
     )
     monkeypatch.chdir(tmp_path)
     assert bench(f"{SMALL} --seeds 3 --workers 1 --agents shaky:make", tmp_path / "out") == 1
-    assert "leave out mdp_seed 1" in capsys.readouterr().err and set(rows(tmp_path / "out").mdp_seed) == {0, 2}
+    assert "mdp_seed 1: ChildProcessError: its process crashed" in capsys.readouterr().err
+    assert "leave out mdp_seed 1" in (tmp_path / "out" / "report.html").read_text()
+    assert "2 of 3" in (tmp_path / "out" / "table.tex").read_text() and set(rows(tmp_path / "out").mdp_seed) == {0, 2}
 
 
 def test_other_environments_are_compared_by_return(tmp_path, capsys):
@@ -86,6 +85,8 @@ def test_every_agent_gets_the_same_episodes_and_no_way_to_the_truth(solved):
                 seen.append(observation)
                 assert info == {}
         assert not any(arena.unwrapped.has_wrapper_attr(name) for name in ("dynamics", "mdp", "regrets", "mdp_seed"))
+        with pytest.raises(TypeError, match="cannot be copied"):
+            copy.deepcopy(arena)
         return np.array(seen)
 
     first = play(1)
@@ -110,7 +111,14 @@ def test_baselines_learn_within_four_episodes(name):
         ("--env CartPole-v1", "supported are Box"),
         ("--env Pendulum-v1 --agents oracle", "true dynamics"),
         ("--env-arg horizon", "KEY=VALUE"),
-        ("--env-arg horizn=3", "horizn"),
+        ("--env-arg horizn=3", "did you mean 'horizon'"),
+        ("--env GPMDP-v1", "did you mean 'GPMDP-v0'"),
+        ("--env GPMDP-v0 --config sweep.toml", "not both"),
+        ("--config nowhere.toml", "nowhere.toml"),
+        ("--agents random --workers 2 --scheduler 127.0.0.1:1", "not both"),
+        ("--agents psrl,", "one line of text"),
+        ("--agents os:sep", "must be a function"),
+        ("--agents random --seeds 1000000 --episodes 1000", "the limit is 50,000,000"),
         ("--env-arg noise_std=-1", "noise_std"),
         ("--env-arg mdp_seed=1", "mdp_seed"),
         ("--seeds 0", "seeds"),
@@ -131,42 +139,33 @@ def test_a_folder_with_other_settings_or_in_use_is_refused(tmp_path, capsys):
     assert "in use" in capsys.readouterr().err
 
 
-def test_a_version_1_folder_opens_whole(tmp_path):
-    write_report(tmp_path, read_results(Store(FIXTURE)))
-    assert (tmp_path / "results.csv").read_text() == (FIXTURE / "results.csv").read_text()
+def test_functions_are_compared_from_python_and_unseeded_ones_still_reproduce(tmp_path):
+    def careless(env):
+        """It seeds nothing."""
+
+        def learn(total_timesteps):
+            env.reset()
+            for _ in range(total_timesteps):
+                if env.step(0.3 * (np.random.rand(1) + torch.rand(1).numpy() + env.action_space.sample()))[2]:  # noqa: NPY002
+                    env.reset()
+
+        return types.SimpleNamespace(learn=learn)
+
+    agents = {"a": careless, "b": careless, "named": "psrl", "made": lambda env, seed: GPPSRL(seed=seed)}
+    frame = benchmark(SMALL_ENV, agents, seeds=2, workers=1, out=tmp_path)
+    regret = frame.pivot_table("regret", ["mdp_seed", "episode"], "agent")
+    assert regret.shape == (10, 4) and regret.a.equals(regret.b) and regret.named.equals(regret.made)
+    pd.testing.assert_frame_equal(frame.drop(columns="seconds"), rows(tmp_path))
+    pd.testing.assert_frame_equal(frame, load_results(tmp_path))
+    with pytest.warns(UserWarning, match="code of a has changed since 1 of its runs"):
+        changed = AgentSpec(f"{__name__}:careless", label="a", factory=lambda env: None)
+        assert len(benchmark(SMALL_ENV, changed, seeds=1, out=tmp_path)) == 5
 
 
-def test_intervals_cover_skewed_means_and_are_students_for_few_samples():
-    samples = np.random.default_rng(0).gamma(2.0, size=(20, 1500))
-    _, low, high = estimate(samples)
-    assert 0.93 < np.mean((low < 2) & (high > 2)) < 0.97
-    expected = stats.ttest_1samp(samples[:5, 0], 0).confidence_interval()
-    assert estimate(samples[:5, 0])[1:] == pytest.approx(tuple(expected))
+def test_python_raises_for_failed_runs_and_hands_over_the_rest():
+    def picky(env, seed):
+        return [GPPSRL(seed=0), None][seed] if seed < 2 else sys.exit("no more")
 
-
-@given(
-    st.one_of(st.integers(), st.floats(allow_nan=False, allow_infinity=False), st.booleans(), st.lists(st.integers()))
-)
-def test_literal_arguments_come_back_as_typed(value):
-    assert key_values("--env-arg", [f"key={value!r}"]) == {"key": value}
-
-
-@pytest.mark.filterwarnings("ignore")
-@given(st.text())
-def test_any_text_is_read_without_being_run(text):
-    assert key_values("--env-arg", [f"key=open(){text}"]) == {"key": f"open(){text}".strip()}
-
-
-def test_envs_lists_every_id(capsys):
-    assert main(["envs"]) == 0
-    assert set(CATALOG) <= set(capsys.readouterr().out.split())
-
-
-@pytest.mark.parametrize("options", ["GPMDP-1D-v0 --env-arg horizon=5", "Pendulum-v1 --env-arg max_episode_steps=5"])
-def test_train_leaves_a_curve_an_agent_and_a_gif(options, tmp_path):
-    command = ["train", *options.split(), "--episodes", "2", "--gif", "--out", str(tmp_path)]
-    assert main(command) == 0
-    returns = [record["return"] for record in GPPSRL.load(tmp_path / "agent.zip").history]
-    assert pd.read_csv(tmp_path / "history.csv")["return"].tolist() == pytest.approx(returns) and len(returns) == 2
-    assert Image.open(tmp_path / "episode.gif").n_frames > 2 and Image.open(tmp_path / "learning_curve.png").size
-    assert main(command) == 2  # it would overwrite the agent
+    with pytest.raises(RunsFailed, match=r"mdp_seed 1: .*learn(.|\n)*mdp_seed 2: SystemExit") as failed:
+        benchmark(SMALL_ENV, picky, seeds=3, workers=1)
+    assert set(failed.value.results.mdp_seed) == {0}

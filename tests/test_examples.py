@@ -1,5 +1,6 @@
 import re
 
+import own_agent
 import own_environment
 import own_loop
 import pendulum
@@ -33,3 +34,9 @@ def test_own_environment(printed_numbers):
 def test_own_loop(printed_numbers):
     own_loop.main(trials=2)
     assert printed_numbers()[1] == pytest.approx(60, abs=3)
+
+
+def test_own_agent(capsys):
+    own_agent.main(seeds=1, episodes=8)
+    regrets = dict(line.split() for line in capsys.readouterr().out.splitlines()[1:])
+    assert float(regrets["psrl"]) < float(regrets["HillClimber"])

@@ -16,6 +16,7 @@ class Stream(IntEnum):
     BENCH_EPISODES = 7006
     RANDOM_PLAY = 7007
     FIT = 7008
+    GLOBAL_GENERATORS = 7009
 
 
 def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:

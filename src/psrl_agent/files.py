@@ -2,15 +2,17 @@
 
 import os
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 
-def write_atomically(path: Path, contents: bytes | str) -> None:
+def write_atomically(path: Path, contents: bytes | str | Iterable[str]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with temporary.open("wb") as file:
-            file.write(contents.encode() if isinstance(contents, str) else contents)
+            for part in [contents] if isinstance(contents, bytes | str) else contents:
+                file.write(part.encode() if isinstance(part, str) else part)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)

@@ -16,7 +16,7 @@ class BudgetSpent(BaseException):
 
 
 def make_env(spec: EnvSpec, mdp_seed: int) -> gym.Env:
-    entry = catalog.CATALOG.get(spec.id.removeprefix("gp_mdp_envs:"))
+    entry = catalog.CATALOG.get(spec.id)
     if entry is None:
         env = gym.make(spec.id, **spec.arguments)
         if not isinstance(env.unwrapped, DrawnEnv):
@@ -36,6 +36,7 @@ class Arena(gym.Env):
 
     def __init__(self, env: gym.Env, *, seed: int, episodes: int) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.action_space.seed(derived_seed(seed, Stream.RANDOM_PLAY))
         if isinstance(env.unwrapped, DrawnEnv):
             self.task = env.unwrapped.task
             self.horizon = self.task.horizon
@@ -45,6 +46,9 @@ class Arena(gym.Env):
         self.__env, self.__seed, self.__episodes = env, seed, episodes
         self.__columns: dict[str, list[Any]] = {"steps": [], "return": [], "regret": [], "seconds": []}
         self.__steps, self.__return, self.__clock = 0, 0.0, 0.0
+
+    def __getstate__(self) -> None:
+        raise TypeError("a benchmark's environment cannot be copied or pickled: a copy would simulate the true f")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

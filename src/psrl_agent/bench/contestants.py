@@ -12,13 +12,15 @@ import numpy as np
 
 from gp_mdp_envs.env import DrawnEnv
 from gp_mdp_envs.sampling import act_with_memory
-from gp_mdp_envs.seeding import Stream, derived_seed, generator
+from gp_mdp_envs.seeding import Stream, generator
 from gp_mdp_envs.task import Policy
 from psrl_agent.agents.agent import Agent
 from psrl_agent.agents.algorithms import GPPSRL, GPTS, GPUCB, GPUCRL, GPGreedy
+from psrl_agent.agents.settings import Settings
 from psrl_agent.bench import baselines
 from psrl_agent.bench.arena import Arena
-from psrl_agent.bench.spec import AgentSpec, unknown
+from psrl_agent.bench.spec import AgentSpec, digest
+from psrl_agent.bench.spelling import keywords_of
 from psrl_agent.planning.choice import choose_planner
 from psrl_agent.planning.open_loop import best_arm
 
@@ -36,20 +38,45 @@ def default_agents(env: gym.Env) -> list[str]:
 
 def make_contestant(spec: AgentSpec, arena: Arena, *, seed: int, truth: gym.Env) -> Any:
     """Only the agent named oracle is given `truth`."""
+    if spec.factory or ":" in spec.name:
+        return _users_agent(spec, arena, seed)
     if spec.name in GP_AGENTS:
         return _GPContestant(GP_AGENTS[spec.name](seed=seed, **spec.settings), arena)
     if spec.name in baselines.SETTINGS:
         return baselines.make_baseline(spec.name, arena, seed=seed, **spec.settings)
     if spec.name == "oracle":
         return _Oracle(arena, truth, seed, **spec.settings)
-    if spec.name == "random":
-        return _Random(arena, seed, **spec.settings)
-    if ":" not in spec.name:
-        raise unknown("agent", spec.name, (*NAMES, "module:factory"))
-    factory = import_named(spec.name)
-    parameters = inspect.signature(factory).parameters
-    takes_seed = "seed" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    agent = factory(arena, **({"seed": seed} if takes_seed else {}), **spec.settings)
+    return _Random(arena)
+
+
+def setting_names(name: str) -> list[str]:
+    """Of a built-in agent. The seed is not among them, as it is set for each run."""
+    if name in baselines.SETTINGS:
+        return baselines.setting_names(name)
+    if name in GP_AGENTS:
+        return [key for key in (*keywords_of(GP_AGENTS[name])[0], *keywords_of(Settings)[0]) if key != "seed"]
+    return ["planner"] if name == "oracle" else []
+
+
+def factory_of(spec: AgentSpec) -> Callable[..., Any]:
+    return spec.factory or import_named(spec.name)
+
+
+def code_version(spec: AgentSpec) -> dict[str, str]:
+    """A digest of the source of a user's agent: of its module if it is named, or else of the function."""
+    if not spec.factory and ":" not in spec.name:
+        return {}
+    try:
+        source = inspect.getsource(spec.factory or importlib.import_module(spec.name.partition(":")[0]))
+    except (OSError, TypeError):
+        return {}
+    return {f"code of {spec.label}": digest(source, 8)}
+
+
+def _users_agent(spec: AgentSpec, arena: Arena, seed: int) -> Any:
+    factory = factory_of(spec)
+    names, takes_any = keywords_of(factory)
+    agent = factory(arena, **({"seed": seed} if takes_any or "seed" in names else {}), **spec.settings)
     if isinstance(agent, Agent):
         return _GPContestant(agent, arena)
     if not callable(getattr(agent, "learn", None)):
@@ -64,9 +91,12 @@ def import_named(name: str) -> Callable[..., Any]:
     if str(Path.cwd()) not in sys.path:  # console scripts leave it out, and users keep their module there
         sys.path.append(str(Path.cwd()))
     try:
-        return getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError) as error:
-        raise ValueError(f"{name!r} could not be imported: {error}") from error
+        found = getattr(importlib.import_module(module), attribute)
+    except Exception as error:  # importing runs the user's code
+        raise ValueError(f"{name!r} could not be imported: {type(error).__name__}: {error}") from error
+    if not callable(found):
+        raise ValueError(f"{name!r} must be a function or a class, got {found!r}")
+    return found
 
 
 class _GPContestant:
@@ -78,9 +108,8 @@ class _GPContestant:
 
 
 class _Random:
-    def __init__(self, arena: Arena, seed: int) -> None:
+    def __init__(self, arena: Arena) -> None:
         self._arena = arena
-        arena.action_space.seed(derived_seed(seed, Stream.RANDOM_PLAY))
 
     def learn(self, total_timesteps: int) -> None:
         self._arena.reset()

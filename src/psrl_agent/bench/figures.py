@@ -1,74 +1,116 @@
 """Plots of a benchmark's results."""
 
-import io
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from gp_mdp_envs.checks import Array
-from psrl_agent.bench.results import EnvResults
+from psrl_agent.bench import charts
+from psrl_agent.bench.results import AgentResults, EnvResults, paired_differences
 from psrl_agent.bench.statistics import estimate
 
-# Okabe and Ito's colour-blind safe palette. Dashes differ as well, for print.
-COLOURS = ("#0072B2", "#E69F00", "#000000", "#999999", "#D55E00", "#CC79A7", "#009E73", "#56B4E9")
-DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
 MOST_POINTS = 300  # per curve
-STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "pdf.fonttype": 42}
+MOST_PANELS = 24  # in one figure
 
 Panel = Callable[[Axes, EnvResults], None]
 
 
 def cumulative(axes: Axes, env: EnvResults) -> None:
-    episodes = _shown_episodes(env)
-    _curves(axes, env, lambda agent: (episodes, agent.measures[env.measure].cumsum(1)[:, episodes - 1]))
+    ends = _shown_episodes(env)
+    _curves(axes, env, lambda agent: (ends, agent.measures[env.measure].cumsum(1)[:, ends - 1]))
     axes.set(xlabel="episode", ylabel=f"cumulative {env.measure_name}")
 
 
 def per_episode(axes: Axes, env: EnvResults) -> None:
-    ends = _shown_episodes(env)
-    starts = np.concatenate([[0], ends[:-1]])
-    _curves(axes, env, lambda agent: (ends, np.add.reduceat(agent.measures[env.measure], starts, 1) / (ends - starts)))
+    _curves(axes, env, lambda agent: (_shown_episodes(env), _binned(env, agent)))
     axes.set(xlabel="episode", ylabel=f"{env.measure_name} per episode")
+
+
+def wall_time(axes: Axes, env: EnvResults) -> None:
+    ends = _shown_episodes(env)
+    _curves(axes, env, lambda agent: (agent.measures["seconds"].mean(0).cumsum()[ends - 1], _binned(env, agent)))
+    axes.set(xlabel="seconds since the run began, scoring aside", ylabel=f"{env.measure_name} per episode")
+    if env.finished:
+        charts.log_scale(axes, "x")
+
+
+def spread(axes: Axes, env: EnvResults) -> None:
+    for row, agent in enumerate(env.finished):
+        totals = agent.measures[env.measure].sum(1)
+        offsets = 0.5 * (np.arange(len(totals)) * 0.618 % 1 - 0.5)  # the same MDP is at the same height in every row
+        axes.scatter(totals[:MOST_POINTS], row + offsets[:MOST_POINTS], s=12, color=charts.colour_of(agent.index))
+        axes.boxplot(
+            totals,
+            positions=[row],
+            widths=0.7,
+            whis=(0, 100),
+            orientation="horizontal",
+            medianprops={"color": "black"},
+            manage_ticks=False,
+        )
+    _rows(axes, [_name(agent) for agent in env.finished])
+    axes.set(xlabel=f"cumulative {env.measure_name} of each run; quartiles and range")
+
+
+def differences(axes: Axes, env: EnvResults) -> None:
+    first, others = env.finished[:1], env.finished[1:]
+    for row, agent in enumerate(others):
+        if len(gaps := paired_differences(agent, first[0], env.measure)):
+            mean, _, high = estimate(gaps)
+            axes.errorbar(mean, row, xerr=np.nan_to_num(high - mean), fmt="o", color=charts.colour_of(agent.index))
+    axes.axvline(0, color="black", linewidth=0.8)
+    _rows(axes, [_name(agent) for agent in others])
+    axes.set(xlabel=f"cumulative {env.measure_name} minus that of {first[0].label}, paired" if first else "")
+
+
+PANELS: dict[str, tuple[str, Panel]] = {
+    "cumulative": ("Cumulative {}", cumulative),
+    "per-episode": ("{} per episode", per_episode),
+    "wall-time": ("{} against wall time", wall_time),
+    "spread": ("Spread of the {} over runs", spread),
+    "differences": ("Paired differences in {}", differences),
+}
+
+
+def draw(panel: Panel, envs: Sequence[EnvResults], *, formats: Sequence[str]) -> list[bytes]:
+    """One panel per environment, encoded in each format."""
+    envs = envs[:MOST_PANELS]
+    columns = min(len(envs), 3)
+    rows = math.ceil(len(envs) / columns)
+    with charts.new_figure(columns=columns, rows=rows) as figure:
+        for index, env in enumerate(envs):
+            axes = figure.add_subplot(rows, columns, index + 1)
+            panel(axes, env)
+            runs = max(len(agent.seeds) for agent in env.agents)
+            intervals = ", 95% intervals" * (runs > 1 and panel is not spread)
+            axes.set_title(f"{env.label}, {runs} {'MDP' if env.oracles else 'seed'}{'s' * (runs != 1)}{intervals}")
+        return [charts.encode(figure, kind, dpi=130 if len(envs) == 1 else 90) for kind in formats]
 
 
 def _shown_episodes(env: EnvResults) -> Array:
     return np.unique(np.linspace(1, env.spec["episodes"], MOST_POINTS).round().astype(int))
 
 
-def _curves(axes: Axes, env: EnvResults, curve_of: Callable[[Any], tuple[Array, Array]]) -> None:
-    lines, labels = [], []
-    for index, agent in enumerate(env.agents):
-        if agent.seeds:
-            x, samples = curve_of(agent)
-            mean, low, high = estimate(samples)
-            colour, dashes = COLOURS[index % len(COLOURS)], DASHES[index % len(DASHES)]
-            lines += axes.plot(x, mean, color=colour, linestyle=dashes, marker="o" if len(x) == 1 else None)
-            axes.fill_between(x, low, high, color=colour, alpha=0.13, linewidth=0)
-            labels.append(agent.label + (f" ({len(agent.failures)} missing)" if agent.failures else ""))
-    if lines:
-        axes.legend(lines, labels, frameon=False, fontsize="small", handlelength=3)
+def _binned(env: EnvResults, agent: AgentResults) -> Array:
+    """Means over the episodes from each one that is shown back to the last."""
+    ends = _shown_episodes(env)
+    starts = np.concatenate([[0], ends[:-1]])
+    return np.add.reduceat(agent.measures[env.measure], starts, 1) / (ends - starts)
 
 
-def draw(panel: Panel, envs: Sequence[EnvResults], *, formats: Sequence[str] = ("png",)) -> list[bytes]:
-    """One panel per environment, encoded in each format."""
-    columns = min(len(envs), 3)
-    rows = math.ceil(len(envs) / columns)
-    with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(6.4 * columns, 4.0 * rows), layout="constrained")
-        for index, env in enumerate(envs):
-            axes = figure.add_subplot(rows, columns, index + 1)
-            panel(axes, env)
-            runs = max(len(agent.seeds) for agent in env.agents)
-            axes.set_title(
-                f"{env.label}, {runs} {'MDPs' if env.oracles else 'seeds'}, 95% intervals", fontsize="medium"
-            )
-            axes.grid(alpha=0.2)
-        files = [io.BytesIO() for _ in formats]
-        for file, kind in zip(files, formats, strict=True):
-            figure.savefig(file, format=kind, dpi=130 if len(envs) == 1 else 90)
-    return [file.getvalue() for file in files]
+def _curves(axes: Axes, env: EnvResults, curve_of: Callable[[AgentResults], tuple[Array, Array]]) -> None:
+    for agent in env.finished:
+        x, samples = curve_of(agent)
+        charts.band(axes, x, estimate(samples), agent.index, _name(agent))
+    charts.legend(axes)
+
+
+def _rows(axes: Axes, labels: Sequence[str]) -> None:
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(max(1, len(labels)) - 0.5, -0.5)
+
+
+def _name(agent: AgentResults) -> str:
+    return agent.label + (f" ({len(agent.failures)} missing)" if agent.failures else "")

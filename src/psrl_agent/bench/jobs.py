@@ -4,16 +4,21 @@ import contextlib
 import functools
 import pickle
 import platform
+import random
 import threading
+import traceback
+import warnings
 from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
 
+import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from gp_mdp_envs import RecordRegret, solve
+from gp_mdp_envs import RecordRegret, Solution, solve
 from gp_mdp_envs.env import DrawnEnv
+from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.bench.arena import Arena, make_env
 from psrl_agent.bench.contestants import make_contestant
 from psrl_agent.bench.spec import EnvSpec, Run
@@ -23,35 +28,52 @@ _one_at_a_time = threading.Lock()
 
 
 @contextlib.contextmanager
-def _reproducibly() -> Iterator[None]:
-    """Rounding depends on the number of threads, and Stable-Baselines3 uses global generators."""
+def _reproducibly(seed: int) -> Iterator[None]:
+    """Rounding depends on the number of threads, and other people's agents use the global generators."""
     with _one_at_a_time, threadpool_limits(1):
         torch.set_num_threads(1)
         torch.distributions.Distribution.set_default_validate_args(False)  # a tenth of a baseline's time
+        for seed_one in (random.seed, np.random.seed, torch.manual_seed):
+            seed_one(derived_seed(seed, Stream.GLOBAL_GENERATORS) % 2**32)
         yield
 
 
 def solve_mdp(spec: EnvSpec, mdp_seed: int) -> bytes | None:
     """The MDP's solution, packed for `play_run`; None if it has none. It is passed between workers, never stored."""
-    with _reproducibly():
+    with _reproducibly(mdp_seed):
         env = make_env(spec, mdp_seed)
         return pickle.dumps(solve(env)) if isinstance(env.unwrapped, DrawnEnv) else None
 
 
 def play_run(run: Run, packed_solution: bytes | None) -> dict[str, Any]:
-    with _reproducibly():
-        env = make_env(run.env, run.mdp_seed)
-        solution = None if packed_solution is None else pickle.loads(packed_solution)
-        scored = env if solution is None else RecordRegret(env, solution)
-        arena = Arena(scored, seed=run.mdp_seed, episodes=run.env.episodes)
-        agent = make_contestant(run.agent, arena, seed=run.mdp_seed, truth=env)
-        episodes = arena._record(lambda: agent.learn(run.env.episodes * arena.horizon))
+    """A run's record. An error is made plain data here, as the driver might not be able to rebuild it."""
+    try:
+        with _reproducibly(run.mdp_seed), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)  # whatever this worker has run before
+            record = _play(run, None if packed_solution is None else pickle.loads(packed_solution))
+    except (Exception, SystemExit) as error:
+        return failure_record(error)
+    record["warnings"] += sorted({str(each.message) for each in caught if each.category is UserWarning})
+    return record
+
+
+def failure_record(error: BaseException) -> dict[str, Any]:
+    return {"failure": f"{type(error).__name__}: {error}", "traceback": "".join(traceback.format_exception(error))}
+
+
+def _play(run: Run, solution: Solution | None) -> dict[str, Any]:
+    env = make_env(run.env, run.mdp_seed)
+    arena = Arena(env if solution is None else RecordRegret(env, solution), seed=run.mdp_seed, episodes=run.episodes)
+    agent = make_contestant(run.agent, arena, seed=run.mdp_seed, truth=env)
+    episodes = arena._record(lambda: agent.learn(run.episodes * arena.horizon))
+    if not np.isfinite(episodes["return"]).all():
+        raise ValueError("an episode's return was NaN or infinite")
     idle = getattr(agent, "_n_updates", None) == 0
     return {
         "episodes": episodes,
         "oracle": solution and {"value": solution.value, "error": solution.error, "exact": solution.exact},
         "warnings": ["it made no update within the budget, so this is an untrained policy"] * idle,
-        "versions": _versions(),
+        "versions": _versions() | ({"sb3-contrib": metadata.version("sb3-contrib")} if run.agent.name == "tqc" else {}),
     }
 
 

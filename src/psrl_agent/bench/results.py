@@ -1,6 +1,7 @@
 """A folder's runs as arrays, as a frame and as a summary."""
 
 import itertools
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,9 +10,8 @@ import pandas as pd
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.bench.statistics import estimate
-from psrl_agent.bench.store import Store
+from psrl_agent.bench.store import MEASURES, Key, Store
 
-MEASURES = ("steps", "return", "regret", "seconds")
 COLUMNS = ("env", "mdp_seed", "agent", "episode", *MEASURES)
 LAST_EPISODES = 10
 
@@ -20,12 +20,14 @@ LAST_EPISODES = 10
 class AgentResults:
     label: str
     spec: dict[str, Any]
-    seeds: list[int]
+    index: int
+    """Among all the folder's agents, so that it looks the same in every figure."""
+    seeds: list[int] = field(default_factory=list)
     """Of the finished runs."""
-    measures: dict[str, Array]
+    measures: dict[str, Array] = field(default_factory=dict)
     """Each is [finished runs, episodes]."""
-    failures: dict[int, str]
-    warnings: list[str]
+    failures: dict[int, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -49,31 +51,40 @@ class EnvResults:
     def finished(self) -> list[AgentResults]:
         return [agent for agent in self.agents if agent.seeds]
 
+    @property
+    def has_failures(self) -> bool:
+        return any(agent.failures for agent in self.agents)
 
-def read_results(store: Store) -> list[EnvResults]:
-    results = []
-    for env_label, env_spec in store.index().items():
-        env = EnvResults(env_label, {key: value for key, value in env_spec.items() if key != "agents"})
-        for label, spec in env_spec["agents"].items():
-            seeds, rows, failures, warnings = [], [], {}, set()
-            for seed in spec["mdp_seeds"]:
-                record = store.get((env_label, label, seed))
-                if "failure" in record:
-                    failures[seed] = record["failure"]
-                    continue
-                seeds.append(seed)
-                rows.append(np.array([record["episodes"][name] for name in MEASURES], dtype=float))
-                warnings.update(record["warnings"])
-                if record["oracle"]:
-                    env.oracles[seed] = record["oracle"]
-                for library, version in record["versions"].items():
-                    env.versions.setdefault(library, set()).add(version)
-            table = np.reshape(rows, (len(seeds), len(MEASURES), env_spec["episodes"]))
-            measures = {name: table[:, i] for i, name in enumerate(MEASURES)}
-            settings = {"name": spec["name"], "settings": spec["settings"]}
-            env.agents.append(AgentResults(label, settings, seeds, measures, failures, sorted(warnings)))
-        results.append(env)
+
+def read_results(store: Store, *, only: Collection[Key] | None = None) -> list[EnvResults]:
+    results, indices = [], dict[str, int]()
+    for label, spec in store.index().items():
+        env = EnvResults(label, {key: value for key, value in spec.items() if key != "agents"})
+        for name, agent in spec["agents"].items():
+            if seeds := [seed for seed in agent["mdp_seeds"] if only is None or (label, name, seed) in only]:
+                settings = {"name": agent["name"], "settings": agent["settings"]}
+                env.agents.append(AgentResults(name, settings, indices.setdefault(name, len(indices))))
+                _read_runs(store, env, env.agents[-1], seeds)
+        results += [env] * bool(env.agents)
     return results
+
+
+def _read_runs(store: Store, env: EnvResults, agent: AgentResults, seeds: list[int]) -> None:
+    rows = []
+    for seed in seeds:
+        record = store.get((env.label, agent.label, seed), episodes=env.spec["episodes"])
+        if "failure" in record:
+            agent.failures[seed] = record["failure"]
+            continue
+        agent.seeds.append(seed)
+        agent.warnings += [warning for warning in record["warnings"] if warning not in agent.warnings]
+        rows.append(np.array([record["episodes"][name] for name in MEASURES], dtype=float))
+        if record["oracle"]:
+            env.oracles[seed] = record["oracle"]
+        for library, version in record["versions"].items():
+            env.versions.setdefault(library, set()).add(version)
+    table = np.reshape(rows, (len(rows), len(MEASURES), env.spec["episodes"]))
+    agent.measures = {name: table[:, i] for i, name in enumerate(MEASURES)}
 
 
 def frame_of(env: EnvResults, agent: AgentResults) -> pd.DataFrame:
@@ -85,6 +96,12 @@ def frame_of(env: EnvResults, agent: AgentResults) -> pd.DataFrame:
         "episode": np.tile(np.arange(1, episodes + 1), len(agent.seeds)),
     }
     return pd.DataFrame(keys | {name: agent.measures[name].ravel() for name in MEASURES}).astype({"steps": int})
+
+
+def paired_differences(first: AgentResults, second: AgentResults, measure: str) -> Array:
+    """First minus second, in total over the episodes, for each seed that both finished."""
+    _, i, j = np.intersect1d(first.seeds, second.seeds, return_indices=True)
+    return first.measures[measure].sum(1)[i] - second.measures[measure].sum(1)[j]
 
 
 def summarise(env: EnvResults) -> dict[str, Any]:
@@ -123,9 +140,9 @@ def _summarise_agent(agent: AgentResults, measure: str) -> dict[str, Any]:
 
 
 def _difference(first: AgentResults, second: AgentResults, measure: str) -> dict[str, Any] | None:
-    shared, i, j = np.intersect1d(first.seeds, second.seeds, return_indices=True)
-    interval = _interval(first.measures[measure][i].sum(1) - second.measures[measure][j].sum(1))
-    return interval and {"first": first.label, "second": second.label, "pairs": len(shared)} | interval
+    gaps = paired_differences(first, second, measure)
+    interval = _interval(gaps)
+    return interval and {"first": first.label, "second": second.label, "pairs": len(gaps)} | interval
 
 
 def _interval(samples: Array) -> dict[str, Any] | None:

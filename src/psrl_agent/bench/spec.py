@@ -1,35 +1,39 @@
 """What a benchmark is to run."""
 
-import difflib
+import dataclasses
 import hashlib
 import json
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from gp_mdp_envs import checks
-from gp_mdp_envs.catalog import CATALOG
 
-MOST_RUNS = 1_000_000
+MOST_RUNS, MOST_EPISODES = 1_000_000, 50_000_000
+LONGEST_LABEL = 200
 
 
 @dataclass(frozen=True)
 class EnvSpec:
+    """An environment, and how much of it to play. `episodes` is by default 50 on our ids and otherwise 10."""
+
     id: str
     arguments: dict[str, Any] = field(default_factory=dict)
-    episodes: int = 50
+    _: KW_ONLY
+    episodes: int | None = None
     seeds: int = 5
     first_seed: int = 0
     label: str = ""
+    """Its name in results; by default the id."""
 
     def __post_init__(self) -> None:
-        checks.integer("episodes", self.episodes, most=10_000_000)
-        checks.integer("seeds", self.seeds, most=MOST_RUNS)
-        checks.integer("first_seed", self.first_seed, least=0, most=2**31)
-        if "mdp_seed" in self.arguments:
-            raise ValueError("mdp_seed is set for each run; use seeds and first_seed instead")
-        object.__setattr__(self, "arguments", plain(self.arguments, f"the arguments of {self.id}"))
-        object.__setattr__(self, "label", self.label or self.id)
+        _check_text("an environment's id", self.id)
+        _check_text("label", self.label or self.id)
+        if self.episodes is not None:
+            object.__setattr__(self, "episodes", checks.integer("episodes", self.episodes, most=MOST_EPISODES))
+        object.__setattr__(self, "seeds", checks.integer("seeds", self.seeds, most=MOST_RUNS))
+        object.__setattr__(self, "first_seed", checks.integer("first_seed", self.first_seed, least=0, most=2**31))
+        object.__setattr__(self, "arguments", _plain(self.arguments, f"the arguments of {self.id}"))
 
     @property
     def mdp_seeds(self) -> range:
@@ -41,15 +45,34 @@ class AgentSpec:
     name: str
     """A built-in agent's name, or module:factory."""
     settings: dict[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
     label: str = ""
+    """Its name in results; by default `name`."""
+    factory: Callable[..., Any] | None = field(default=None, compare=False)
+    """Called instead of whatever `name` names."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "settings", plain(self.settings, f"the settings of {self.name}"))
-        object.__setattr__(self, "label", self.label or self.name)
+        _check_text("an agent's name", self.name)
+        _check_text("label", self.label or self.name)
+        object.__setattr__(self, "settings", _plain(self.settings, f"the settings of {self.name}"))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Agents on one environment. None stands for those that suit it."""
+
+    env: EnvSpec
+    agents: Sequence[AgentSpec] | None = None
+
+    def overridden(self, agents: Sequence[AgentSpec] | None, **sizes: Any) -> "Comparison":
+        given = {name: value for name, value in sizes.items() if value is not None}
+        return Comparison(dataclasses.replace(self.env, **given), self.agents if agents is None else agents)
 
 
 @dataclass(frozen=True)
 class Run:
+    """Its specs have their labels and defaults filled in."""
+
     env: EnvSpec
     agent: AgentSpec
     mdp_seed: int
@@ -58,26 +81,26 @@ class Run:
     def key(self) -> tuple[str, str, int]:
         return self.env.label, self.agent.label, self.mdp_seed
 
-
-def default_episodes(env_id: str) -> int:
-    """Other people's episodes tend to be ten times as long as ours."""
-    return 50 if env_id.removeprefix("gp_mdp_envs:") in CATALOG else 10
-
-
-def plain(value: Any, what: str) -> Any:
-    """`value` as it will come back from a JSON file."""
-    try:
-        return json.loads(json.dumps(value))
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"{what} must be numbers, text, lists or tables, so that they can be stored: {error}"
-        ) from None
+    @property
+    def episodes(self) -> int:
+        assert self.env.episodes is not None
+        return self.env.episodes
 
 
 def digest(value: Any, length: int) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 
-def unknown(what: str, name: str, known: Collection[str]) -> ValueError:
-    nearest = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)[0]
-    return ValueError(f"unknown {what} {name!r}; did you mean {nearest!r}? Known: {', '.join(known)}")
+def _check_text(what: str, value: Any) -> None:
+    if not isinstance(value, str) or not value.strip() or not value.isprintable() or len(value) > LONGEST_LABEL:
+        raise ValueError(f"{what} must be one line of text, of 1 to {LONGEST_LABEL} characters, got {value!r}")
+
+
+def _plain(value: Any, what: str) -> dict[str, Any]:
+    """`value` as it will come back from a JSON file."""
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{what} must be a table of names and values, got {value!r}")
+    try:
+        return json.loads(json.dumps(dict(value), default=lambda array: array.tolist()))
+    except (AttributeError, TypeError, ValueError):
+        raise ValueError(f"{what} must be numbers, text, lists or tables, so as to be stored; got {value!r}") from None

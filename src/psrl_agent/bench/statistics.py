@@ -1,5 +1,6 @@
 """Means over MDPs with 95% intervals, on plain arrays."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from gp_mdp_envs.checks import Array
 
 RESAMPLES = 2000
 FEWEST_FOR_BOOTSTRAP = 8  # with fewer, resamples too often have no spread
+MOST_FOR_BOOTSTRAP = 5000  # with more, it only repeats Student's interval at great cost
 
 
 class Estimate(NamedTuple):
@@ -28,8 +30,8 @@ def estimate(samples: Array) -> Estimate:
         return Estimate(mean, mean * np.nan, mean * np.nan)
     centred = (samples - mean).reshape(count, -1)
     quantile = np.full(centred.shape[1], stats.t.ppf(0.975, count - 1))
-    if count >= FEWEST_FOR_BOOTSTRAP:
-        weights = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES) / count
+    if FEWEST_FOR_BOOTSTRAP <= count <= MOST_FOR_BOOTSTRAP:
+        weights = _resampling_weights(count)
         for first in range(0, centred.shape[1], 512):
             columns = centred[:, first : first + 512]
             shifts = weights @ columns
@@ -39,3 +41,8 @@ def estimate(samples: Array) -> Estimate:
             quantile[first : first + 512] = np.maximum(quantile[first : first + 512], pivots)
     half = quantile.reshape(mean.shape) * samples.std(0, ddof=1) / np.sqrt(count)
     return Estimate(mean, mean - half, mean + half)
+
+
+@functools.lru_cache(maxsize=2)
+def _resampling_weights(count: int) -> Array:
+    return np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES) / count

@@ -7,13 +7,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
-from psrl_agent.bench.spec import Run, digest
+from psrl_agent.bench.spec import MOST_EPISODES, Run, digest
 from psrl_agent.files import write_atomically
 
 FORMAT = "psrl-benchmark"
 VERSION = 1
+MEASURES = ("steps", "return", "regret", "seconds")
 Key = tuple[str, str, int]
 
 
@@ -33,7 +35,7 @@ class Store:
         except Timeout:
             raise ValueError(f"{self.folder} is in use by another benchmark; wait, or use another folder") from None
         with lock:
-            for leftover in (*self.folder.glob(".*.partial"), *self.folder.glob("runs/.*.partial")):
+            for leftover in (*self.folder.glob(".*.partial"), *self.folder.glob("*/.*.partial")):
                 leftover.unlink()
             yield
 
@@ -41,7 +43,10 @@ class Store:
         """{environment label: {id, arguments, episodes, agents: {agent label: {name, settings, mdp_seeds}}}}."""
         if not self._index.is_file():
             raise ValueError(f"{self.folder} is not a benchmark folder: it has no benchmark.json")
-        return _read(self._index, "envs")["envs"]
+        index = _read(self._index, "envs")["envs"]
+        if not _is_index(index):
+            raise Damaged(f"{self._index} is damaged: its list of runs is not as the format says")
+        return index
 
     def enrol(self, runs: Sequence[Run]) -> None:
         """Add runs to those that belong here, unless their settings contradict the folder's."""
@@ -74,7 +79,7 @@ class Store:
         agent = {"label": run.agent.label, "name": run.agent.name, "settings": run.agent.settings}
         _write(self._path(run.key), {"env": env, "agent": agent, "mdp_seed": run.mdp_seed} | result)
 
-    def get(self, key: Key) -> dict[str, Any]:
+    def get(self, key: Key, *, episodes: int) -> dict[str, Any]:
         """A run's record. One that is absent or unreadable has a `failure`, as one that failed does."""
         try:
             record = _read(self._path(key), "mdp_seed")
@@ -82,7 +87,9 @@ class Store:
             return {"failure": "it has not been run yet"}
         except Damaged as error:
             return {"failure": str(error)}
-        return record if "episodes" in record or "failure" in record else {"failure": "its file has no episodes"}
+        if isinstance(record.get("failure"), str) or _is_whole(record, episodes):
+            return record
+        return {"failure": f"{self._path(key)} is damaged: it does not hold {episodes} episodes as the format says"}
 
     def _path(self, key: Key) -> Path:
         return self.folder / "runs" / f"{slug(key[0])}_{slug(key[1])}_{key[2]}_{digest(key, 10)}.json"
@@ -97,6 +104,34 @@ def slug(label: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", label).strip("-")[:40]
 
 
+def _is_index(index: Any) -> bool:
+    try:
+        return bool(index) and all(
+            _has(env, id=str, arguments=dict, episodes=int)
+            and 0 < env["episodes"] <= MOST_EPISODES
+            and env["agents"]
+            and all(_has(agent, name=str, settings=dict, mdp_seeds=list) for agent in env["agents"].values())
+            and all(set(map(type, agent["mdp_seeds"])) == {int} for agent in env["agents"].values())
+            for env in index.values()
+        )
+    except (AttributeError, KeyError):
+        return False
+
+
+def _is_whole(record: dict[str, Any], episodes: int) -> bool:
+    try:
+        columns = np.array([record["episodes"][name] for name in MEASURES], dtype=float)
+        oracle = record["oracle"] is None or _has(record["oracle"], value=float, error=float, exact=bool)
+        texts = all(isinstance(text, str) for text in record["warnings"] + list(record["versions"].values()))
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return False
+    return oracle and texts and "failure" not in record and columns.shape == (len(MEASURES), episodes)
+
+
+def _has(table: Any, **kinds: type) -> bool:
+    return isinstance(table, dict) and all(isinstance(table.get(key), kind) for key, kind in kinds.items())
+
+
 def _write(path: Path, contents: dict[str, Any]) -> None:
     write_atomically(path, json.dumps({"format": FORMAT, "version": VERSION} | contents) + "\n")
 
@@ -104,7 +139,7 @@ def _write(path: Path, contents: dict[str, Any]) -> None:
 def _read(path: Path, required: str) -> dict[str, Any]:
     try:
         contents = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise Damaged(f"{path} is damaged: {error}") from None
     if not isinstance(contents, dict) or contents.get("format") != FORMAT:
         raise Damaged(f"{path} is damaged: it is not a {FORMAT} file")

@@ -1,54 +1,104 @@
-"""An environment's summary as rows of text."""
+"""An environment's results as rows of text, and those as Markdown and LaTeX."""
 
-from typing import Any
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from psrl_agent.bench.results import LAST_EPISODES
+from psrl_agent.bench.results import LAST_EPISODES, EnvResults
 
 Table = list[list[str]]
 """The first row is the header."""
 
+MOST_SEEDS_NAMED = 50
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a row's end it would start an argument, as a star would
+    "*": "{*}",
+    "±": r"$\pm$",
+    "−": "$-$",
+}
 
-def agent_table(summary: dict[str, Any]) -> Table:
+
+class Captioned(NamedTuple):
+    caption: str
+    rows: Table
+    notes: Sequence[str]
+
+
+def agent_table(env: EnvResults, summary: dict[str, Any]) -> Captioned:
     edge = min(LAST_EPISODES, summary["episodes"])
     rows = [["agent", "runs", f"cumulative {summary['measure']}", f"first {edge}", f"last {edge}", "seconds"]]
     for label, agent in summary["agents"].items():
-        runs = (
-            f"{agent['runs']} of {agent['runs'] + len(agent['failures'])}" if agent["failures"] else str(agent["runs"])
-        )
-        means = [_number((agent[name] or {}).get("mean")) for name in ("first_episodes", "last_episodes", "seconds")]
-        rows.append([label, runs, _with_interval(agent["cumulative"]), *means])
+        runs = f"{agent['runs']}" + (f" of {agent['runs'] + len(agent['failures'])}" if agent["failures"] else "")
+        means = [number((agent[name] or {}).get("mean")) for name in ("first_episodes", "last_episodes", "seconds")]
+        rows.append([label, runs, with_interval(agent["cumulative"]), *means])
+    return Captioned(f"{env.label}, {summary['episodes']} episodes, means with 95% intervals", rows, notices(env))
+
+
+def difference_table(summary: dict[str, Any]) -> Table:
+    rows = [["agents", "pairs", f"difference in cumulative {summary['measure']}", "excludes zero"]]
+    for pair in summary["differences"]:
+        clear = "n/a" if pair["low"] is None else "yes" if pair["low"] > 0 or pair["high"] < 0 else "no"
+        rows.append([f"{pair['first']} − {pair['second']}", str(pair["pairs"]), with_interval(pair), clear])
     return rows
 
 
-def notices(label: str, summary: dict[str, Any]) -> list[str]:
+def notices(env: EnvResults) -> list[str]:
     """What a reader must know before trusting the means."""
     lines = []
-    for name, agent in summary["agents"].items():
-        lines += [f"{label}, {name}: {warning}" for warning in agent["warnings"]]
-        seeds_by_reason: dict[str, list[str]] = {}
-        for seed, reason in agent["failures"].items():
+    for agent in env.agents:
+        lines += [f"{env.label}, {agent.label}: {warning}" for warning in agent.warnings]
+        seeds_by_reason: dict[str, list[int]] = {}
+        for seed, reason in agent.failures.items():
             seeds_by_reason.setdefault(reason, []).append(seed)
         for reason, seeds in seeds_by_reason.items():
-            lines.append(f"{label}, {name}: the means leave out mdp_seed {', '.join(seeds)}: {reason}")
-    mixed = {library: versions for library, versions in summary["versions"].items() if len(versions) > 1}
-    return lines + [f"{label}: runs used {library} {' and '.join(versions)}" for library, versions in mixed.items()]
+            named = ", ".join(map(str, seeds[:MOST_SEEDS_NAMED]))
+            more = f" and {len(seeds) - MOST_SEEDS_NAMED} more" * (len(seeds) > MOST_SEEDS_NAMED)
+            lines.append(f"{env.label}, {agent.label}: the means leave out mdp_seed {named}{more}: {reason}")
+    if len({(*sorted([*agent.seeds, *agent.failures]),) for agent in env.agents}) > 1:
+        lines.append(f"{env.label}: the agents were given different seeds, so compare them by the paired differences")
+    mixed = {library: sorted(versions) for library, versions in env.versions.items() if len(versions) > 1}
+    return lines + [f"{env.label}: runs used {library} {' and '.join(each)}" for library, each in mixed.items()]
 
 
-def _with_interval(interval: dict[str, Any] | None) -> str:
+def with_interval(interval: dict[str, Any] | None) -> str:
     if interval is None or interval["high"] is None:
-        return _number(interval["mean"] if interval else None)
-    return f"{_number(interval['mean'])} ± {_number(interval['high'] - interval['mean'])}"
+        return number(interval["mean"] if interval else None)
+    half = interval["high"] - interval["mean"]
+    size = max(abs(interval["mean"]), half)
+    return f"{number(interval['mean'], like=size)} ± {number(half, like=size)}"
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None, *, like: float | None = None) -> str:
+    """To the decimals that give `like`, by default the value itself, three digits; and no more than three."""
     if value is None:
         return "n/a"
-    return (
-        f"{value:.0f}"
-        if abs(value) >= 100
-        else f"{value:.1f}"
-        if abs(value) >= 10
-        else f"{value:.3g}"
-        if abs(value) >= 1
-        else f"{value:.3f}"
-    )
+    decimals = sum(abs(value if like is None else like) < bound for bound in (1, 10, 100))
+    return f"{value:z.{decimals}f}".replace("-", "−")
+
+
+def markdown(table: Captioned) -> str:
+    def text(cell: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(cell.split()))
+
+    header, *body = (f"| {' | '.join(map(text, row))} |" for row in table.rows)
+    rule = "|---|" + "--:|" * (len(table.rows[0]) - 1)
+    return "\n\n".join([text(table.caption), "\n".join([header, rule, *body]), *map(text, table.notes)]) + "\n"
+
+
+def latex(table: Captioned) -> str:
+    """It needs the booktabs package."""
+
+    def text(cell: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in " ".join(cell.split()))
+
+    header, *body = (" & ".join(map(text, row)) + r" \\" for row in table.rows)
+    caption = ". ".join(map(text, [table.caption, *table.notes]))
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}.}}"]
+    lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.rows[0]) - 1)}}}", r"\toprule", header, r"\midrule", *body]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}"]) + "\n"

@@ -1,6 +1,7 @@
 """Where jobs run."""
 
 import os
+import re
 import signal
 import threading
 import time
@@ -21,6 +22,9 @@ class Workers(Protocol):
         """How many jobs to keep in flight."""
 
     def submit(self, job: Callable[..., Any], *arguments: Any) -> Future: ...
+
+    def error_of(self, future: Future) -> BaseException | None:
+        """Why a finished job failed, if it did. Raises instead if no job can be run any more."""
 
     def close(self) -> None:
         """Abandon any jobs in flight."""
@@ -45,8 +49,16 @@ class LocalWorkers:
         self._pools[pool] = pool.submit(job, *arguments)
         return self._pools[pool]
 
+    def error_of(self, future: Future) -> BaseException | None:
+        error = future.exception()
+        if isinstance(error, loky.process_executor.TerminatedWorkerError):
+            code = re.search(r"exit codes of the workers are \{(.*?)\}", str(error))
+            return ChildProcessError(f"its process crashed or was killed ({code[1] if code else 'no exit code'})")
+        return error
+
     def close(self) -> None:
-        for pool, last in self._pools.items():
+        while self._pools:
+            pool, last = self._pools.popitem()
             pool.shutdown(kill_workers=not last.done())
 
 

@@ -1,23 +1,29 @@
 """The `psrl` command."""
 
 import argparse
+import errno
 import sys
+import warnings
 from collections.abc import Sequence
 
-from psrl_agent.cli import bench, envs, train
+from psrl_agent.cli import bench, envs, report, train
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="psrl", description="Posterior sampling RL with Gaussian processes.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (bench, train, envs):
+    for command in (bench, report, train, envs):
         command.add_to(commands)
     options = parser.parse_args(arguments)
+    after_a_stop = getattr(options, "after_a_stop", "")
     try:
-        return options.run(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"psrl: warning: {message}", file=sys.stderr)
+            return options.run(options)
     except (ValueError, OSError, ImportError) as error:
-        print(f"psrl: error: {error}", file=sys.stderr)
+        passing = isinstance(error, ConnectionError) or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
+        print(f"psrl: error: {error}" + f"\n{after_a_stop}" * (passing and bool(after_a_stop)), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print(f"psrl: interrupted. {getattr(options, 'after_interrupt', '')}", file=sys.stderr)
+        print(f"psrl: interrupted. {after_a_stop}", file=sys.stderr)
         return 130

@@ -11,7 +11,7 @@ from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.env import DrawnEnv
 from psrl_agent.agents.agent import Agent
 from psrl_agent.bench.contestants import GP_AGENTS, import_named
-from psrl_agent.bench.spec import default_episodes
+from psrl_agent.bench.plan import default_episodes
 from psrl_agent.bench.store import slug
 from psrl_agent.cli.text import key_values
 from psrl_agent.files import write_atomically
@@ -34,7 +34,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--gif", action="store_true", help="also record an episode of the trained agent")
     parser.add_argument("--out", metavar="DIR", type=Path, help="default: a new folder in results/")
-    parser.set_defaults(run=run, after_interrupt="")
+    parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:

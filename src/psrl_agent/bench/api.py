@@ -1,0 +1,116 @@
+"""Benchmarks from Python."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from psrl_agent.bench.config import read_config
+from psrl_agent.bench.plan import plan_runs
+from psrl_agent.bench.results import EnvResults, frame_of, read_results
+from psrl_agent.bench.runner import completed
+from psrl_agent.bench.spec import AgentSpec, Comparison, EnvSpec
+from psrl_agent.bench.store import Store
+from psrl_agent.bench.tables import notices
+
+AnyAgent = str | AgentSpec | Callable[..., Any]
+
+
+class RunsFailed(RuntimeError):
+    """Raised once every other run has finished. `results` is the frame of those."""
+
+    def __init__(self, message: str, results: pd.DataFrame | None = None) -> None:
+        super().__init__(message)
+        self.results = results
+
+
+def benchmark(
+    env: str | EnvSpec | Sequence[str | EnvSpec] | None = None,
+    agents: AnyAgent | Sequence[AnyAgent] | Mapping[str, AnyAgent] | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    seeds: int | None = None,
+    first_seed: int | None = None,
+    episodes: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress_bar: bool | None = None,
+) -> pd.DataFrame:
+    """Do what `psrl bench` does, and return the rows of results.csv for the runs that were asked for.
+
+    An agent is a name, an `AgentSpec` or a function `factory(env, seed)`. A mapping gives their labels.
+    `agents`, `seeds`, `first_seed` and `episodes` override those of `config` or an `EnvSpec`.
+    Runs and the report are kept only if `out` names a folder.
+    """
+    sizes = {"seeds": seeds, "first_seed": first_seed, "episodes": episodes}
+    runs = plan_runs(comparisons_of(env, agents, config, **sizes))
+    with (
+        tempfile.TemporaryDirectory() if out is None else contextlib.nullcontext(out) as folder,
+        completed(runs, Path(folder), workers=workers, scheduler=scheduler, progress_bar=progress_bar) as store,
+    ):
+        if out is not None:
+            from psrl_agent.bench.report import write_report  # Matplotlib is slow to import
+
+            write_report(store.folder, read_results(store))
+        results = read_results(store, only={run.key for run in runs})
+    if any(each.has_failures for each in results):
+        raise RunsFailed("\n".join(line for each in results for line in notices(each)), _frame(results))
+    return _frame_with_warnings(results)
+
+
+def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
+    """The rows of every finished run in a benchmark's folder. A warning names any that are missing."""
+    return _frame_with_warnings(read_results(Store(Path(folder))))
+
+
+def comparisons_of(
+    env: Any, agents: Any, config: str | os.PathLike[str] | None, **sizes: int | None
+) -> list[Comparison]:
+    if config is not None and env is not None:
+        raise ValueError("give an environment or a config, not both; a config names its own environments")
+    if config is not None:
+        comparisons = read_config(Path(config))
+    else:
+        envs = env if isinstance(env, list | tuple) else ["GPMDP-v0" if env is None else env]
+        comparisons = [Comparison(each if isinstance(each, EnvSpec) else EnvSpec(each)) for each in envs]
+    if not comparisons:
+        raise ValueError("env is empty; name at least one environment")
+    specs = None if agents is None else _agent_specs(agents)
+    return [comparison.overridden(specs, **sizes) for comparison in comparisons]
+
+
+def _agent_specs(agents: Any) -> list[AgentSpec]:
+    if isinstance(agents, Mapping):
+        return [dataclasses.replace(_agent_spec(agent), label=label) for label, agent in agents.items()]
+    if isinstance(agents, str):
+        return [AgentSpec(name.strip()) for name in agents.split(",")]
+    return [_agent_spec(agent) for agent in (agents if isinstance(agents, list | tuple) else [agents])]
+
+
+def _agent_spec(agent: Any) -> AgentSpec:
+    if isinstance(agent, AgentSpec):
+        return agent
+    if isinstance(agent, str):
+        return AgentSpec(agent)
+    if not callable(agent):
+        raise ValueError(f"an agent must be a name, an AgentSpec or a function factory(env, seed), got {agent!r}")
+    named = getattr(agent, "func", agent)  # a functools.partial has no name of its own
+    name = getattr(named, "__name__", type(named).__name__)
+    return AgentSpec(f"{named.__module__}:{name}", label=name, factory=agent)
+
+
+def _frame(results: Sequence[EnvResults]) -> pd.DataFrame:
+    return pd.concat([frame_of(env, agent) for env in results for agent in env.agents], ignore_index=True)
+
+
+def _frame_with_warnings(results: Sequence[EnvResults]) -> pd.DataFrame:
+    for line in (line for env in results for line in notices(env)):
+        warnings.warn(line, stacklevel=3)
+    return _frame(results)

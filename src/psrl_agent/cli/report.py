@@ -1,0 +1,29 @@
+"""`psrl report`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from psrl_agent.bench.results import read_results
+from psrl_agent.bench.store import Store
+from psrl_agent.cli.text import print_table
+
+
+def add_to(commands: Any) -> None:
+    summary = "rebuild a benchmark's report from its stored runs, even while it is running"
+    parser = commands.add_parser("report", help=summary, description=summary)
+    parser.add_argument("folder", metavar="DIR", type=Path)
+    parser.set_defaults(run=lambda options: show(Store(options.folder)))
+
+
+def show(store: Store) -> int:
+    """Write the report and print its tables. The exit status is 1 if any run is missing."""
+    from psrl_agent.bench.report import write_report  # Matplotlib is slow to import
+
+    results = read_results(store)
+    for table in write_report(store.folder, results):
+        print_table(table.caption, table.rows)
+        for note in table.notes:
+            print(f"psrl: warning: {note}", file=sys.stderr)
+    print(f"Wrote report.html, results.csv, summary.json, regret.png, tables and figures to {store.folder}")
+    return int(any(env.has_failures for env in results))

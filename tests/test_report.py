@@ -1,0 +1,113 @@
+import base64
+import json
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from psrl_agent.bench import AgentSpec, EnvSpec, load_results, tables
+from psrl_agent.bench.spec import Run
+from psrl_agent.bench.statistics import estimate
+from psrl_agent.bench.store import Store
+from psrl_agent.cli import main
+
+FIXTURE = Path(__file__).parent / "fixtures" / "benchmark-v1"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(FIXTURE, tmp_path / "out", ignore=shutil.ignore_patterns("*.csv"))
+
+
+def test_a_version_1_folder_opens_whole_and_gives_a_self_contained_report(folder):
+    assert main(["report", str(folder)]) == 0
+    assert (folder / "results.csv").read_text() == (FIXTURE / "results.csv").read_text()
+    page = Page(folder / "report.html")
+    assert len(page.sources) == 5
+    assert all(b"<svg" in base64.b64decode(each.removeprefix("data:image/svg+xml;base64,")) for each in page.sources)
+    assert [path.read_bytes()[:5] for path in (folder / "figures").iterdir()] == [b"%PDF-"] * 5
+
+    totals = pd.read_csv(FIXTURE / "results.csv").pivot_table("regret", "mdp_seed", "agent", aggfunc="sum")
+    low, high = stats.ttest_rel(totals.psrl, totals.random).confidence_interval()
+    (pair,) = json.loads((folder / "summary.json").read_text())["envs"]["GPMDP-1D-v0"]["differences"]
+    assert (pair["low"], pair["high"]) == pytest.approx((low, high))
+    assert tables.with_interval(pair) in page.text and "horizon=4" in page.text
+
+
+def test_labels_stay_text_everywhere(tmp_path):
+    label = "=<script>1</script> $a_b$ & 5% | ../\\input"
+    run = Run(EnvSpec("GPMDP-v0", episodes=5, label=label), AgentSpec("random", label=label), 0)
+    record = Store(FIXTURE).get(("GPMDP-1D-v0", "random", 0), episodes=5)
+    store = Store(tmp_path / "out")
+    store.enrol([run])
+    store.put(run, {key: record[key] for key in ("episodes", "oracle", "warnings", "versions")})
+    assert main(["report", str(store.folder)]) == 0
+    page = Page(store.folder / "report.html")
+    assert "script" not in page.tags and label in page.text
+    assert set(pd.read_csv(store.folder / "results.csv").agent) == {f"'{label}"}
+    assert set(load_results(store.folder).agent) == {label}
+    assert r"\$a\_b\$ \& 5\% \textbar{} ../\textbackslash{}input &" in (store.folder / "table.tex").read_text()
+    assert r"\$a\_b\$ \& 5% \| ../\\input |" in (store.folder / "table.md").read_text()
+    assert list(tmp_path.iterdir()) == [store.folder] and len(list(store.folder.glob("figures/*.pdf"))) == 4
+
+
+@given(
+    key=st.sampled_from(["episodes", "oracle", "warnings", "versions", "format"]),
+    value=st.sampled_from([1, [1], {"steps": [1]}, {"a": 1}]),
+)
+def test_a_damaged_run_is_named_and_never_averaged(key, value, tmp_path_factory):
+    folder = shutil.copytree(FIXTURE, tmp_path_factory.mktemp("damaged") / "out")
+    (path,) = folder.glob("runs/*psrl_1_*")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {key: value}))
+    with pytest.warns(UserWarning, match="psrl: the means leave out mdp_seed 1: .* is damaged"):
+        assert len(load_results(folder)) == 3 * 5
+
+
+def test_a_folder_with_no_finished_run_still_gets_a_report(folder, capsys):
+    shutil.rmtree(folder / "runs")
+    assert main(["report", str(folder)]) == 1
+    assert "0 of 2" in capsys.readouterr().out and "has not been run yet" in Page(folder / "report.html").text
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"version": 2}, "upgrade"), ({"envs": {"a": []}}, "damaged"), ({"format": 1}, "damaged")]
+)
+def test_a_folder_that_cannot_be_read_is_refused(change, message, folder, capsys):
+    (folder / "benchmark.json").write_text(json.dumps(json.loads((folder / "benchmark.json").read_text()) | change))
+    assert main(["report", str(folder)]) == 2 and message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("mean", "half", "text"),
+    [(76.31, 25.04, "76.3 ± 25.0"), (-1146.2, 65.3, "−1146 ± 65"), (-1e-5, 0.02, "0.000 ± 0.020")],
+)
+def test_a_mean_and_its_interval_have_the_same_decimals(mean, half, text):
+    assert tables.with_interval({"mean": mean, "high": mean + half}) == text
+
+
+def test_intervals_cover_skewed_means_and_are_students_for_few_samples():
+    samples = np.random.default_rng(0).gamma(2.0, size=(20, 1500))
+    _, low, high = estimate(samples)
+    assert 0.93 < np.mean((low < 2) & (high > 2)) < 0.97
+    expected = stats.ttest_1samp(samples[:5, 0], 0).confidence_interval()
+    assert estimate(samples[:5, 0])[1:] == pytest.approx(tuple(expected))
