@@ -82,7 +82,7 @@ def test_a_mistake_is_named_and_nothing_runs(old, new, message, tmp_path, capsys
 
 @given(st.text(st.characters(categories=["L", "N", "P"], max_codepoint=0xFFFF), min_size=1, max_size=20))
 def test_labels_are_kept_as_typed(text):
-    label = f"{text} TRUE # False"
+    label = f"{text}\N{NO-BREAK SPACE}\N{ZERO WIDTH JOINER}TRUE # False"
     config = f'envs = "GPMDP-v0"\nagents = {{ name = "psrl", label = {json.dumps(label)} }}'
     assert parse_config(config)[0].agents[0].label == label
 

@@ -12,25 +12,29 @@ from psrl_agent.bench.results import AgentResults, EnvResults, paired_difference
 from psrl_agent.bench.statistics import estimate
 
 MOST_POINTS = 300  # per curve
+MOST_BINS = 30
 MOST_PANELS = 24  # in one figure
 
 Panel = Callable[[Axes, EnvResults], None]
 
 
 def cumulative(axes: Axes, env: EnvResults) -> None:
-    ends = _shown_episodes(env)
+    ends = np.unique(np.linspace(1, env.spec["episodes"], MOST_POINTS).round().astype(int))
     _curves(axes, env, lambda agent: (ends, agent.measures[env.measure].cumsum(1)[:, ends - 1]))
     axes.set(xlabel="episode", ylabel=f"cumulative {env.measure_name}")
 
 
 def per_episode(axes: Axes, env: EnvResults) -> None:
-    _curves(axes, env, lambda agent: (_shown_episodes(env), _binned(env, agent)))
+    episodes = _binned(np.arange(1, env.spec["episodes"] + 1))
+    _curves(axes, env, lambda agent: (episodes, _binned(agent.measures[env.measure])))
     axes.set(xlabel="episode", ylabel=f"{env.measure_name} per episode")
 
 
 def wall_time(axes: Axes, env: EnvResults) -> None:
-    ends = _shown_episodes(env)
-    _curves(axes, env, lambda agent: (agent.measures["seconds"].mean(0).cumsum()[ends - 1], _binned(env, agent)))
+    def curve_of(agent: AgentResults) -> tuple[Array, Array]:
+        return _binned(agent.measures["seconds"].mean(0).cumsum()), _binned(agent.measures[env.measure])
+
+    _curves(axes, env, curve_of)
     axes.set(xlabel="seconds since the run began, scoring aside", ylabel=f"{env.measure_name} per episode")
     if env.finished:
         charts.log_scale(axes, "x")
@@ -89,15 +93,10 @@ def draw(panel: Panel, envs: Sequence[EnvResults], *, formats: Sequence[str]) ->
         return [charts.encode(figure, kind, dpi=130 if len(envs) == 1 else 90) for kind in formats]
 
 
-def _shown_episodes(env: EnvResults) -> Array:
-    return np.unique(np.linspace(1, env.spec["episodes"], MOST_POINTS).round().astype(int))
-
-
-def _binned(env: EnvResults, agent: AgentResults) -> Array:
-    """Means over the episodes from each one that is shown back to the last."""
-    ends = _shown_episodes(env)
-    starts = np.concatenate([[0], ends[:-1]])
-    return np.add.reduceat(agent.measures[env.measure], starts, 1) / (ends - starts)
+def _binned(values: Array) -> Array:
+    """Means along the last axis, over spans of episodes that lengthen as learning slows."""
+    edges = np.unique([0, *np.geomspace(1, values.shape[-1], MOST_BINS).round().astype(int)])
+    return np.add.reduceat(values, edges[:-1], -1) / np.diff(edges)
 
 
 def _curves(axes: Axes, env: EnvResults, curve_of: Callable[[AgentResults], tuple[Array, Array]]) -> None:
@@ -105,6 +104,9 @@ def _curves(axes: Axes, env: EnvResults, curve_of: Callable[[AgentResults], tupl
         x, samples = curve_of(agent)
         charts.band(axes, x, estimate(samples), agent.index, _name(agent))
     charts.legend(axes)
+    if env.oracles and axes.lines:  # one bad episode can send a symmetric interval far below any possible mean
+        lowest = min(0, *(np.min(line.get_ydata()) for line in axes.lines))
+        axes.set_ylim(bottom=max(axes.get_ylim()[0], lowest - 0.05 * (axes.get_ylim()[1] - lowest)))
 
 
 def _rows(axes: Axes, labels: Sequence[str]) -> None:

@@ -57,10 +57,10 @@ def _settings(env: EnvResults) -> tables.Table:
     seeds = {seed for agent in env.agents for seed in (*agent.seeds, *agent.failures)}
     return [
         ["of", "settings"],
-        ["the environment", listed(env.spec["id"], env.spec["arguments"])],
-        ["the seeds", f"{len(seeds)}, from {min(seeds)} to {max(seeds)}"],
+        ["environment", listed(env.spec["id"], env.spec["arguments"])],
+        ["seeds", f"{len(seeds)}, from {min(seeds)} to {max(seeds)}"],
         *([agent.label, listed(agent.spec["name"], agent.spec["settings"])] for agent in env.agents),
-        ["the software", ", ".join(f"{name} {' and '.join(sorted(each))}" for name, each in env.versions.items())],
+        ["software", ", ".join(f"{name} {' and '.join(sorted(each))}" for name, each in env.versions.items())],
     ]
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -92,7 +93,8 @@ def digest(value: Any, length: int) -> str:
 
 
 def _check_text(what: str, value: Any) -> None:
-    if not isinstance(value, str) or not value.strip() or not value.isprintable() or len(value) > LONGEST_LABEL:
+    fits = isinstance(value, str) and value.strip() and len(value) <= LONGEST_LABEL
+    if not fits or {"Cc", "Cs", "Zl", "Zp"} & set(map(unicodedata.category, value)):
         raise ValueError(f"{what} must be one line of text, of 1 to {LONGEST_LABEL} characters, got {value!r}")
 
 

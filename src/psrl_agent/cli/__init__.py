@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for command in (bench, report, train, envs):
         command.add_to(commands)
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that a log's encoding lacks must not end a benchmark
+        sys.stdout.reconfigure(errors="backslashreplace")
     after_a_stop = getattr(options, "after_a_stop", "")
     try:
         with warnings.catch_warnings():

@@ -33,7 +33,7 @@ def print_table(title: str, rows: Sequence[Sequence[str]], *, text_columns: int 
     for index, heading in enumerate(rows[0]):
         table.add_column(Text(heading), justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows[1:]:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(cell.replace("−", "-")) for cell in row))  # older code pages have no minus sign
     console = Console()
     console.width = console.width if console.is_terminal else 200
     console.print(table)
