@@ -131,9 +131,9 @@ def test_sparse_is_close_to_exact_at_the_data_and_as_unsure_away_from_it(family,
     assert len(small.z) <= (400 if family != "matern52" else sparse.MOST_INDUCING)
 
 
-def test_a_full_inducing_set_moves_to_where_the_data_went(monkeypatch):
-    monkeypatch.setattr(sparse, "MOST_INDUCING", 64)
-    posterior = conditioned(200, batch=20, agent={"posterior": "sparse"})
+def test_a_full_inducing_set_moves_to_where_the_data_went():
+    first = conditioned(200)
+    posterior = sparse.SparsePosterior(first.gp, 64).conditioned(first.inputs, first.targets)
     far = 10 + 0.1 * np.random.default_rng(0).normal(size=(400, 4))
     for rows in np.split(far, 20):
         posterior = posterior.conditioned(rows, np.ones((20, 2)))

@@ -90,8 +90,11 @@ def expectation_weights(centres: Array, nodes: Array, std: float) -> Array:
     """
     spacing = nodes[1] - nodes[0]
     std = math.sqrt(max(std**2 - spacing**2 / 6, (1e-6 * spacing) ** 2))
-    z = (centres[:, None] - nodes) / std
-    ramps = std * (z * special.ndtr(z) + np.exp(-0.5 * z**2) / math.sqrt(2 * math.pi))  # E max(x − node, 0)
+    ramps = centres[:, None] - nodes  # will be E max(x − node, 0), which noise changes only near the node
+    near = np.abs(ramps) < 8 * std
+    z = ramps[near] / std
+    np.maximum(ramps, 0, out=ramps)
+    ramps[near] = std * (z * special.ndtr(z) + np.exp(-0.5 * z**2) / math.sqrt(2 * math.pi))
     passed = -np.diff(ramps, axis=1) / spacing  # the expected share of each cell that lies below x
     weights = -np.diff(passed, axis=1, prepend=1.0, append=0.0)
     return np.where(weights > 1e-10, weights, 0.0)

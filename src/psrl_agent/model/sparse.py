@@ -27,8 +27,8 @@ class SparsePosterior(Posterior):
     not small beside the posterior's variance. If Z is full, it is chosen again whenever the data have doubled.
     """
 
-    def __init__(self, gp: GP) -> None:
-        self.gp, self.factor = gp, Cholesky()
+    def __init__(self, gp: GP, most_inducing: int = MOST_INDUCING) -> None:
+        self.gp, self.factor, self._most = gp, Cholesky(), most_inducing
         self.z = gp.tensor(np.zeros((0, gp.input_dim)))
         self._precision = self._root = gp.tensor(np.zeros((0, 0)))  # of w, and its Cholesky factor
         self._shift = gp.tensor(np.zeros((0, gp.output_dim)))  # precision · mean of w
@@ -49,17 +49,17 @@ class SparsePosterior(Posterior):
         return float(self._root.diagonal().log().sum()) + self._extra_gain
 
     def conditioned(self, inputs: Array, targets: Array) -> "SparsePosterior":
-        if len(self.z) == MOST_INDUCING and self._size + len(inputs) >= 2 * self._size_when_chosen:
+        if len(self.z) == self._most and self._size + len(inputs) >= 2 * self._size_when_chosen:
             everything = np.concatenate([self.inputs, inputs]), np.concatenate([self.targets, targets])
-            return SparsePosterior(self.gp).conditioned(*everything)
+            return SparsePosterior(self.gp, self._most).conditioned(*everything)
         new = copy.copy(self)
         new._batches += ((inputs, targets),)
         x, y = self.gp.tensor(inputs), self.gp.tensor(targets)
-        if self._size == 0 and len(x) > MOST_INDUCING:
+        if self._size == 0 and len(x) > self._most:
             # Half of Z covers the data's extent. The rest then falls where they are dense.
             order = torch.from_numpy(np.random.default_rng(0).permutation(len(x)))
             x, y, new._size_when_chosen = x[order], y[order], len(x)
-            new._enlarge(x[: 2 * MOST_INDUCING], up_to=MOST_INDUCING // 2)
+            new._enlarge(x[: 2 * self._most], up_to=self._most // 2)
         while len(x):
             rows = min(512, max(32, new._size // 8))  # small enough that the variance falls little within a block
             new._absorb(x[:rows], y[:rows])
@@ -102,7 +102,7 @@ class SparsePosterior(Posterior):
         return torch.cat([features, rows[: len(z)]])
 
     def _absorb(self, x: Tensor, y: Tensor) -> None:
-        gp, features = self.gp, self._enlarge(x, up_to=MOST_INDUCING)
+        gp, features = self.gp, self._enlarge(x, up_to=self._most)
         noise = gp.noise_variance(x)
         inflated = noise + (gp.prior.variance(x) - features.square().sum(0)).clamp_(min=0)
         self._precision = torch.addmm(self._precision, features / inflated, features.T)
