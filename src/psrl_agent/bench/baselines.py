@@ -39,12 +39,12 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "ppo": {
         "learning_rate": 3e-3,
         "gamma": 0.9,
-        "gae_lambda": 0.9,
+        "gae_lambda": 0.7,
         "n_steps": 60,
         "batch_size": 60,
         "n_epochs": 20,
-        "clip_range": 0.4,
-        "log_std_init": -0.5,
+        "clip_range": 0.6,
+        "log_std_init": -1.0,
         "net_arch": [64, 64],
     },
 }
