@@ -10,6 +10,7 @@ test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # Torch goes first and alone, so that a CPU build that pip is set up to find is not passed over for a CUDA one.

@@ -17,6 +17,7 @@ class Stream(IntEnum):
     RANDOM_PLAY = 7007
     FIT = 7008
     GLOBAL_GENERATORS = 7009
+    WORST_CASE = 7010
 
 
 def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:

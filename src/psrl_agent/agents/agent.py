@@ -2,7 +2,7 @@
 
 import math
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, Self
 
 import gymnasium as gym
@@ -17,7 +17,8 @@ from psrl_agent.agents import loop, prediction
 from psrl_agent.agents.belief import Belief, KnownTask
 from psrl_agent.agents.copies import copies_of
 from psrl_agent.agents.episode import Episode
-from psrl_agent.agents.reporting import Reporter, make_logger
+from psrl_agent.agents.reporting import Reporter
+from psrl_agent.agents.sb3_model import SB3Model
 from psrl_agent.agents.settings import Settings
 from psrl_agent.agents.transitions import Transitions, logged
 from psrl_agent.agents.world import World, check_spaces, read_world
@@ -27,7 +28,7 @@ from psrl_agent.planning.open_loop import best_arm, random_play
 DEFAULT_EPISODES = 50
 
 
-class Agent(ABC):
+class Agent(SB3Model):
     """Takes the keyword arguments of `Settings`. Every random number depends only on the seed and the episode."""
 
     _bandits_only = False
@@ -50,8 +51,6 @@ class Agent(ABC):
         self._world: World | None = None
         self._belief: Belief | None = None
         self._predictors: dict[bool, tuple[Belief, Policy]] = {}
-        self._env: Any = None
-        self._logger: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_env": None, "_logger": None, "_predictors": {}}
@@ -193,35 +192,6 @@ class Agent(ABC):
         from psrl_agent.agents.saving import load
 
         return load(cls, path, settings)
-
-    # What Stable-Baselines3's callbacks expect of a model.
-
-    @property
-    def logger(self) -> Any:
-        self._logger = self._logger or make_logger(self.settings.tensorboard_log, type(self).__name__)
-        return self._logger
-
-    def set_logger(self, logger: Any) -> None:
-        self._logger = logger
-
-    def dump_logs(self) -> None:
-        if self.history:
-            self.logger.record("rollout/ep_rew_mean", np.mean([record["return"] for record in self.history[-100:]]))
-            self.logger.record("rollout/ep_len_mean", np.mean([record["steps"] for record in self.history[-100:]]))
-            self.logger.record("rollout/return", self.history[-1]["return"])
-        self.logger.record("time/episodes", len(self.history))
-        self.logger.record("model/information_gain", self.posterior.information_gain)
-        self.logger.dump(self.num_timesteps)
-
-    def get_env(self) -> Any:
-        from stable_baselines3.common.vec_env import DummyVecEnv
-
-        env = self._env
-        return DummyVecEnv([lambda: env]) if isinstance(env, gym.Env) else env
-
-    def get_vec_normalize_env(self) -> None:
-        """There is none: the agent refuses VecNormalize, and scales its inputs itself."""
-        return None
 
     # What the loop needs.
 

@@ -5,15 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions import Affine, Function
 from gp_mdp_envs.prior import Prior
-from gp_mdp_envs.rewards import Reward
 from gp_mdp_envs.seeding import Stream, generator
 from gp_mdp_envs.task import Planner, Task
 from psrl_agent.agents.belief import Belief, Terminal, empty_posterior, given_reward, given_terminal
+from psrl_agent.agents.learned_reward import LearnedReward
 from psrl_agent.agents.settings import Settings
 from psrl_agent.agents.transitions import Transitions, joined
 from psrl_agent.agents.world import World
@@ -194,22 +193,3 @@ class LearnedTask(Belief):
         bounded = bool(self._has_useful_bounds().all())
         choice, device = self._settings.planner, self._settings.device
         return choose_for_learned_task(choice, task, self.posterior.inputs, bounded=bounded, device=device)
-
-
-class LearnedReward(Reward):
-    """A function from the reward's posterior. A terminal state pays `bonus` instead."""
-
-    def __init__(self, function: Function, state_dim: int, terminal: Terminal | None, bonus: float) -> None:
-        self.state_dim, self.action_dim, self.ignores_actions = state_dim, function.input_dim - state_dim, False
-        self._learned, self._terminal, self._bonus = function, terminal, bonus
-
-    def evaluate(self, x: Tensor) -> Tensor:
-        return self._with_bonus(self._learned.evaluate(x), x[:, : self.state_dim])[:, 0]
-
-    def tabulate(self, states: Tensor, actions: Tensor) -> Tensor:
-        return self._with_bonus(self._learned.tabulate(states, actions)[0], states)
-
-    def _with_bonus(self, rewards: Tensor, states: Tensor) -> Tensor:
-        if self._terminal is None:
-            return rewards
-        return rewards.lerp(rewards.new_tensor(self._bonus), self._terminal(states)[:, None])

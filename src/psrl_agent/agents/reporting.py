@@ -65,10 +65,3 @@ def _as_callback(callback: Any) -> Any:
     if callable(callback):
         return ConvertCallback(lambda names, others: callback(names, others) is not False)
     raise TypeError(f"callback must be a BaseCallback, a list of them or a function(locals, globals), got {callback!r}")
-
-
-def make_logger(tensorboard_log: str | None, name: str) -> Any:
-    from stable_baselines3.common.logger import Logger
-    from stable_baselines3.common.utils import configure_logger
-
-    return Logger(None, []) if tensorboard_log is None else configure_logger(0, tensorboard_log, name)

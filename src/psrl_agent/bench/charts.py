@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.bench.statistics import Estimate
@@ -33,11 +34,15 @@ _NO_DATE: dict[str, Any] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}
 
 
 @contextlib.contextmanager
-def new_figure(*, columns: int = 1, rows: int = 1) -> Iterator[Figure]:
-    """Draw and encode it inside the block, where the style holds."""
+def style() -> Iterator[None]:
+    """Make, draw and encode figures inside this block."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|constrained_layout")  # labels are users' text, and may not fit
-        yield Figure(figsize=(6.4 * columns, 4.0 * rows), layout="constrained")
+        yield
+
+
+def new_figure(*, columns: int = 1, rows: int = 1) -> Figure:
+    return Figure(figsize=(6.4 * columns, 4.0 * rows), layout="constrained")
 
 
 def encode(figure: Figure, kind: str, *, dpi: int = 130) -> bytes:
@@ -53,13 +58,16 @@ def colour_of(index: int) -> str:
 
 def band(axes: Axes, x: Array, estimate: Estimate, index: int, label: str) -> None:
     """A mean and its interval, in the index-th colour and dashes."""
-    style = {"color": colour_of(index), "linestyle": DASHES[index % len(DASHES)], "marker": "o" if len(x) < 12 else ""}
-    axes.plot(x, estimate.mean, label=label, markersize=4, **style)  # type: ignore[arg-type]
+    dashes, marker = DASHES[index % len(DASHES)], "o" if len(x) < 12 else ""
+    axes.plot(x, estimate.mean, label=label, color=colour_of(index), linestyle=dashes, marker=marker, markersize=4)
     axes.fill_between(x, estimate.low, estimate.high, color=colour_of(index), alpha=0.13, linewidth=0)
 
 
-def legend(axes: Axes) -> None:
-    """Beside the plot, so that it hides no curve."""
+def finish(axes: Axes) -> None:
+    """Add a legend where it hides no curve, and keep a logarithmic scale to the decades that matter."""
+    if axes.get_yscale() == "log":
+        bottom, top = axes.get_ylim()
+        axes.set_ylim(max(bottom, top / 3000), top)
     if lines := [line for line in axes.lines if not str(line.get_label()).startswith("_child")]:
         labels = [str(line.get_label()) for line in lines]
         axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(lines) // 20)
@@ -70,5 +78,6 @@ def log_scale(axes: Axes, *which: str) -> None:
     for name in which:
         axes.set(**{f"{name}scale": "log"})
         axis = getattr(axes, f"{name}axis")
+        axis.set_major_locator(LogLocator(subs=(1, 3), numticks=12))
         axis.set_major_formatter("{x:g}")
-        axis.set_minor_formatter(matplotlib.ticker.LogFormatter(minor_thresholds=(1, 0.4)))
+        axis.set_minor_formatter("")

@@ -64,7 +64,7 @@ def factory_of(spec: AgentSpec) -> Callable[..., Any]:
 
 def code_version(spec: AgentSpec) -> dict[str, str]:
     """A digest of the source of a user's agent: of its module if it is named, or else of the function."""
-    if not spec.factory and ":" not in spec.name:
+    if not spec.factory and (":" not in spec.name or spec.name.startswith("psrl_agent.")):
         return {}
     try:
         source = inspect.getsource(spec.factory or importlib.import_module(spec.name.partition(":")[0]))
@@ -101,10 +101,10 @@ def import_named(name: str) -> Callable[..., Any]:
 
 class _GPContestant:
     def __init__(self, agent: Agent, arena: Arena) -> None:
-        self._agent, self._arena = agent.setup(arena), arena
+        self.agent, self._arena = agent.setup(arena), arena
 
     def learn(self, total_timesteps: int) -> None:
-        self._agent.learn(self._arena, total_timesteps, progress_bar=False)
+        self.agent.learn(self._arena, total_timesteps, progress_bar=False)
 
 
 class _Random:

@@ -83,7 +83,8 @@ def draw(panel: Panel, envs: Sequence[EnvResults], *, formats: Sequence[str]) ->
     envs = envs[:MOST_PANELS]
     columns = min(len(envs), 3)
     rows = math.ceil(len(envs) / columns)
-    with charts.new_figure(columns=columns, rows=rows) as figure:
+    with charts.style():
+        figure = charts.new_figure(columns=columns, rows=rows)
         for index, env in enumerate(envs):
             axes = figure.add_subplot(rows, columns, index + 1)
             panel(axes, env)
@@ -103,7 +104,7 @@ def _curves(axes: Axes, env: EnvResults, curve_of: Callable[[AgentResults], tupl
     for agent in env.finished:
         x, samples = curve_of(agent)
         charts.band(axes, x, estimate(samples), agent.index, _name(agent))
-    charts.legend(axes)
+    charts.finish(axes)
     if env.oracles and axes.lines:  # one bad episode can send a symmetric interval far below any possible mean
         lowest = min(0, *(np.min(line.get_ydata()) for line in axes.lines))
         axes.set_ylim(bottom=max(axes.get_ylim()[0], lowest - 0.05 * (axes.get_ylim()[1] - lowest)))

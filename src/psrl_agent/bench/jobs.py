@@ -8,10 +8,11 @@ import random
 import threading
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import metadata
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
@@ -24,6 +25,7 @@ from psrl_agent.bench.contestants import make_contestant
 from psrl_agent.bench.spec import EnvSpec, Run
 
 LIBRARIES = ("gp-psrl", "numpy", "scipy", "torch", "gpytorch", "botorch", "gymnasium", "stable-baselines3")
+Play = Callable[[Run, Solution | None], dict[str, Any]]
 _one_at_a_time = threading.Lock()
 
 
@@ -45,12 +47,12 @@ def solve_mdp(spec: EnvSpec, mdp_seed: int) -> bytes | None:
         return pickle.dumps(solve(env)) if isinstance(env.unwrapped, DrawnEnv) else None
 
 
-def play_run(run: Run, packed_solution: bytes | None) -> dict[str, Any]:
+def play_run(run: Run, packed_solution: bytes | None, play: Play) -> dict[str, Any]:
     """A run's record. An error is made plain data here, as the driver might not be able to rebuild it."""
     try:
         with _reproducibly(run.mdp_seed), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)  # whatever this worker has run before
-            record = _play(run, None if packed_solution is None else pickle.loads(packed_solution))
+            record = play(run, None if packed_solution is None else pickle.loads(packed_solution))
     except (Exception, SystemExit) as error:
         return failure_record(error)
     record["warnings"] += sorted({str(each.message) for each in caught if each.category is UserWarning})
@@ -61,20 +63,25 @@ def failure_record(error: BaseException) -> dict[str, Any]:
     return {"failure": f"{type(error).__name__}: {error}", "traceback": "".join(traceback.format_exception(error))}
 
 
-def _play(run: Run, solution: Solution | None) -> dict[str, Any]:
-    env = make_env(run.env, run.mdp_seed)
+def play_plainly(run: Run, solution: Solution | None) -> dict[str, Any]:
+    return record_of(run, make_env(run.env, run.mdp_seed), solution)[0]
+
+
+def record_of(run: Run, env: gym.Env, solution: Solution | None) -> tuple[dict[str, Any], Any]:
+    """The record of the run's agent on `env`, and the agent as it ended."""
     arena = Arena(env if solution is None else RecordRegret(env, solution), seed=run.mdp_seed, episodes=run.episodes)
     agent = make_contestant(run.agent, arena, seed=run.mdp_seed, truth=env)
     episodes = arena._record(lambda: agent.learn(run.episodes * arena.horizon))
     if not np.isfinite(episodes["return"]).all():
         raise ValueError("an episode's return was NaN or infinite")
     idle = getattr(agent, "_n_updates", None) == 0
-    return {
+    record = {
         "episodes": episodes,
         "oracle": solution and {"value": solution.value, "error": solution.error, "exact": solution.exact},
         "warnings": ["it made no update within the budget, so this is an untrained policy"] * idle,
         "versions": _versions() | ({"sb3-contrib": metadata.version("sb3-contrib")} if run.agent.name == "tqc" else {}),
     }
+    return record, agent
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from pathlib import Path
 from tqdm.auto import tqdm
 
 from psrl_agent.bench.contestants import code_version
-from psrl_agent.bench.jobs import failure_record, play_run, solve_mdp
+from psrl_agent.bench.jobs import Play, failure_record, play_plainly, play_run, solve_mdp
 from psrl_agent.bench.spec import Run
 from psrl_agent.bench.store import Store
 from psrl_agent.bench.workers import LocalWorkers, Workers
@@ -18,18 +18,25 @@ from psrl_agent.bench.workers import LocalWorkers, Workers
 
 @contextlib.contextmanager
 def completed(
-    runs: Sequence[Run], folder: Path, *, workers: int | None, scheduler: str | None, progress_bar: bool | None
+    runs: Sequence[Run],
+    folder: Path,
+    *,
+    workers: int | None,
+    scheduler: str | None,
+    progress_bar: bool | None,
+    play: Play = play_plainly,
 ) -> Iterator[Store]:
     """The folder, still locked, once every run is in it or has failed."""
     store = Store(folder)
     agents = {run.key[:2]: run.agent for run in runs}
     code = {pair: code_version(agent) for pair, agent in agents.items()}
     with contextlib.closing(_workers(workers, scheduler)) as pool, store.locked():
-        store.enrol(runs)
+        if runs:
+            store.enrol(runs)
         missing = _missing(runs, store, code)
         hidden = None if progress_bar is None else not progress_bar
         with tqdm(total=len(runs), initial=len(runs) - len(missing), unit="run", disable=hidden) as bar:
-            for run, record in _played(missing, pool):
+            for run, record in _played(missing, pool, play):
                 store.put(run, record | {"versions": record.get("versions", {}) | code[run.key[:2]]})
                 bar.update()
         pool.close()
@@ -63,7 +70,7 @@ def _missing(runs: Sequence[Run], store: Store, code: dict[tuple[str, str], dict
     return missing
 
 
-def _played(runs: Sequence[Run], workers: Workers) -> Iterator[tuple[Run, dict]]:
+def _played(runs: Sequence[Run], workers: Workers, play: Play) -> Iterator[tuple[Run, dict]]:
     """Each MDP is solved once. Its runs go before the next MDP's solve, so that few solutions are held at a time."""
     by_mdp: dict[tuple[str, int], list[Run]] = defaultdict(list)
     for run in runs:
@@ -75,7 +82,7 @@ def _played(runs: Sequence[Run], workers: Workers) -> Iterator[tuple[Run, dict]]
         while len(flying) < capacity and (ready or unsolved):
             if ready:
                 run, solution = ready.popleft()
-                flying[workers.submit(play_run, run, solution)] = run
+                flying[workers.submit(play_run, run, solution, play)] = run
             else:
                 group = unsolved.popleft()
                 flying[workers.submit(solve_mdp, group[0].env, group[0].mdp_seed)] = group

@@ -42,7 +42,8 @@ class Store:
     def index(self) -> dict[str, Any]:
         """{environment label: {id, arguments, episodes, agents: {agent label: {name, settings, mdp_seeds}}}}."""
         if not self._index.is_file():
-            raise ValueError(f"{self.folder} is not a benchmark folder: it has no benchmark.json")
+            hint = "; psrl theory rebuilds its own report" * (self.folder / "benchmark").is_dir()
+            raise ValueError(f"{self.folder} is not a benchmark folder: it has no benchmark.json{hint}")
         index = _read(self._index, "envs")["envs"]
         if not _is_index(index):
             raise Damaged(f"{self._index} is damaged: its list of runs is not as the format says")

@@ -7,15 +7,19 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from psrl_agent.cli import bench, envs, report, train
+from psrl_agent.cli import bench, envs, report, theory, train
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="psrl", description="Posterior sampling RL with Gaussian processes.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (bench, report, theory, train, envs):
+        command.add_to(commands)
+    return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="psrl", description="Posterior sampling RL with Gaussian processes.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (bench, report, train, envs):
-        command.add_to(commands)
-    options = parser.parse_args(arguments)
+    options = make_parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that a log's encoding lacks must not end a benchmark
         sys.stdout.reconfigure(errors="backslashreplace")
     after_a_stop = getattr(options, "after_a_stop", "")

@@ -55,9 +55,8 @@ class Cholesky:
         """(LLᵀ)⁻¹b."""
         return self.solve_upper(self.solve_lower(b))
 
-    def half_log_determinant(self) -> float:
-        """½ · log det LLᵀ."""
-        return float(sum(block.diagonal().log().sum() for _, block in self.panels))
+    def diagonal(self) -> Tensor:
+        return torch.cat([block.diagonal() for _, block in self.panels] or [torch.zeros(0)])
 
     def dense(self) -> Tensor:
         size = sum(len(block) for _, block in self.panels)

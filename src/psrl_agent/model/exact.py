@@ -38,7 +38,11 @@ class ExactPosterior(Posterior):
 
     @property
     def information_gain(self) -> float:
-        return self.factor.half_log_determinant() - 0.5 * float(self.gp.noise_variance(self.x).log().sum())
+        return float(self.gains().sum())
+
+    def gains(self) -> Array:
+        """What each transition added to the information gain."""
+        return (self.factor.diagonal().to(self.x).log() - 0.5 * self.gp.noise_variance(self.x).log()).cpu().numpy()
 
     def conditioned(self, inputs: Array, targets: Array) -> Posterior:
         total = len(self.x) + len(inputs)

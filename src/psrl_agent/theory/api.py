@@ -1,0 +1,48 @@
+"""Running the studies of some claims, and judging them."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from psrl_agent.bench.runner import completed
+from psrl_agent.bench.spelling import known_name
+from psrl_agent.theory import sizes, studies
+from psrl_agent.theory.evidence import Finding
+
+
+def check_claims(
+    claims: int | str | Iterable[int | str] = "all",
+    *,
+    quick: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress_bar: bool | None = None,
+) -> list[Finding]:
+    """Do what `psrl theory` does. Claims go by number, from 1, or by name. The same call resumes."""
+    from psrl_agent.theory import report  # Matplotlib is slow to import
+    from psrl_agent.theory.claims import CLAIMS
+
+    numbers = _numbers([claims] if isinstance(claims, int | str) else claims, [claim.name for claim in CLAIMS])
+    size, folder = sizes.QUICK if quick else sizes.FULL, default_folder(quick) if out is None else Path(out)
+    if (folder / "benchmark.json").exists():
+        raise ValueError(f"{folder} holds a benchmark, whose report this would replace; use another folder")
+    wanted = [study for number in numbers for study in CLAIMS[number - 1].studies(size).values()]
+    runs = list({run.key: run for study in wanted for run in study.runs()}.values())
+    with completed(
+        runs, folder / "benchmark", workers=workers, scheduler=scheduler, progress_bar=progress_bar, play=studies.play
+    ) as store:
+        return report.write_report(folder, store, {number: CLAIMS[number - 1] for number in numbers}, size)
+
+
+def default_folder(quick: bool) -> Path:
+    return Path("results", "theory-quick" if quick else "theory")
+
+
+def _numbers(claims: Iterable[int | str], names: list[str]) -> list[int]:
+    known: dict[str, Iterable[int]] = {"all": range(1, len(names) + 1)}
+    known |= {key: [number] for number, name in enumerate(names, 1) for key in (str(number), name)}
+    numbers = sorted({number for claim in claims for number in known[known_name("claim", str(claim), known)]})
+    if not numbers:
+        raise ValueError('claims is empty; give numbers from 1 to 8, names or "all"')
+    return numbers

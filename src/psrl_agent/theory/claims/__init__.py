@@ -1,0 +1,14 @@
+"""The eight claims, in order."""
+
+from psrl_agent.theory.claims import gain, main_bound, open_ends, optimism, rates, states, suprema
+
+CLAIMS = (
+    gain.CLAIM,
+    suprema.CLAIM,
+    states.CLAIM,
+    optimism.OPTIMISM,
+    optimism.SIMULATION,
+    main_bound.CLAIM,
+    rates.CLAIM,
+    open_ends.CLAIM,
+)

@@ -1,0 +1,51 @@
+"""Claim 1."""
+
+import numpy as np
+
+from psrl_agent.bench import charts
+from psrl_agent.bench.statistics import estimate
+from psrl_agent.theory import evidence
+from psrl_agent.theory.claim import Claim, NewAxes, Outcomes
+from psrl_agent.theory.information import information_gain_bounds
+from psrl_agent.theory.sizes import Sizes
+from psrl_agent.theory.studies import Study
+
+
+def studies(sizes: Sizes) -> dict[str, Study]:
+    return {k: Study("GPMDP-1D-v0", sizes.short, sizes.mdps, arguments={"kernel": k}) for k in ("rbf", "matern32")}
+
+
+def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.Check]:
+    checks = []
+    for kernel, outcome in outcomes.items():
+        task, gains = outcome.task, outcome.measured["information_gain"]
+        points = np.arange(1, gains.shape[1] + 1) * (task.horizon - 1)
+        radius = outcome.measured["largest_input"].max()
+        bounds = information_gain_bounds(task.prior, input_dim=task.input_dim, radius=radius, points=points[-1])
+        lower, upper = (bound[points - 1] for bound in bounds)
+        unbounded = points / 2 * np.log1p(task.prior.signal_std**2 / task.noise_std**2)
+        late = evidence.log_spaced(len(points) / 10, len(points)) - 1
+        checks += [
+            evidence.at_most(f"{kernel}: largest share of the upper estimate", estimate((gains / upper).max(1)), 1),
+            evidence.at_most(
+                f"{kernel}: exponent of the realised gain", evidence.exponent(points[late], gains[:, late]), 1
+            ),
+        ]
+        axes = new_axes(f"Information gain, {kernel} kernel, R = {radius:.1f}")
+        axes.plot(points, unbounded, "k--", label="R = ∞")
+        axes.plot(points, upper, color=charts.colour_of(4), linestyle="-.", label="γ, upper estimate")
+        axes.plot(points, lower, color=charts.colour_of(1), linestyle="--", label="γ, lower estimate")
+        charts.band(axes, points, estimate(gains), 0, "realised")
+        charts.log_scale(axes, "x", "y")
+        axes.set(xlabel="transitions", ylabel="nats")
+    return checks
+
+
+CLAIM = Claim(
+    "information-gain",
+    "Over all of space, the largest information gain is linear in T, and so useless. Within a ball it is sublinear.",
+    "The gain of GP-PSRL's own data on GPMDP-1D-v0, beside greedy estimates of γ for the smallest ball that holds "
+    "the data of every run. The exponent is fitted over the last tenfold of T.",
+    studies,
+    judge,
+)

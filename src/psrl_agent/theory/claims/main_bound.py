@@ -1,0 +1,80 @@
+"""Claim 6."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gp_mdp_envs.task import Task
+from psrl_agent.bench import charts
+from psrl_agent.bench.statistics import estimate
+from psrl_agent.theory import evidence
+from psrl_agent.theory.claim import Claim, NewAxes, Outcomes, draw_shape
+from psrl_agent.theory.information import information_gain_bounds
+from psrl_agent.theory.sizes import Sizes
+from psrl_agent.theory.studies import Outcome, Study
+
+HORIZONS = np.array([5, 10, 20, 40])
+STEPS_AT_EACH_SIZE = 400
+
+
+def by_dimension(sizes: Sizes) -> dict[int, Study]:
+    """GPMDP-v0 with d inputs."""
+    shapes: dict[int, dict] = {2: {"state_dim": 1, "action_dim": 1}, 3: {"action_dim": 1, "kernel": "rbf"}, 4: {}}
+    return {d: Study("GPMDP-v0", sizes.short, sizes.mdps, arguments=shape) for d, shape in shapes.items()}
+
+
+def studies(sizes: Sizes) -> dict[Any, Study]:
+    smallest = by_dimension(sizes)[2].arguments
+    return {("d", d): study for d, study in by_dimension(sizes).items()} | {
+        ("H", h): Study("GPMDP-v0", STEPS_AT_EACH_SIZE // h, sizes.mdps, arguments=smallest | {"horizon": h})
+        for h in HORIZONS.tolist()
+    }
+
+
+def gamma(task: Task, steps: int) -> float:
+    """The lower estimate of γ_T(σ², d·√log T)."""
+    radius = task.input_dim * math.sqrt(math.log(steps))
+    return information_gain_bounds(task.prior, input_dim=task.input_dim, radius=radius, points=steps)[0][-1]
+
+
+def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.Check]:
+    def totals(kind: str) -> np.ndarray:
+        chosen = [each for key, each in outcomes.items() if key[0] == kind]
+        return np.transpose([each.regret[:, each.steps <= STEPS_AT_EACH_SIZE].sum(1) for each in chosen])
+
+    checks = [_against_time(outcomes["d", 2], new_axes)]
+    dims = np.array([d for kind, d in outcomes if kind == "d"])
+    gammas = np.array([gamma(outcomes["d", d].task, STEPS_AT_EACH_SIZE) for d in dims])
+    for kind, x, shape, formula in (("H", HORIZONS, HORIZONS, "H"), ("d", dims, dims * np.sqrt(gammas), "d·√γ")):
+        checks.append(evidence.outgrows(f"regret over {formula}, against {kind}", x, totals(kind), shape))
+        axes = new_axes(f"Regret in {STEPS_AT_EACH_SIZE} steps against {kind}")
+        charts.band(axes, x, estimate(totals(kind)), 0, "GP-PSRL")
+        draw_shape(axes, x, shape, through=totals(kind)[:, 0].mean(), at=0, label=f"{formula}, scaled")
+        axes.set(xlabel=kind, ylabel="cumulative regret", xticks=x)
+    return checks
+
+
+def _against_time(outcome: Outcome, new_axes: NewAxes) -> evidence.Check:
+    shown = evidence.log_spaced(1, len(outcome.steps), 10) - 1
+    steps, regret = outcome.steps[shown], outcome.regret.cumsum(1)[:, shown]
+    gammas = np.array([gamma(outcome.task, t) for t in steps.tolist()])
+    new, old = np.sqrt(gammas * steps * np.log(steps)), gammas * np.sqrt(steps)
+    axes = new_axes("Regret against T, d = 2")
+    charts.band(axes, steps, estimate(regret), 0, "GP-PSRL")
+    draw_shape(axes, steps, new, through=regret[:, 0].mean(), at=0, label="√(γT log T), scaled")
+    draw_shape(axes, steps, old, through=regret[:, 0].mean(), at=0, label="γ√T, scaled", index=4)
+    charts.log_scale(axes, "x", "y")
+    axes.set(xlabel="T", ylabel="cumulative regret")
+    late = steps >= steps[-1] / 10
+    return evidence.outgrows("regret over √(γT log T), against T", steps[late], regret[:, late], new[late])
+
+
+CLAIM = Claim(
+    "main-bound",
+    "Regret is O(H·d·√(γ_T·T·log T)), with γ_T over a ball of radius d·√log T. The earlier bound was γ_T·√T.",
+    "GP-PSRL on GPMDP-v0 at several sizes, with the greedy lower estimate of γ. Growth with T is fitted over its last "
+    "tenfold. Data under the newer shape are under the older one too, so they cannot show that either is tight.",
+    studies,
+    judge,
+)

@@ -1,0 +1,72 @@
+"""Claim 8."""
+
+from typing import Any
+
+import numpy as np
+
+from psrl_agent.bench import charts
+from psrl_agent.bench.statistics import estimate
+from psrl_agent.theory import evidence, worst_case
+from psrl_agent.theory.claim import Claim, NewAxes, Outcomes
+from psrl_agent.theory.claims.rates import fitted_rate
+from psrl_agent.theory.sizes import Sizes
+from psrl_agent.theory.studies import Study
+from psrl_agent.theory.watched import FewInducing
+
+INDUCING = (4, 8, 16, 32, 64)
+NORM = 4.0
+CLOSE_ENOUGH = 1.25  # times the exact posterior's regret
+
+
+def studies(sizes: Sizes) -> dict[Any, Study]:
+    def one_state(agent: str, seeds: int, **settings: Any) -> Study:
+        return Study("GPMDP-1D-v0", sizes.short, seeds, agent, {"kernel": "rbf"}, settings)
+
+    sparse = f"{FewInducing.__module__}:{FewInducing.__name__}"
+    return {
+        "linear": Study("GPMDP-Linear-v0", sizes.short, sizes.mdps),
+        "exact": one_state("psrl", sizes.mdps),
+        "worst": one_state(worst_case.NAME, sizes.searches, norm=NORM, tries=sizes.tries_per_search),
+        "typical": one_state(worst_case.NAME, sizes.searches, norm=NORM, tries=1),
+    } | {count: one_state(sparse, sizes.mdps, inducing=count) for count in INDUCING}
+
+
+def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.Check]:
+    linear = fitted_rate("linear kernel", outcomes["linear"], 0.5, new_axes("The linear kernel"), 0, "GP-PSRL")
+    return [linear, _approximation(outcomes, new_axes), _worst_case(outcomes, new_axes)]
+
+
+def _approximation(outcomes: Outcomes, new_axes: NewAxes) -> evidence.Check:
+    totals = np.transpose([outcomes[key].regret.sum(1) for key in (*INDUCING, "exact")])
+    axes, sizes = new_axes("Regret against the size of the approximate posterior"), np.array(INDUCING)
+    charts.band(axes, sizes, estimate(totals[:, :-1]), 0, "sparse")
+    charts.band(axes, sizes, estimate(totals[:, [-1] * len(sizes)]), 1, "exact")
+    charts.log_scale(axes, "x")
+    axes.set(xlabel="inducing points, at most", ylabel="cumulative regret", xticks=INDUCING)
+    axes.minorticks_off()
+    ratio = evidence.of_mean(lambda means: means[-2] / means[-1], totals)
+    return evidence.at_most(
+        f"regret with {INDUCING[-1]} inducing points, over the exact posterior's", ratio, CLOSE_ENOUGH
+    )
+
+
+def _worst_case(outcomes: Outcomes, new_axes: NewAxes) -> evidence.Check:
+    axes, steps = new_axes("The worst case: an empirical lower estimate"), outcomes["worst"].steps
+    names = {"worst": f"worst found, norm {NORM:g}", "typical": f"random, norm {NORM:g}", "exact": "prior draws"}
+    for index, (key, name) in enumerate(names.items()):
+        charts.band(axes, steps, estimate(outcomes[key].regret.cumsum(1)), index, name)
+    axes.set(xlabel="T", ylabel="cumulative regret")
+    late = evidence.log_spaced(len(steps) / 10, len(steps)) - 1
+    growth = evidence.exponent(steps[late], outcomes["worst"].regret.cumsum(1)[:, late])
+    return evidence.at_most("worst dynamics found (a lower estimate): exponent of regret", growth, 1 - evidence.SLACK)
+
+
+CLAIM = Claim(
+    "open-ends",
+    "The bound extends to unbounded kernels, and partly to approximate posteriors. GP-PSRL's worst case is open.",
+    f"The limit of {CLOSE_ENOUGH} for the sparse posterior is ours, not a theorem's. For the worst case, hill climbs "
+    f"look among one-state dynamics of RKHS norm {NORM:g} for high regret, and each find is scored afresh. That gives "
+    "an empirical lower estimate only: agreement means that no dynamics with linear regret were found.",
+    studies,
+    judge,
+)

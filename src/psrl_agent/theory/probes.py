@@ -1,0 +1,60 @@
+"""What is measured of a finished run, on the scoring side, where the true f is known."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gp_mdp_envs import Solution, rollout
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.env import DrawnEnv
+from gp_mdp_envs.functions import Function
+from gp_mdp_envs.grid.planner import GridPlanner
+from gp_mdp_envs.grid.policy import GridPolicy
+from gp_mdp_envs.seeding import Stream, generator
+from gp_mdp_envs.task import MDP
+from psrl_agent.agents.agent import Agent
+from psrl_agent.model.exact import ExactPosterior
+from psrl_agent.planning.open_loop import best_arm
+from psrl_agent.theory.watched import FewInducing, KeepsDraws
+
+FLOOR_EPISODES = 4
+
+
+def measure(agent: Agent, env: gym.Env, solution: Solution) -> dict[str, Any]:
+    """One entry per episode, except for the floor."""
+    assert isinstance(env.unwrapped, DrawnEnv)
+    mdp, posterior = env.unwrapped.mdp, agent.posterior
+    inputs = posterior.inputs.reshape(len(agent.history), -1, mdp.task.input_dim)
+    found = {
+        "largest_state": np.linalg.norm(posterior.targets, axis=1).reshape(len(inputs), -1).max(1),
+        "largest_input": np.linalg.norm(inputs, axis=2).max(1),
+    }
+    if isinstance(posterior, ExactPosterior):
+        found["information_gain"] = posterior.gains().reshape(len(inputs), -1).sum(1).cumsum()
+    if isinstance(agent, KeepsDraws):
+        found["optimism"] = optimism(mdp, agent.draws)
+        misses = [draw(x) - mdp.dynamics(x) for draw, x in zip(agent.draws, inputs, strict=True)]
+        found["model_error"] = np.linalg.norm(misses, axis=2).sum(1)
+    elif not isinstance(agent, FewInducing):
+        found["floor"] = np.array(_planners_regret(mdp, solution) + solution.error)
+    return {name: values.tolist() for name, values in found.items()}
+
+
+def optimism(truth: MDP, draws: list[Function]) -> Array:
+    """V*(draw) − V*(f). One solver does both, so that its errors have one distribution too."""
+    layout, origin = GridPlanner()._layout(truth), np.zeros(truth.task.state_dim)
+    layout.tolerance = 0.0  # an agent needs no backups once its choices have settled, but values do
+    policies = (GridPolicy(MDP(truth.task, function), layout) for function in (truth.dynamics, *draws))
+    true, *drawn = (layout.grid.mean_around(policy.values[-1], origin) for policy in policies)
+    return np.array(drawn) - true
+
+
+def _planners_regret(mdp: MDP, solution: Solution) -> float:
+    """Per episode, of the agents' planner when it is given the true f."""
+    if mdp.task.is_bandit:
+        return solution.episode_regret(best_arm(mdp.dynamics, *mdp.control_box).actions)
+    rng = generator(0, Stream.ORACLE)
+    steps = rollout.play(mdp, GridPlanner().plan(mdp), rollout.start_states(mdp, FLOOR_EPISODES, rng), rng)
+    episodes = np.stack([np.concatenate([states, actions], 1) for _, states, actions in steps], 1)
+    return float(np.mean([solution.episode_regret(inputs) for inputs in episodes]))

@@ -1,0 +1,68 @@
+"""The findings, and the files that hold them."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from psrl_agent.bench import charts, pages
+from psrl_agent.bench.store import Store
+from psrl_agent.bench.tables import Table, number
+from psrl_agent.files import write_atomically
+from psrl_agent.theory.claim import Claim
+from psrl_agent.theory.evidence import SLACK, Check, Finding
+from psrl_agent.theory.sizes import QUICK, Sizes
+from psrl_agent.theory.studies import outcome_of
+
+FORMAT, VERSION = "psrl-theory", 1
+
+
+def write_report(folder: Path, store: Store, claims: Mapping[int, Claim], sizes: Sizes) -> list[Finding]:
+    sections = [_section(folder, store, index, claim, sizes) for index, claim in claims.items()]
+    findings = [section["finding"] for section in sections]
+    page = pages.render("theory.html", sections=sections, quick=sizes == QUICK, mdps=sizes.mdps, slack=SLACK)
+    write_atomically(folder / "report.html", page)
+    summary = [dataclasses.asdict(each, dict_factory=_without_nan) | {"verdict": each.verdict} for each in findings]
+    header = {"format": FORMAT, "version": VERSION, "sizes": dataclasses.asdict(sizes)}
+    write_atomically(folder / "summary.json", json.dumps(header | {"findings": summary}, indent=1))
+    return findings
+
+
+def check_table(checks: tuple[Check, ...]) -> Table:
+    def shown(value: float) -> str:
+        return number(None if math.isnan(value) else value)
+
+    rows = [[c.quantity, shown(c.value), f"{shown(c.low)} to {shown(c.high)}", c.expected, c.verdict] for c in checks]
+    return [["quantity", "measured", "95% interval", "expected", "verdict"], *rows]
+
+
+def _section(folder: Path, store: Store, index: int, claim: Claim, sizes: Sizes) -> dict[str, Any]:
+    """A claim with any run missing is not judged, so that no mean leaves one out."""
+    loaded = {key: outcome_of(study, store) for key, study in claim.studies(sizes).items()}
+    outcomes = {key: outcome for key, (outcome, _) in loaded.items() if outcome}
+    drawn: list[tuple[str, Figure]] = []
+
+    def new_axes(caption: str) -> Axes:
+        drawn.append((caption, charts.new_figure()))
+        return drawn[-1][1].add_subplot()
+
+    pictures = []
+    with charts.style():
+        checks = tuple(claim.judge(outcomes, sizes, new_axes)) if len(outcomes) == len(loaded) else ()
+        for count, (caption, figure) in enumerate(drawn, 1):
+            charts.finish(figure.axes[0])
+            pdf, svg = (charts.encode(figure, kind) for kind in ("pdf", "svg"))
+            write_atomically(folder / "figures" / f"{index}-{claim.name}-{count}.pdf", pdf)
+            pictures.append((caption, svg))
+    notices = tuple(line for _, lines in loaded.values() for line in lines)
+    finding = Finding(index, claim.name, claim.statement, checks, notices)
+    return {"finding": finding, "method": claim.method, "pictures": pictures, "table": check_table(checks)}
+
+
+def _without_nan(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: None if isinstance(value, float) and math.isnan(value) else value for key, value in pairs}

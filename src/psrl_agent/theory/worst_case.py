@@ -1,0 +1,61 @@
+"""A search, among dynamics of a given RKHS norm, for those that GP-PSRL does worst on."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from gp_mdp_envs import RecordRegret, solve
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.env import DrawnEnv
+from gp_mdp_envs.functions import Function, Sum, product
+from gp_mdp_envs.seeding import Stream, derived_seed, generator
+from gp_mdp_envs.task import Task
+from psrl_agent.agents.algorithms import GPPSRL
+from psrl_agent.bench.arena import make_env
+from psrl_agent.bench.jobs import record_of
+from psrl_agent.bench.spec import AgentSpec, Run
+from psrl_agent.model.expansion import kernel_sums
+
+NAME = f"{__name__}:search"
+CENTRES = product([torch.linspace(-2, 2, 9, dtype=torch.float64), torch.linspace(-1, 1, 3, dtype=torch.float64)])
+SEARCH_EPISODES = 12
+SEARCH_RESOLUTION = 0.4
+
+
+def dynamics_of(task: Task, coordinates: Array) -> Function:
+    """f = k(·, Z) L⁻ᵀ w with LLᵀ = k(Z, Z), whose RKHS norm is ‖w‖. For one state and one action."""
+    root = torch.linalg.cholesky(task.prior.covariance(CENTRES, CENTRES))
+    weights = torch.linalg.solve_triangular(root.T, torch.from_numpy(coordinates)[:, None], upper=True)
+    return Sum(kernel_sums(task.prior.terms(task.input_dim), CENTRES, weights, tolerance=1e-4))
+
+
+def search(run: Run) -> dict[str, Any]:
+    """A hill climb on the sphere of radius `norm`. The record is of a fresh run on the best dynamics that it found.
+
+    The climb keeps what was unlucky as well as what is hard, so its own scores are not reported.
+    """
+    norm, tries = run.agent.settings["norm"], run.agent.settings["tries"]
+    rng = generator(run.mdp_seed, Stream.WORST_CASE)
+    best, worst_regret = np.zeros(len(CENTRES)), -np.inf
+    for attempt in range(tries):
+        from_scratch = attempt < max(1, tries // 3)
+        direction = best * (not from_scratch) + 0.4 * norm * rng.standard_normal(len(best)) / np.sqrt(len(best))
+        coordinates = norm * direction / np.linalg.norm(direction)
+        env = _env_with(run, coordinates)
+        scored = RecordRegret(env, solve(env, resolution=SEARCH_RESOLUTION))
+        agent = GPPSRL(seed=derived_seed(run.mdp_seed, Stream.WORST_CASE))
+        agent.learn(scored, episodes=SEARCH_EPISODES, progress_bar=False)
+        if scored.regrets.sum() > worst_regret:
+            best, worst_regret = coordinates, scored.regrets.sum()
+    env = _env_with(run, best)
+    record = record_of(Run(run.env, AgentSpec("psrl"), run.mdp_seed), env, solve(env))[0]
+    return record | {"measurements": {"coordinates": best.tolist()}}
+
+
+def _env_with(run: Run, coordinates: Array) -> gym.Env:
+    env = make_env(run.env, run.mdp_seed)
+    assert isinstance(env.unwrapped, DrawnEnv)
+    env.unwrapped._function = dynamics_of(env.unwrapped.task, coordinates)
+    return env
