@@ -3,6 +3,7 @@ import json
 import shutil
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium as gym
@@ -13,10 +14,12 @@ import torch
 from PIL import Image
 
 from gp_mdp_envs import RecordRegret
+from gp_mdp_envs.env import GPMDPEnv
 from psrl_agent import GPPSRL
-from psrl_agent.bench import AgentSpec, RunsFailed, baselines, benchmark, load_results
+from psrl_agent.bench import AgentSpec, RunsFailed, baselines, benchmark, jobs, load_results, runner
 from psrl_agent.bench.arena import Arena, make_env
-from psrl_agent.bench.spec import EnvSpec
+from psrl_agent.bench.plan import plan_runs
+from psrl_agent.bench.spec import Comparison, EnvSpec
 from psrl_agent.bench.store import Store
 from psrl_agent.cli import main
 
@@ -169,3 +172,29 @@ def test_python_raises_for_failed_runs_and_hands_over_the_rest():
     with pytest.raises(RunsFailed, match=r"mdp_seed 1: .*learn(.|\n)*mdp_seed 2: SystemExit") as failed:
         benchmark(SMALL_ENV, picky, seeds=3, workers=1)
     assert set(failed.value.results.mdp_seed) == {0}
+
+
+def test_an_environment_registered_only_in_this_process_reaches_the_workers(monkeypatch):
+    def make(**arguments):
+        return GPMDPEnv(state_dim=1, action_dim=1, horizon=3, reward=lambda s, a: 0 * s[:, 0] + 0.5, **arguments)
+
+    monkeypatch.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", make))
+    frame = benchmark("Mine-v0", "random", seeds=1, episodes=2, workers=1)
+    assert frame["return"].tolist() == [1.5, 1.5] and frame.regret.abs().max() < 1e-4
+
+
+def test_each_mdp_is_solved_once_for_all_agents():
+    class Counting(ThreadPoolExecutor):
+        capacity, solved = 2, ()
+
+        def error_of(self, future):
+            return future.exception()
+
+        def submit(self, job, *arguments):
+            self.solved += (arguments[1],) * (job is jobs.solve_mdp)
+            return super().submit(lambda: None)
+
+    runs = plan_runs([Comparison(SMALL_ENV, [AgentSpec("random"), AgentSpec("psrl")])])
+    with Counting() as workers:
+        assert sorted(run.key for run, _ in runner._played(runs, workers, None)) == sorted(run.key for run in runs)
+    assert workers.solved == (0, 1, 2, 3, 4)

@@ -16,16 +16,16 @@ class BudgetSpent(BaseException):
 
 
 def make_env(spec: EnvSpec, mdp_seed: int) -> gym.Env:
-    entry = catalog.CATALOG.get(spec.id)
+    entry, known_as = catalog.CATALOG.get(spec.id), spec._registration or spec.id
     if entry is None:
-        env = gym.make(spec.id, **spec.arguments)
+        env = gym.make(known_as, **spec.arguments)
         if not isinstance(env.unwrapped, DrawnEnv):
             return env
         bandit = env.unwrapped.task.is_bandit  # one of ours that the user registered under an id of their own
     else:
         bandit = entry.bandit
     # Optimal play depends on the step, so every agent is shown it.
-    return gym.make(spec.id, **({} if bandit else {"time_aware": True}) | spec.arguments, mdp_seed=mdp_seed)
+    return gym.make(known_as, **({} if bandit else {"time_aware": True}) | spec.arguments, mdp_seed=mdp_seed)
 
 
 class Arena(gym.Env):

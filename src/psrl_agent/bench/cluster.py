@@ -67,17 +67,16 @@ class DaskWorkers:
 
 
 def _packed(job: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
-    """As bytes, so that the scheduler need not import anything. A user's own agent goes with its code."""
-    modules: list[ModuleType] = []
+    """As bytes, so that the scheduler need not import anything. A user's own code goes with it."""
+    modules = _users_modules()
     if isinstance(run := arguments[0], Run) and (run.agent.factory or ":" in run.agent.name):
         arguments = replace(run, agent=replace(run.agent, factory=factory_of(run.agent))), *arguments[1:]
-        modules = _users_modules()
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
         return cloudpickle.dumps((job, arguments))
     except (TypeError, pickle.PicklingError) as error:
-        raise ValueError(f"an agent's code cannot be sent to the workers; install it on them: {error}") from error
+        raise ValueError(f"your code cannot be sent to the workers; install it on them: {error}") from error
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from importlib import metadata
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ from psrl_agent.bench.contestants import make_contestant
 from psrl_agent.bench.spec import EnvSpec, Run
 
 LIBRARIES = ("gp-psrl", "numpy", "scipy", "torch", "gpytorch", "botorch", "gymnasium", "stable-baselines3")
+MOST_WARNINGS = 10
 Play = Callable[[Run, Solution | None], dict[str, Any]]
 _one_at_a_time = threading.Lock()
 
@@ -44,7 +46,7 @@ def solve_mdp(spec: EnvSpec, mdp_seed: int) -> bytes | None:
     """The MDP's solution, packed for `play_run`; None if it has none. It is passed between workers, never stored."""
     with _reproducibly(mdp_seed):
         env = make_env(spec, mdp_seed)
-        return pickle.dumps(solve(env)) if isinstance(env.unwrapped, DrawnEnv) else None
+        return cloudpickle.dumps(solve(env)) if isinstance(env.unwrapped, DrawnEnv) else None
 
 
 def play_run(run: Run, packed_solution: bytes | None, play: Play) -> dict[str, Any]:
@@ -55,7 +57,7 @@ def play_run(run: Run, packed_solution: bytes | None, play: Play) -> dict[str, A
             record = play(run, None if packed_solution is None else pickle.loads(packed_solution))
     except (Exception, SystemExit) as error:
         return failure_record(error)
-    record["warnings"] += sorted({str(each.message) for each in caught if each.category is UserWarning})
+    record["warnings"] += sorted({str(each.message) for each in caught if each.category is UserWarning})[:MOST_WARNINGS]
     return record
 
 

@@ -42,6 +42,7 @@ def complete_env(spec: EnvSpec) -> EnvSpec:
     if "mdp_seed" in arguments:
         raise ValueError("mdp_seed is set for each run; use seeds and first_seed instead")
     episodes = spec.episodes or default_episodes(env_id)
+    spec = dataclasses.replace(spec, _registration=None if env_id in CATALOG else gym.registry.get(env_id))
     return dataclasses.replace(spec, id=env_id, arguments=arguments, episodes=episodes, label=_label(spec, env_id))
 
 

@@ -26,10 +26,12 @@ class EnvSpec:
     first_seed: int = 0
     label: str = ""
     """Its name in results; by default the id."""
+    _registration: Any = field(default=None, compare=False, repr=False)
+    """Gymnasium's own spec, for workers in which the id has not been registered."""
 
     def __post_init__(self) -> None:
         _check_text("an environment's id", self.id)
-        _check_text("label", self.label or self.id)
+        _check_text("label", self.id if self.label == "" else self.label)
         if self.episodes is not None:
             object.__setattr__(self, "episodes", checks.integer("episodes", self.episodes, most=MOST_EPISODES))
         object.__setattr__(self, "seeds", checks.integer("seeds", self.seeds, most=MOST_RUNS))
@@ -54,7 +56,7 @@ class AgentSpec:
 
     def __post_init__(self) -> None:
         _check_text("an agent's name", self.name)
-        _check_text("label", self.label or self.name)
+        _check_text("label", self.name if self.label == "" else self.label)
         object.__setattr__(self, "settings", _plain(self.settings, f"the settings of {self.name}"))
 
 
