@@ -4,6 +4,7 @@ import shutil
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -18,6 +19,7 @@ from gp_mdp_envs.env import GPMDPEnv
 from psrl_agent import GPPSRL
 from psrl_agent.bench import AgentSpec, RunsFailed, baselines, benchmark, jobs, load_results, runner
 from psrl_agent.bench.arena import Arena, make_env
+from psrl_agent.bench.fingerprints import code_version
 from psrl_agent.bench.plan import plan_runs
 from psrl_agent.bench.spec import Comparison, EnvSpec
 from psrl_agent.bench.store import Store
@@ -198,3 +200,34 @@ def test_each_mdp_is_solved_once_for_all_agents():
     with Counting() as workers:
         assert sorted(run.key for run, _ in runner._played(runs, workers, None)) == sorted(run.key for run in runs)
     assert workers.solved == (0, 1, 2, 3, 4)
+
+
+def test_values_bound_to_a_function_are_part_of_its_code():
+    def factory(env, rate=0.1):
+        return rate
+
+    def closure(rate):
+        return lambda env: rate
+
+    made = [factory, partial(factory, rate=0.2), partial(factory, rate=0.3), closure(1), closure(2), closure(2)]
+    versions = [code_version(AgentSpec("mine:make", label="mine", factory=each))["code of mine"] for each in made]
+    assert len(set(versions)) == 5 and versions[-1] == versions[-2]
+
+
+def test_only_what_a_mean_rests_on_binds_a_folder(tmp_path, monkeypatch):
+    def enrol(noise_std, rate, seeds):
+        registered = gym.envs.registration.EnvSpec("Mine-v0", GPMDPEnv, kwargs={"noise_std": noise_std})
+        monkeypatch.setitem(gym.registry, "Mine-v0", registered)
+        agent = AgentSpec("sac", {"learning_rate": rate, "train_freq": (1, "episode")})
+        runs = plan_runs([Comparison(EnvSpec("Mine-v0", episodes=5, seeds=seeds), [agent])])
+        store.enrol(runs)
+        return runs
+
+    store, finished = Store(tmp_path), Store(FIXTURE).get(("GPMDP-1D-v0", "random", 0), episodes=5)
+    store.put(enrol(0.1, 0.1, seeds=9)[0], {"failure": "diverged"})
+    store.put(enrol(0.1, 0.01, seeds=9)[0], finished)
+    enrol(0.1, 0.01, seeds=2)
+    assert store.index()["Mine-v0"]["agents"]["sac"]["mdp_seeds"] == [0, 1]
+    for changed in ((0.5, 0.01), (0.1, 0.1)):
+        with pytest.raises(ValueError, match="other settings"):
+            enrol(*changed, seeds=2)

@@ -10,6 +10,7 @@ import pytest
 import reference
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from scipy import stats
 
 from gp_mdp_envs import Prior, solve
@@ -137,6 +138,18 @@ def test_every_claim_gets_figures_and_a_verdict_and_resumes(tmp_path, monkeypatc
         assert list(tmp_path.glob(f"figures/{each['number']}-*.pdf"))
     monkeypatch.setattr("psrl_agent.bench.workers.LocalWorkers.submit", None)
     assert check_claims("Optimism", quick=True, out=tmp_path)[0].checks[0].value == findings[3]["checks"][0]["value"]
+    assert json.loads((tmp_path / "summary.json").read_text())["findings"] == findings
+    assert main(["bench", "--agents", "random", "--out", str(tmp_path)]) == 2
+
+
+@pytest.mark.parametrize(
+    ("logs", "power", "verdict"), [(0, 0.5, "agrees"), (2, 0.5, "cannot decide"), (0, 0.9, "disagrees")]
+)
+def test_a_rate_is_not_refuted_by_the_logarithms_that_it_hides(logs, power, verdict):
+    steps = 20 * np.arange(1, 1001)
+    regret = np.diff(steps**power * np.log(steps) ** logs, prepend=0) * np.array([[0.9], [1], [1.1]])
+    outcome = Outcome(gym.make("GPMDP-1D-v0").unwrapped.task, regret, {"floor": np.zeros(3)})
+    assert rates.fitted_rate("", outcome, 0.5, Figure().add_subplot(), 0, "").verdict == verdict
 
 
 def test_a_version_1_folder_is_judged_without_running_again_and_not_if_a_run_failed(tmp_path, monkeypatch):

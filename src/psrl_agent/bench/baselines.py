@@ -87,6 +87,8 @@ def make_baseline(name: str, env: gym.Env, *, seed: int, **settings: Any) -> Any
     # The same Adam in fewer calls, which matter for networks this small. PPO's eps is the library's.
     policy["optimizer_kwargs"] = {"fused": True} | ({"eps": 1e-5} if name == "ppo" else {})
     policy |= settings.pop("policy_kwargs", {})
+    if isinstance(settings.get("train_freq"), list):  # as a pair comes back from a file
+        settings["train_freq"] = tuple(settings["train_freq"])
     if "action_noise" in settings:
         zeros = np.zeros(env.action_space.shape or ())
         settings["action_noise"] = NormalActionNoise(zeros, zeros + settings["action_noise"])

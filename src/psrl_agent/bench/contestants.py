@@ -1,7 +1,6 @@
 """Agents by name, all behind Stable-Baselines3's `learn(total_timesteps)`."""
 
 import importlib
-import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -19,7 +18,7 @@ from psrl_agent.agents.algorithms import GPPSRL, GPTS, GPUCB, GPUCRL, GPGreedy
 from psrl_agent.agents.settings import Settings
 from psrl_agent.bench import baselines
 from psrl_agent.bench.arena import Arena
-from psrl_agent.bench.spec import AgentSpec, digest
+from psrl_agent.bench.spec import AgentSpec
 from psrl_agent.bench.spelling import keywords_of
 from psrl_agent.planning.choice import choose_planner
 from psrl_agent.planning.open_loop import best_arm
@@ -60,17 +59,6 @@ def setting_names(name: str) -> list[str]:
 
 def factory_of(spec: AgentSpec) -> Callable[..., Any]:
     return spec.factory or import_named(spec.name)
-
-
-def code_version(spec: AgentSpec) -> dict[str, str]:
-    """A digest of the source of a user's agent: of its module if it is named, or else of the function."""
-    if not spec.factory and (":" not in spec.name or spec.name.startswith("psrl_agent.")):
-        return {}
-    try:
-        source = inspect.getsource(spec.factory or importlib.import_module(spec.name.partition(":")[0]))
-    except (OSError, TypeError):
-        return {}
-    return {f"code of {spec.label}": digest(source, 8)}
 
 
 def _users_agent(spec: AgentSpec, arena: Arena, seed: int) -> Any:

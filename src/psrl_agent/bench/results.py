@@ -45,6 +45,8 @@ class EnvResults:
 
     @property
     def measure_name(self) -> str:
+        if not self.finished:
+            return "result"
         return self.measure if all(oracle["exact"] for oracle in self.oracles.values()) else "gap to reference"
 
     @property

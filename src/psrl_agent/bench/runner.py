@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm.auto import tqdm
 
-from psrl_agent.bench.contestants import code_version
+from psrl_agent.bench.fingerprints import code_version
 from psrl_agent.bench.jobs import Play, failure_record, play_plainly, play_run, solve_mdp
 from psrl_agent.bench.spec import Run
 from psrl_agent.bench.store import Store

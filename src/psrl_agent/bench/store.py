@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from psrl_agent.bench.fingerprints import registration_of
 from psrl_agent.bench.spec import MOST_EPISODES, Run, digest
 from psrl_agent.files import write_atomically
 
@@ -51,12 +52,14 @@ class Store:
 
     def enrol(self, runs: Sequence[Run]) -> None:
         """Add runs to those that belong here, unless their settings contradict the folder's."""
-        if not self._index.exists() and any((self.folder / name).exists() for name in ("results.csv", "runs")):
+        if not self._index.exists() and any(
+            (self.folder / name).exists() for name in ("results.csv", "runs", "summary.json")
+        ):
             raise ValueError(f"{self.folder} holds results but no benchmark.json; use another folder")
-        index = self.index() if self._index.exists() else {}
+        index = self._worth_keeping(self.index()) if self._index.exists() else {}
         for run in runs:
             wanted = {"id": run.env.id, "arguments": run.env.arguments, "episodes": run.env.episodes}
-            env = self._entry(index, run.env.label, wanted, agents={})
+            env = self._entry(index, run.env.label, wanted | registration_of(run.env), agents={})
             wanted = {"name": run.agent.name, "settings": run.agent.settings}
             self._entry(env["agents"], run.agent.label, wanted, mdp_seeds=[])["mdp_seeds"].append(run.mdp_seed)
         for env in index.values():
@@ -64,10 +67,23 @@ class Store:
                 agent["mdp_seeds"] = sorted(set(agent["mdp_seeds"]))
         _write(self._index, {"envs": index})
 
+    def _worth_keeping(self, index: dict[str, Any]) -> dict[str, Any]:
+        """Without the runs that were never played and the agents that never finished one, as no mean rests on them.
+
+        So a mistaken setting can be corrected, and a benchmark that was too large can be cut short.
+        """
+        for label, env in index.items():
+            for name, agent in list(env["agents"].items()):
+                agent["mdp_seeds"] = [seed for seed in agent["mdp_seeds"] if self._path((label, name, seed)).exists()]
+                records = (self.get((label, name, seed), episodes=env["episodes"]) for seed in agent["mdp_seeds"])
+                if all("failure" in record for record in records):
+                    del env["agents"][name]
+        return {label: env for label, env in index.items() if env["agents"]}
+
     def _entry(self, entries: dict[str, Any], label: str, wanted: dict[str, Any], **empty: Any) -> dict[str, Any]:
         entry = entries.setdefault(label, wanted | empty)
         for name, value in wanted.items():
-            if entry[name] != value:
+            if entry.setdefault(name, value) != value:
                 raise ValueError(
                     f"{self.folder} holds other settings: {label} has {name} {entry[name]} there, not {value}; "
                     "use another folder"

@@ -27,12 +27,14 @@ def check_claims(
     size, folder = sizes.QUICK if quick else sizes.FULL, default_folder(quick) if out is None else Path(out)
     if (folder / "benchmark.json").exists():
         raise ValueError(f"{folder} holds a benchmark, whose report this would replace; use another folder")
-    wanted = [study for number in numbers for study in CLAIMS[number - 1].studies(size).values()]
+    shown = sorted({*numbers, *report.claims_reported(folder, size)})  # so that a report only ever grows
+    wanted = [study for number in shown for study in CLAIMS[number - 1].studies(size).values()]
     runs = list({run.key: run for study in wanted for run in study.runs()}.values())
     with completed(
         runs, folder / "benchmark", workers=workers, scheduler=scheduler, progress_bar=progress_bar, play=studies.play
     ) as store:
-        return report.write_report(folder, store, {number: CLAIMS[number - 1] for number in numbers}, size)
+        findings = report.write_report(folder, store, {number: CLAIMS[number - 1] for number in shown}, size)
+    return [finding for finding in findings if finding.number in numbers]
 
 
 def default_folder(quick: bool) -> Path:

@@ -39,16 +39,20 @@ class Finding:
         return DISAGREES if DISAGREES in verdicts else AGREES if verdicts == {AGREES} else UNDECIDED
 
 
-def at_most(quantity: str, measured: Estimate, bound: float, *, slack: float = 0.0) -> Check:
+def at_most(quantity: str, measured: Estimate, bound: float, *, slack: float = 0.0, doubt: float = 0.0) -> Check:
+    """Up to `slack` over the bound still agrees. Up to `doubt` more does not yet disagree."""
     value, low, high = map(float, measured)
-    verdict = AGREES if high <= bound + slack else DISAGREES if low > bound + slack else UNDECIDED
+    verdict = AGREES if high <= bound + slack else DISAGREES if low > bound + slack + doubt else UNDECIDED
     expected = f"at most {bound:.3g}" + f" (+{slack:g})" * bool(slack)
     return Check(quantity, value, low, high, expected, verdict)
 
 
 def zero(quantity: str, measured: Estimate) -> Check:
+    """An equality can only be refuted, so it stands while the interval contains it."""
     value, low, high = map(float, measured)
-    return Check(quantity, value, low, high, "0", AGREES if low <= 0 <= high else DISAGREES)
+    return Check(
+        quantity, value, low, high, "0", AGREES if low <= 0 <= high else DISAGREES if low <= high else UNDECIDED
+    )
 
 
 def not_zero(quantity: str, measured: Estimate) -> Check:

@@ -37,7 +37,7 @@ def measure(agent: Agent, env: gym.Env, solution: Solution) -> dict[str, Any]:
         misses = [draw(x) - mdp.dynamics(x) for draw, x in zip(agent.draws, inputs, strict=True)]
         found["model_error"] = np.linalg.norm(misses, axis=2).sum(1)
     elif not isinstance(agent, FewInducing):
-        found["floor"] = np.array(_planners_regret(mdp, solution) + solution.error)
+        found["floor"] = np.array(floor_of(mdp, solution))
     return {name: values.tolist() for name, values in found.items()}
 
 
@@ -48,6 +48,11 @@ def optimism(truth: MDP, draws: list[Function]) -> Array:
     policies = (GridPolicy(MDP(truth.task, function), layout) for function in (truth.dynamics, *draws))
     true, *drawn = (layout.grid.mean_around(policy.values[-1], origin) for policy in policies)
     return np.array(drawn) - true
+
+
+def floor_of(mdp: MDP, solution: Solution) -> float:
+    """The regret per episode below which learning cannot be told from the planner's and the oracle's errors."""
+    return _planners_regret(mdp, solution) + solution.error
 
 
 def _planners_regret(mdp: MDP, solution: Solution) -> float:

@@ -33,6 +33,15 @@ def write_report(folder: Path, store: Store, claims: Mapping[int, Claim], sizes:
     return findings
 
 
+def claims_reported(folder: Path, sizes: Sizes) -> list[int]:
+    """Those in the folder's report, if it was made at this size."""
+    try:
+        summary = json.loads((folder / "summary.json").read_bytes())
+        return [each["number"] for each in summary["findings"] if summary["sizes"] == dataclasses.asdict(sizes)]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
+
 def check_table(checks: tuple[Check, ...]) -> Table:
     def shown(value: float) -> str:
         return number(None if math.isnan(value) else value)

@@ -17,6 +17,7 @@ from psrl_agent.bench.arena import make_env
 from psrl_agent.bench.jobs import record_of
 from psrl_agent.bench.spec import AgentSpec, Run
 from psrl_agent.model.expansion import kernel_sums
+from psrl_agent.theory.probes import floor_of
 
 NAME = f"{__name__}:search"
 CENTRES = product([torch.linspace(-2, 2, 9, dtype=torch.float64), torch.linspace(-1, 1, 3, dtype=torch.float64)])
@@ -51,7 +52,8 @@ def search(run: Run) -> dict[str, Any]:
             best, worst_regret = coordinates, scored.regrets.sum()
     env = _env_with(run, best)
     record = record_of(Run(run.env, AgentSpec("psrl"), run.mdp_seed), env, solve(env))[0]
-    return record | {"measurements": {"coordinates": best.tolist()}}
+    floor = floor_of(env.get_wrapper_attr("mdp"), solve(env))
+    return record | {"measurements": {"coordinates": best.tolist(), "floor": floor}}
 
 
 def _env_with(run: Run, coordinates: Array) -> gym.Env:

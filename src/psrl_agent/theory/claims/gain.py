@@ -3,12 +3,15 @@
 import numpy as np
 
 from psrl_agent.bench import charts
-from psrl_agent.bench.statistics import estimate
+from psrl_agent.bench.statistics import Estimate, estimate
 from psrl_agent.theory import evidence
 from psrl_agent.theory.claim import Claim, NewAxes, Outcomes
 from psrl_agent.theory.information import information_gain_bounds
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Study
+
+HUGE = 10_000
+SUBLINEAR = 1 - evidence.SLACK
 
 
 def studies(sizes: Sizes) -> dict[str, Study]:
@@ -25,12 +28,17 @@ def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.
         lower, upper = (bound[points - 1] for bound in bounds)
         unbounded = points / 2 * np.log1p(task.prior.signal_std**2 / task.noise_std**2)
         late = evidence.log_spaced(len(points) / 10, len(points)) - 1
-        checks += [
-            evidence.at_most(f"{kernel}: largest share of the upper estimate", estimate((gains / upper).max(1)), 1),
-            evidence.at_most(
-                f"{kernel}: exponent of the realised gain", evidence.exponent(points[late], gains[:, late]), 1
-            ),
-        ]
+        slopes = np.polyfit(np.log(points[late]), np.log([lower[late], upper[late]]).T, 1)[0]
+        shortfall = (
+            1 - information_gain_bounds(task.prior, input_dim=2, radius=HUGE, points=points[-1])[0][-1] / unbounded[-1]
+        )
+        measured = {
+            "exponent of γ, between its two estimates": (Estimate(slopes.mean(), *np.sort(slopes)), SUBLINEAR),
+            "exponent of the realised gain": (evidence.exponent(points[late], gains[:, late]), SUBLINEAR),
+            "its largest share of γ's upper estimate": (estimate((gains / upper).max(1)), 1),
+            f"shortfall of γ from linear at R = {HUGE:,}": (Estimate(shortfall, shortfall, shortfall), 0.01),
+        }
+        checks += [evidence.at_most(f"{kernel}: {name}", *pair) for name, pair in measured.items()]
         axes = new_axes(f"Information gain, {kernel} kernel, R = {radius:.1f}")
         axes.plot(points, unbounded, "k--", label="R = ∞")
         axes.plot(points, upper, color=charts.colour_of(4), linestyle="-.", label="γ, upper estimate")
@@ -45,7 +53,7 @@ CLAIM = Claim(
     "information-gain",
     "Over all of space, the largest information gain is linear in T, and so useless. Within a ball it is sublinear.",
     "The gain of GP-PSRL's own data on GPMDP-1D-v0, beside greedy estimates of γ for the smallest ball that holds "
-    "the data of every run. The exponent is fitted over the last tenfold of T.",
+    "the data of every run. Exponents are fitted over the last tenfold of T.",
     studies,
     judge,
 )

@@ -74,7 +74,9 @@ CLAIM = Claim(
     "main-bound",
     "Regret is O(H·d·√(γ_T·T·log T)), with γ_T over a ball of radius d·√log T. The earlier bound was γ_T·√T.",
     "GP-PSRL on GPMDP-v0 at several sizes, with the greedy lower estimate of γ. Growth with T is fitted over its last "
-    "tenfold. Data under the newer shape are under the older one too, so they cannot show that either is tight.",
+    "tenfold. From d = 3, so few steps hardly fill that ball, and γ is near its linear value: the check against d is "
+    "then one of the factor d alone. Data under the newer shape are under the older one too, so they "
+    "cannot show that either is tight.",
     studies,
     judge,
 )

@@ -51,14 +51,18 @@ def _approximation(outcomes: Outcomes, new_axes: NewAxes) -> evidence.Check:
 
 
 def _worst_case(outcomes: Outcomes, new_axes: NewAxes) -> evidence.Check:
-    axes, steps = new_axes("The worst case: an empirical lower estimate"), outcomes["worst"].steps
-    names = {"worst": f"worst found, norm {NORM:g}", "typical": f"random, norm {NORM:g}", "exact": "prior draws"}
-    for index, (key, name) in enumerate(names.items()):
-        charts.band(axes, steps, estimate(outcomes[key].regret.cumsum(1)), index, name)
-    axes.set(xlabel="T", ylabel="cumulative regret")
-    late = evidence.log_spaced(len(steps) / 10, len(steps)) - 1
-    growth = evidence.exponent(steps[late], outcomes["worst"].regret.cumsum(1)[:, late])
-    return evidence.at_most("worst dynamics found (a lower estimate): exponent of regret", growth, 1 - evidence.SLACK)
+    axes, finds = new_axes(f"The worst case at norm {NORM:g}: an empirical lower estimate"), outcomes["worst"]
+    check = fitted_rate("hard dynamics (a lower estimate)", finds, 1 - 2 * evidence.SLACK, axes, 0, "mean of the finds")
+    axes.plot(
+        finds.steps,
+        finds.regret.cumsum(1)[finds.regret.sum(1).argmax()],
+        "-.",
+        color=charts.colour_of(4),
+        label="the worst find",
+    )
+    for index, (key, name) in enumerate({"typical": "not searched", "exact": "prior draws"}.items(), 1):
+        charts.band(axes, finds.steps, estimate(outcomes[key].regret.cumsum(1)), index, name)
+    return check
 
 
 CLAIM = Claim(

@@ -57,7 +57,8 @@ OPTIMISM = Claim(
     "optimism",
     "Given the data, the draw and the truth have one distribution, so their optimal values differ by zero on average.",
     f"The first {EPISODES} episodes on GPMDP-1D-v0 with H = {HORIZON}, while the posterior is still wide. Two samplers "
-    "are wrong on purpose, and must be caught for the test to count. A right sampler misses zero one time in twenty.",
+    "are wrong on purpose, and must be caught for the test to count. Checks pool the episodes, and the figure shows "
+    "each. A right sampler misses zero one time in twenty.",
     studies,
     judge_optimism,
 )

@@ -17,14 +17,13 @@ from psrl_agent.theory.studies import Outcome, Study
 KERNELS = ("rbf", "matern52", "matern32", "matern12")
 ABOVE_FLOOR = 2
 FEWEST_EPISODES = 3
-UCRL = "GP-UCRL, one state"
 
 
 def studies(sizes: Sizes) -> dict[Any, Study]:
     groups = {
         "GP-PSRL, one state": ("GPMDP-1D-v0", sizes.one_dimension, "psrl"),
         "GP-PSRL, two states": ("GPMDP-v0", sizes.two_dimensions, "psrl"),
-        UCRL: ("GPMDP-1D-v0", sizes.optimistic, "ucrl"),
+        "GP-UCRL, one state": ("GPMDP-1D-v0", sizes.optimistic, "ucrl"),
         "GP-TS": ("GPBandit-v0", sizes.bandit, "ts"),
         "GP-UCB": ("GPBandit-v0", sizes.bandit, "ucb"),
     }
@@ -37,10 +36,8 @@ def studies(sizes: Sizes) -> dict[Any, Study]:
     return found
 
 
-def proven_exponent(smoothness: float, dim: int, *, gamma_outside_root: bool = False) -> float:
-    """Of √(γT), or of γ√T, where γ ~ T^(d / (2ν + d)). No regret grows faster than T."""
-    gamma = 0.0 if smoothness == math.inf else dim / (2 * smoothness + dim)
-    return min(1.0, 0.5 + (gamma if gamma_outside_root else gamma / 2))
+def proven_exponent(smoothness: float, dim: int) -> float:
+    return 0.5 if smoothness == math.inf else (smoothness + dim) / (2 * smoothness + dim)
 
 
 def episodes_above_floor(outcome: Outcome) -> int:
@@ -66,13 +63,16 @@ def fitted_rate(name: str, outcome: Outcome, bound: float, axes: Axes, index: in
     span = evidence.log_spaced(last / 10, last) - 1
     draw_shape(axes, steps[span], steps[span] ** bound, through=totals[:, span[0]].mean(), at=0, label="", index=index)
     quantity = f"{name}: exponent over T = {steps[span[0]]:,} to {steps[span[-1]]:,}"
-    return evidence.at_most(quantity, evidence.exponent(steps[span], totals[:, span]), bound, slack=evidence.SLACK)
+    # The bound hides about (d + 2)/2 powers of log T, each of which adds 1 / log T to its slope.
+    logarithms = (outcome.task.input_dim + 2) / 2 / np.log(steps[span]).mean()
+    fitted = evidence.exponent(steps[span], totals[:, span])
+    return evidence.at_most(quantity, fitted, bound, slack=evidence.SLACK, doubt=logarithms)
 
 
 def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.Check]:
     checks, figures = [], {name: new_axes(name) for name in dict.fromkeys(name for name, _ in outcomes)}
     for (name, kernel), outcome in outcomes.items():
-        bound = proven_exponent(SMOOTHNESS[kernel], outcome.task.input_dim, gamma_outside_root=name == UCRL)
+        bound = proven_exponent(SMOOTHNESS[kernel], outcome.task.input_dim)
         checks.append(fitted_rate(f"{name}, {kernel}", outcome, bound, figures[name], KERNELS.index(kernel), kernel))
     return checks
 
@@ -80,10 +80,11 @@ def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.
 CLAIM = Claim(
     "rates",
     "Up to logarithms, regret grows like T^((ν + d)/(2ν + d)) for a Matérn kernel of smoothness ν, and √T for RBF.",
-    "d counts states and actions: 2 with one state and in the bandit, and 3 with two states. GP-UCRL is held to its "
-    "own proven rate, γ√T. The floor is the regret of the planner on the true f, plus the oracle's stated error. An "
-    f"exponent is fitted over the last tenfold of T before regret per episode falls to {ABOVE_FLOOR} floors. The "
-    "rates are asymptotic and hide logarithms, so a short run can exceed one without refuting it.",
+    "d counts states and actions: 2 with one state and in the bandit, and 3 with two states. The floor is the regret "
+    "of the planner on the true f, plus the oracle's stated error. An exponent is fitted over the last tenfold of T "
+    f"before regret per episode falls to {ABOVE_FLOOR} floors. One that is above the rate by no more than its hidden "
+    "logarithms could explain decides nothing. GP-UCRL and GP-UCB run with a constant β, of 1 and 2, which no proof "
+    "covers: for them the rate is only a reference.",
     studies,
     judge,
 )

@@ -38,8 +38,10 @@ def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.
     checks, over_time = [], new_axes("The largest state so far")
     for index, (name, (t, norms)) in enumerate(curves.items()):
         radii = np.maximum.accumulate(norms, axis=1)
-        shown, late = evidence.log_spaced(1, len(t)) - 1, evidence.log_spaced(len(t) / 10, len(t)) - 1
-        checks.append(evidence.outgrows(f"{name}, radius over √log T", t[late], radii[:, late], np.log(t[late]) ** 0.5))
+        shown = evidence.log_spaced(1, len(t)) - 1
+        checks.append(
+            evidence.outgrows(f"{name}, radius over √log T", t[shown], radii[:, shown], np.log(t[shown]) ** 0.5)
+        )
         charts.band(over_time, t[shown], estimate(radii[:, shown]), index, name)
     draw_shape(over_time, steps, np.log(steps) ** 0.5, through=radii[:, 0].mean(), at=0, label="√log T, scaled")
     charts.log_scale(over_time, "x")
@@ -59,7 +61,7 @@ CLAIM = Claim(
     "bounded-states",
     "With probability 1 − 1/T, all the states that are visited lie within a radius of order d·√log T.",
     "The claim holds for any policy, so random play, which needs no oracle, carries it to more steps and dimensions "
-    "than GP-PSRL. Growth with T is fitted over its last tenfold. Means over MDPs cannot test the 1/T tail.",
+    "than GP-PSRL. Means over MDPs cannot test the 1/T tail.",
     by_dimension,
     judge,
 )
