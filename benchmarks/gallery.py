@@ -1,6 +1,6 @@
 """A picture of each id, and its optimal, myopic and random returns.
 
-The optimal values are read from the folders that benchmarks/suite.py leaves, so run that first.
+The optimal values are read from what `psrl bench --config benchmarks/suite.toml` leaves, so run that first.
 """
 
 import json
@@ -56,7 +56,7 @@ def main() -> None:
     PICTURES.mkdir(exist_ok=True)
     for env_id in CATALOG:
         draw(env_id)
-        summary = json.loads(min(Path("results/suite").glob(f"{env_id}-*/summary.json")).read_text())["envs"][env_id]
+        summary = json.loads(Path("results/suite/summary.json").read_text())["envs"][env_id]
         seeds = range(max(agent["runs"] for agent in summary["agents"].values()))
         myopic, random = np.mean([myopic_and_random(env_id, seed) for seed in seeds], 0)
         oracle = summary["oracle"]

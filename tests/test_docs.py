@@ -1,0 +1,53 @@
+"""The manual's samples run, its commands parse and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from psrl_agent.bench.config import parse_config
+from psrl_agent.bench.plan import plan_runs
+from psrl_agent.cli import make_parser
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+
+
+def samples(language):
+    """A sample that needs a cluster has more than its language after the fence, and is left out."""
+    return [
+        pytest.param(code, id=f"{path.stem}-{number}")
+        for path, text in PAGES.items()
+        for number, code in enumerate(re.findall(rf"(?ms)^```{language}\n(.*?)^```", text))
+    ]
+
+
+@pytest.mark.parametrize("code", samples("python"))
+def test_python_samples_run_and_print(code, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(code, {"__name__": "__main__"})
+    assert re.search(r"\d", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("code", samples("toml"))
+def test_configs_are_valid(code):
+    assert plan_runs(parse_config(code))
+
+
+def test_commands_parse_and_name_files_that_exist():
+    commands = [line for text in PAGES.values() for line in re.findall(r"(?m)(?:^|`)psrl ([^`#\n]*--[^`#\n]*)", text)]
+    assert len(commands) > 5
+    for command in commands:
+        config = getattr(make_parser().parse_args(shlex.split(command)), "config", None)
+        assert config is None or (ROOT / config).exists()
+    assert all((ROOT / name).exists() for text in PAGES.values() for name in re.findall(r"python (\S+\.py)", text))
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
+def test_links_lead_to_files_and_headings(path):
+    for target, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"#]*)#?([^)"]*)', PAGES[path]):
+        file = (path.parent / target).resolve() if target else path
+        headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(file, ""))
+        assert file.exists(), target
+        assert not anchor or anchor in (re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)
