@@ -199,7 +199,7 @@ def test_each_mdp_is_solved_once_for_all_agents():
     runs = plan_runs([Comparison(SMALL_ENV, [AgentSpec("random"), AgentSpec("psrl")])])
     with Counting() as workers:
         assert sorted(run.key for run, _ in runner._played(runs, workers, None)) == sorted(run.key for run in runs)
-    assert workers.solved == (0, 1, 2, 3, 4)
+    assert workers.solved == (0, 1, 2, 3)
 
 
 def test_values_bound_to_a_function_are_part_of_its_code():

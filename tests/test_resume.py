@@ -44,7 +44,12 @@ class Driver:
     def start(self, options):
         command = [sys.executable, "-m", "psrl_agent", *f"{OPTIONS} {options}".split()]
         self.process = subprocess.Popen(
-            command, cwd=self.folder, stderr=subprocess.PIPE, text=True, start_new_session=True
+            command,
+            cwd=self.folder,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits ignoring it
         )
         return self
 

@@ -22,7 +22,7 @@ class EnvSpec:
     arguments: dict[str, Any] = field(default_factory=dict)
     _: KW_ONLY
     episodes: int | None = None
-    seeds: int = 5
+    seeds: int = 4
     first_seed: int = 0
     label: str = ""
     """Its name in results; by default the id."""

@@ -27,7 +27,7 @@ def add_to(commands: Any) -> None:
         help="of psrl, greedy, ucrl, ucb, ts, oracle, random, sac, tqc, td3, ppo and module:factory; "
         "default: those that suit the environment",
     )
-    parser.add_argument("--seeds", metavar="N", type=int, help="run mdp_seed 0 to N-1; default: 5")
+    parser.add_argument("--seeds", metavar="N", type=int, help="run mdp_seed 0 to N-1; default: 4")
     parser.add_argument("--first-seed", metavar="N", type=int, help="start there instead; tune from 1000")
     parser.add_argument("--episodes", metavar="N", type=int, help="default: 50 on our ids, otherwise 10")
     parser.add_argument("--out", metavar="DIR", type=Path, help="default: a folder in results/ named for the settings")
