@@ -15,6 +15,7 @@ from gp_mdp_envs.seeding import Stream, generator
 from gp_mdp_envs.task import MDP
 from psrl_agent.agents.agent import Agent
 from psrl_agent.model.exact import ExactPosterior
+from psrl_agent.planning.choice import choose_planner
 from psrl_agent.planning.open_loop import best_arm
 from psrl_agent.theory.watched import FewInducing, KeepsDraws
 
@@ -37,7 +38,7 @@ def measure(agent: Agent, env: gym.Env, solution: Solution) -> dict[str, Any]:
         misses = [draw(x) - mdp.dynamics(x) for draw, x in zip(agent.draws, inputs, strict=True)]
         found["model_error"] = np.linalg.norm(misses, axis=2).sum(1)
     elif not isinstance(agent, FewInducing):
-        found["floor"] = np.array(floor_of(mdp, solution))
+        found["floor"] = np.array(floor_of(mdp, solution, agent.settings.planner))
     return {name: values.tolist() for name, values in found.items()}
 
 
@@ -50,16 +51,17 @@ def optimism(truth: MDP, draws: list[Function]) -> Array:
     return np.array(drawn) - true
 
 
-def floor_of(mdp: MDP, solution: Solution) -> float:
+def floor_of(mdp: MDP, solution: Solution, planner: Any = "auto") -> float:
     """The regret per episode below which learning cannot be told from the planner's and the oracle's errors."""
-    return _planners_regret(mdp, solution) + solution.error
+    return _planners_regret(mdp, solution, planner) + solution.error
 
 
-def _planners_regret(mdp: MDP, solution: Solution) -> float:
+def _planners_regret(mdp: MDP, solution: Solution, planner: Any) -> float:
     """Per episode, of the agents' planner when it is given the true f."""
     if mdp.task.is_bandit:
         return solution.episode_regret(best_arm(mdp.dynamics, *mdp.control_box).actions)
     rng = generator(0, Stream.ORACLE)
-    steps = rollout.play(mdp, GridPlanner().plan(mdp), rollout.start_states(mdp, FLOOR_EPISODES, rng), rng)
+    policy = choose_planner(planner, mdp.task).plan(mdp, rng)
+    steps = rollout.play(mdp, policy, rollout.start_states(mdp, FLOOR_EPISODES, rng), rng)
     episodes = np.stack([np.concatenate([states, actions], 1) for _, states, actions in steps], 1)
     return float(np.mean([solution.episode_regret(inputs) for inputs in episodes]))

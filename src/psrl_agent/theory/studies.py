@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gp_mdp_envs import Solution
+from gp_mdp_envs import Solution, solve
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.task import Task
 from psrl_agent.bench.arena import make_env
@@ -14,6 +14,7 @@ from psrl_agent.bench.jobs import record_of
 from psrl_agent.bench.spec import AgentSpec, EnvSpec, Run
 from psrl_agent.bench.store import Store
 from psrl_agent.theory import probes, worst_case
+from psrl_agent.theory.watched import PlansFinely, name_of
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def play(run: Run, solution: Solution | None) -> dict[str, Any]:
         return worst_case.search(run)
     assert solution is not None
     env = make_env(run.env, run.mdp_seed)
+    if run.agent.name == name_of(PlansFinely):
+        solution = solve(env, resolution=PlansFinely.ORACLE_RESOLUTION)
     record, contestant = record_of(run, env, solution)
     return record | {"measurements": probes.measure(contestant.agent, env, solution)}
 

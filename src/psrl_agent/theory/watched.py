@@ -1,4 +1,4 @@
-"""Agents that keep what they believed, and two that are altered on purpose. They see no more than any other."""
+"""Variants of GP-PSRL that the studies need. They see no more than any other agent."""
 
 import dataclasses
 import math
@@ -9,12 +9,27 @@ import numpy as np
 from torch import Tensor
 
 from gp_mdp_envs.functions import Function
+from gp_mdp_envs.grid.planner import GridPlanner
 from psrl_agent.agents.algorithms import GPPSRL
 from psrl_agent.agents.belief import Belief
 from psrl_agent.agents.world import World
 from psrl_agent.model.exact import ExactPosterior
 from psrl_agent.model.posterior import Posterior
 from psrl_agent.model.sparse import SparsePosterior
+
+
+def name_of(variant: type[GPPSRL]) -> str:
+    """As a benchmark names an agent."""
+    return f"{variant.__module__}:{variant.__name__}"
+
+
+class PlansFinely(GPPSRL):
+    """For long runs on Matérn 1/2, in which learning would soon be hidden by what the usual lattice loses."""
+
+    ACTION_POINTS, ORACLE_RESOLUTION = 129, 3.0
+
+    def __init__(self, env: gym.Env, seed: int) -> None:
+        super().__init__(seed=seed, planner=GridPlanner(action_points=self.ACTION_POINTS))
 
 
 class KeepsDraws(GPPSRL):

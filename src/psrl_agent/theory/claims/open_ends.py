@@ -11,7 +11,7 @@ from psrl_agent.theory.claim import Claim, NewAxes, Outcomes
 from psrl_agent.theory.claims.rates import fitted_rate
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Study
-from psrl_agent.theory.watched import FewInducing
+from psrl_agent.theory.watched import FewInducing, name_of
 
 INDUCING = (4, 8, 16, 32, 64)
 NORM = 4.0
@@ -22,13 +22,12 @@ def studies(sizes: Sizes) -> dict[Any, Study]:
     def one_state(agent: str, seeds: int, **settings: Any) -> Study:
         return Study("GPMDP-1D-v0", sizes.short, seeds, agent, {"kernel": "rbf"}, settings)
 
-    sparse = f"{FewInducing.__module__}:{FewInducing.__name__}"
     return {
         "linear": Study("GPMDP-Linear-v0", sizes.short, sizes.mdps),
         "exact": one_state("psrl", sizes.mdps),
         "worst": one_state(worst_case.NAME, sizes.searches, norm=NORM, tries=sizes.tries_per_search),
         "typical": one_state(worst_case.NAME, sizes.searches, norm=NORM, tries=1),
-    } | {count: one_state(sparse, sizes.mdps, inducing=count) for count in INDUCING}
+    } | {count: one_state(name_of(FewInducing), sizes.mdps, inducing=count) for count in INDUCING}
 
 
 def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.Check]:

@@ -8,7 +8,7 @@ from psrl_agent.theory import evidence
 from psrl_agent.theory.claim import Claim, NewAxes, Outcomes
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Study
-from psrl_agent.theory.watched import KeepsDraws
+from psrl_agent.theory.watched import KeepsDraws, name_of
 
 RIGHT = "GP-PSRL"
 SAMPLERS: dict[str, dict] = {
@@ -20,9 +20,8 @@ EPISODES, HORIZON = 8, 10
 
 
 def studies(sizes: Sizes) -> dict[str, Study]:
-    agent = f"{KeepsDraws.__module__}:{KeepsDraws.__name__}"
     return {
-        name: Study("GPMDP-1D-v0", EPISODES, sizes.optimism_mdps, agent, {"horizon": HORIZON}, settings)
+        name: Study("GPMDP-1D-v0", EPISODES, sizes.optimism_mdps, name_of(KeepsDraws), {"horizon": HORIZON}, settings)
         for name, settings in SAMPLERS.items()
     }
 

@@ -13,10 +13,12 @@ from psrl_agent.theory import evidence
 from psrl_agent.theory.claim import Claim, NewAxes, Outcomes, draw_shape
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Outcome, Study
+from psrl_agent.theory.watched import PlansFinely, name_of
 
 KERNELS = ("rbf", "matern52", "matern32", "matern12")
 ABOVE_FLOOR = 2
 FEWEST_EPISODES = 3
+LONG = 100  # episodes, past which Matérn 1/2 comes near the usual floor
 
 
 def studies(sizes: Sizes) -> dict[Any, Study]:
@@ -32,7 +34,10 @@ def studies(sizes: Sizes) -> dict[Any, Study]:
         two_states = env_id == "GPMDP-v0"
         for kernel in KERNELS[: sizes.kernels_in_two_dimensions if two_states else None]:
             arguments = {"kernel": kernel} | ({"action_dim": 1} if two_states else {})  # as in the Matérn ids
-            found[name, kernel] = Study(env_id, episodes, sizes.mdps, agent, arguments)
+            finely = agent == "psrl" and kernel == "matern12" and not two_states and episodes > LONG
+            found[name, kernel] = Study(
+                env_id, episodes, sizes.mdps, name_of(PlansFinely) if finely else agent, arguments
+            )
     return found
 
 
