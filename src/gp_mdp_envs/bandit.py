@@ -7,7 +7,7 @@ import numpy as np
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.env import DrawnEnv, action_box, kernel_scales
+from gp_mdp_envs.drawn import DrawnEnv, action_box, kernel_scales
 from gp_mdp_envs.prior import Prior
 from gp_mdp_envs.task import Task
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gp_mdp_envs import checks, rollout
-from gp_mdp_envs.env import DrawnEnv
+from gp_mdp_envs.drawn import DrawnEnv
 from gp_mdp_envs.grid.extent import state_box
 from gp_mdp_envs.grid.layout import Layout, Resolution, grid_supports
 from gp_mdp_envs.grid.planner import action_points_for, state_points_for

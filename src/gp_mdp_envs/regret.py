@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.env import DrawnEnv
+from gp_mdp_envs.drawn import DrawnEnv
 from gp_mdp_envs.oracle import solve
 from gp_mdp_envs.solutions import Solution
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gp_mdp_envs.env import DrawnEnv
+from gp_mdp_envs.drawn import DrawnEnv
 from psrl_agent.agents.agent import Agent
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from gp_mdp_envs.functions import Affine, Function
 from gp_mdp_envs.prior import Prior
 from gp_mdp_envs.seeding import Stream, generator
 from gp_mdp_envs.task import Planner, Task
+from psrl_agent.agents import bounds
 from psrl_agent.agents.belief import Belief, Terminal, empty_posterior, given_reward, given_terminal
 from psrl_agent.agents.learned_reward import LearnedReward
 from psrl_agent.agents.settings import Settings
@@ -19,7 +20,7 @@ from psrl_agent.agents.world import World
 from psrl_agent.model import fitting
 from psrl_agent.model.ending import LearnedEnding
 from psrl_agent.model.fitting import Hyperparameters
-from psrl_agent.model.per_output import PerOutputPosterior, inside, on_edge
+from psrl_agent.model.per_output import PerOutputPosterior, inside
 from psrl_agent.model.posterior import Posterior
 from psrl_agent.planning.choice import choose_for_learned_task
 
@@ -78,7 +79,7 @@ class LearnedTask(Belief):
         """Start again from `fit`, conditioned on the batches that it was made from."""
         self.fit, self.batches_seen, self._data = fit, fit.batches, joined(batches[: fit.batches])
         self._fitted_size = self._data.size
-        self.posterior = self._empty_dynamics(fit, self._kinks(self._data))
+        self.posterior = self._empty_dynamics(fit, bounds.kinks(self._world.state_box, self._data))
         if fit.reward is not None:
             unbounded = np.array([-np.inf]), np.array([np.inf])
             self._rewards = self._per_output([fit.reward], np.zeros((self._sizes["input_dim"], 1)), unbounded)
@@ -95,14 +96,6 @@ class LearnedTask(Belief):
         usual = data.where(np.isfinite(data.rewards) & ~data.terminated & (self._given_reward is None))
         return usual.inputs, usual.rewards
 
-    def _kinks(self, data: Transitions) -> tuple[Array, Array]:
-        """The bounds that cut transitions short. A coordinate that lives on its bounds, like a flag, has none."""
-        low, high = self._world.state_box
-        slack = 1e-6 * np.abs(data.next_states)
-        strays = ((data.next_states < low - slack) | (data.next_states > high + slack)).any(0)
-        ignored = strays | (on_edge(data.next_states, (low, high)).mean(0) > 0.6)
-        return np.where(ignored, -np.inf, low), np.where(ignored, np.inf, high)
-
     def _refitted(self, data: Transitions) -> Fit:
         rng, last = generator(0, Stream.FIT, data.size), self.fit
 
@@ -113,7 +106,7 @@ class LearnedTask(Belief):
                 warnings.warn(f"the fit for {name} failed, so its last values are kept: {error}", stacklevel=2)
                 return previous or fitting.guess(inputs, targets)
 
-        free = inside(data.next_states, self._kinks(data))
+        free = inside(data.next_states, bounds.kinks(self._world.state_box, data))
         smooth = data.where(free) if free.any() else data
         dynamics = tuple(
             fitted(f"state coordinate {i}", smooth.inputs, changes, last.dynamics[i] if last else None)
@@ -160,7 +153,7 @@ class LearnedTask(Belief):
             terminal=terminal,
             # With none, a goal is put off to the last step: too late if the model errs, and never at a fixed step.
             patience=1 - 0.1 / max(100, self._world.horizon),
-            state_box=self._planning_box(),
+            state_box=bounds.for_planning(self._world.state_box, data),
         )
 
     def _planning_prior(self) -> tuple[Prior, Array | float]:
@@ -172,24 +165,7 @@ class LearnedTask(Belief):
         prior = Prior("rbf", np.min([h.lengthscale for h in outputs], 0), max(h.signal_std for h in outputs), "state")
         return prior, np.array([h.noise_std for h in outputs])
 
-    def _planning_box(self) -> tuple[Array, Array] | None:
-        """The space's bounds, narrowed to well beyond the data where they are far wider or absent."""
-        low, high = self._world.state_box
-        if self._data is None:
-            return (low, high) if np.isfinite([low, high]).all() and (low < high).all() else None
-        seen = np.concatenate([self._data.states, self._data.next_states])
-        least, most = seen.min(0), seen.max(0)
-        room = np.where(self._has_useful_bounds(), 10, 2) * np.where(most > least, most - least, 1e-3)
-        low, high = np.clip(low, least - room, least), np.clip(high, most, most + room)
-        return low, np.where(high > low, high, low + 1e-3 * np.maximum(1, np.abs(low)))
-
-    def _has_useful_bounds(self) -> Array:
-        """Per coordinate. Bounds that are hundreds of times wider than the data are a way of writing infinity."""
-        low, high = self._world.state_box
-        seen = np.zeros(len(low)) if self._data is None else np.ptp(self._data.next_states, axis=0)
-        return np.asarray(np.isfinite(high - low) & ((seen == 0) | (high - low < 300 * seen)))
-
     def planner(self, task: Task) -> Planner:
-        bounded = bool(self._has_useful_bounds().all())
+        bounded = bool(bounds.are_useful(self._world.state_box, self._data).all())
         choice, device = self._settings.planner, self._settings.device
         return choose_for_learned_task(choice, task, self.posterior.inputs, bounded=bounded, device=device)

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.agents.copies import Outcome
+from psrl_agent.progress import progress
 
 
 class Reporter:
@@ -19,8 +19,7 @@ class Reporter:
         self._callback = None if callback is None else _as_callback(callback)
         self._logs = callback is not None or agent.settings.tensorboard_log is not None
         self._locals = {"self": agent, "total_timesteps": agent.num_timesteps + most_steps}
-        # tqdm takes None to mean "on a terminal only".
-        self._bar = tqdm(total=total, unit=unit, disable=None if progress_bar is None else not progress_bar)
+        self._bar = progress(progress_bar, total=total, unit=unit)
 
     def __enter__(self) -> "Reporter":
         if self._logs:

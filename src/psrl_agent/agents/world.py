@@ -11,7 +11,7 @@ import numpy as np
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.env import LARGEST_DIM
+from gp_mdp_envs.drawn import LARGEST_DIM
 from gp_mdp_envs.task import Task
 
 SUPPORTED = (

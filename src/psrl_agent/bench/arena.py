@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 
 from gp_mdp_envs import catalog
-from gp_mdp_envs.env import DrawnEnv
+from gp_mdp_envs.drawn import DrawnEnv
 from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.bench.spec import EnvSpec
 

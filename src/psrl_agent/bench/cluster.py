@@ -69,7 +69,7 @@ class DaskWorkers:
 def _packed(job: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
     """As bytes, so that the scheduler need not import anything. A user's own code goes with it."""
     modules = _users_modules()
-    if isinstance(run := arguments[0], Run) and (run.agent.factory or ":" in run.agent.name):
+    if isinstance(run := arguments[0], Run) and run.agent._has_factory:
         arguments = replace(run, agent=replace(run.agent, factory=factory_of(run.agent))), *arguments[1:]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gp_mdp_envs.env import DrawnEnv
+from gp_mdp_envs.drawn import DrawnEnv
 from gp_mdp_envs.sampling import act_with_memory
 from gp_mdp_envs.seeding import Stream, generator
 from gp_mdp_envs.task import Policy
@@ -37,7 +37,7 @@ def default_agents(env: gym.Env) -> list[str]:
 
 def make_contestant(spec: AgentSpec, arena: Arena, *, seed: int, truth: gym.Env) -> Any:
     """Only the agent named oracle is given `truth`."""
-    if spec.factory or ":" in spec.name:
+    if spec._has_factory:
         return _users_agent(spec, arena, seed)
     if spec.name in GP_AGENTS:
         return _GPContestant(GP_AGENTS[spec.name](seed=seed, **spec.settings), arena)

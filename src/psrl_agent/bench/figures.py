@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.bench import charts
-from psrl_agent.bench.results import AgentResults, EnvResults, paired_differences
+from psrl_agent.bench.results import AgentResults, EnvResults
 from psrl_agent.bench.statistics import estimate
+from psrl_agent.bench.summary import paired_differences
 
 MOST_POINTS = 300  # per curve
 MOST_BINS = 30

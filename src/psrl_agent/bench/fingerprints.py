@@ -11,7 +11,7 @@ from psrl_agent.bench.spec import AgentSpec, EnvSpec, digest
 
 def code_version(spec: AgentSpec) -> dict[str, str]:
     """A digest of a user's agent: of its module if it is named, or else of the function and what is bound to it."""
-    if not spec.factory and (":" not in spec.name or spec.name.startswith("psrl_agent.")):
+    if not spec._has_factory or (spec.factory is None and spec.name.startswith("psrl_agent.")):
         return {}
     code = spec.factory or importlib.import_module(spec.name.partition(":")[0])
     return {f"code of {spec.label}": digest(_code(code), 8)}
@@ -28,9 +28,8 @@ def registration_of(spec: EnvSpec) -> dict[str, Any]:
 def _code(code: Any) -> Any:
     if isinstance(code, functools.partial):
         return [_code(code.func), _value(code.args), _value(code.keywords)]
-    source = getattr(
-        getattr(code, "__code__", None), "co_code", b""
-    ).hex()  # all there is of what was typed at a prompt
+    # Its bytecode is all there is of a function that was typed at a prompt.
+    source = getattr(getattr(code, "__code__", None), "co_code", b"").hex()
     with contextlib.suppress(OSError, TypeError):
         source = inspect.getsource(code)
     bound = []

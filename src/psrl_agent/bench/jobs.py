@@ -19,7 +19,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from gp_mdp_envs import RecordRegret, Solution, solve
-from gp_mdp_envs.env import DrawnEnv
+from gp_mdp_envs.drawn import DrawnEnv
 from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.bench.arena import Arena, make_env
 from psrl_agent.bench.contestants import make_contestant

@@ -65,7 +65,7 @@ def _agents_on(spec: EnvSpec, agents: Sequence[AgentSpec] | None) -> list[AgentS
 
 
 def _complete_agent(spec: AgentSpec, arena: Arena, env: gym.Env) -> AgentSpec:
-    if spec.factory or ":" in spec.name:
+    if spec._has_factory:
         # It is not tried out: a user's factory may be slow, or fail for one seed and work for the next.
         names, takes_any = keywords_of(contestants.factory_of(spec))
         if "seed" in spec.settings:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from psrl_agent.bench import figures, pages, tables
-from psrl_agent.bench.results import COLUMNS, EnvResults, frame_of, summarise
+from psrl_agent.bench import figures, markup, pages, tables
+from psrl_agent.bench.results import COLUMNS, EnvResults, frame_of
 from psrl_agent.bench.spec import digest
 from psrl_agent.bench.store import slug
+from psrl_agent.bench.summary import summarise
 from psrl_agent.files import write_atomically
 
 SUMMARY_VERSION = 1
@@ -20,8 +21,8 @@ def write_report(folder: Path, envs: Sequence[EnvResults]) -> list[tables.Captio
     shown = [tables.agent_table(env, summaries[env.label]) for env in envs]
     write_atomically(folder / "results.csv", _csv(envs))
     write_atomically(folder / "summary.json", json.dumps({"version": SUMMARY_VERSION, "envs": summaries}, indent=1))
-    write_atomically(folder / "table.md", "\n".join(map(tables.markdown, shown)))
-    write_atomically(folder / "table.tex", "\n".join(["% Needs \\usepackage{booktabs}", *map(tables.latex, shown)]))
+    write_atomically(folder / "table.md", "\n".join(map(markup.markdown, shown)))
+    write_atomically(folder / "table.tex", "\n".join(["% Needs \\usepackage{booktabs}", *map(markup.latex, shown)]))
     panel = figures.cumulative if any(env.oracles for env in envs) else figures.per_episode
     write_atomically(folder / "regret.png", figures.draw(panel, envs, formats=["png"])[0])
     sections = [

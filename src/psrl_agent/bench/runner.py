@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
-from tqdm.auto import tqdm
-
 from psrl_agent.bench.fingerprints import code_version
 from psrl_agent.bench.jobs import Play, failure_record, play_plainly, play_run, solve_mdp
 from psrl_agent.bench.spec import Run
 from psrl_agent.bench.store import Store
 from psrl_agent.bench.workers import LocalWorkers, Workers
+from psrl_agent.progress import progress
 
 
 @contextlib.contextmanager
@@ -34,8 +33,7 @@ def completed(
         if runs:
             store.enrol(runs)
         missing = _missing(runs, store, code)
-        hidden = None if progress_bar is None else not progress_bar
-        with tqdm(total=len(runs), initial=len(runs) - len(missing), unit="run", disable=hidden) as bar:
+        with progress(progress_bar, total=len(runs), initial=len(runs) - len(missing), unit="run") as bar:
             for run, record in _played(missing, pool, play):
                 store.put(run, record | {"versions": record.get("versions", {}) | code[run.key[:2]]})
                 bar.update()

@@ -59,6 +59,11 @@ class AgentSpec:
         _check_text("label", self.name if self.label == "" else self.label)
         object.__setattr__(self, "settings", _plain(self.settings, f"the settings of {self.name}"))
 
+    @property
+    def _has_factory(self) -> bool:
+        """Whether a function makes the agent, given or named, instead of its being built in."""
+        return self.factory is not None or ":" in self.name
+
 
 @dataclass(frozen=True)
 class Comparison:

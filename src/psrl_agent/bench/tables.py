@@ -1,27 +1,15 @@
-"""An environment's results as rows of text, and those as Markdown and LaTeX."""
+"""An environment's results as rows of text."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from psrl_agent.bench.results import LAST_EPISODES, EnvResults
+from psrl_agent.bench.results import EnvResults
+from psrl_agent.bench.summary import LAST_EPISODES
 
 Table = list[list[str]]
 """The first row is the header."""
 
 MOST_SEEDS_NAMED = 50
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a row's end it would start an argument, as a star would
-    "*": "{*}",
-    "±": r"$\pm$",
-    "−": "$-$",
-}
 
 
 class Captioned(NamedTuple):
@@ -80,25 +68,3 @@ def number(value: float | None, *, like: float | None = None) -> str:
         return "n/a"
     decimals = sum(abs(value if like is None else like) < bound for bound in (1, 10, 100))
     return f"{value:z.{decimals}f}".replace("-", "−")
-
-
-def markdown(table: Captioned) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(cell.split()))
-
-    header, *body = (f"| {' | '.join(map(text, row))} |" for row in table.rows)
-    rule = "|---|" + "--:|" * (len(table.rows[0]) - 1)
-    return "\n\n".join([text(table.caption), "\n".join([header, rule, *body]), *map(text, table.notes)]) + "\n"
-
-
-def latex(table: Captioned) -> str:
-    """It needs the booktabs package."""
-
-    def text(cell: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in " ".join(cell.split()))
-
-    header, *body = (" & ".join(map(text, row)) + r" \\" for row in table.rows)
-    caption = ". ".join(map(text, [table.caption, *table.notes]))
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}.}}"]
-    lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.rows[0]) - 1)}}}", r"\toprule", header, r"\midrule", *body]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}"]) + "\n"

@@ -6,12 +6,14 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import metadata
 
 from psrl_agent.cli import bench, envs, report, theory, train
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="psrl", description="Posterior sampling RL with Gaussian processes.")
+    parser.add_argument("--version", action="version", version=f"gp-psrl {metadata.version('gp-psrl')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (bench, report, theory, train, envs):
         command.add_to(commands)

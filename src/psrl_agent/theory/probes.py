@@ -7,7 +7,7 @@ import numpy as np
 
 from gp_mdp_envs import Solution, rollout
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.env import DrawnEnv
+from gp_mdp_envs.drawn import DrawnEnv
 from gp_mdp_envs.functions import Function
 from gp_mdp_envs.grid.planner import GridPlanner
 from gp_mdp_envs.grid.policy import GridPolicy

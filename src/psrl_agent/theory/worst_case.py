@@ -8,7 +8,7 @@ import torch
 
 from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.env import DrawnEnv
+from gp_mdp_envs.drawn import DrawnEnv
 from gp_mdp_envs.functions import Function, Sum, product
 from gp_mdp_envs.seeding import Stream, derived_seed, generator
 from gp_mdp_envs.task import Task
