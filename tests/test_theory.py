@@ -10,16 +10,16 @@ import pytest
 import reference
 from hypothesis import given
 from hypothesis import strategies as st
-from matplotlib.figure import Figure
 from scipy import stats
 
 from gp_mdp_envs import Prior, solve
 from psrl_agent.bench.statistics import Estimate, estimate
 from psrl_agent.cli import main
-from psrl_agent.theory import Finding, check_claims, evidence, information_gain_bounds, probes, sizes, worst_case
-from psrl_agent.theory.claims import optimism, rates, states, suprema
+from psrl_agent.theory import Finding, check_claims, evidence, fits, information_gain_bounds, probes, sizes, worst_case
+from psrl_agent.theory.claims import CLAIMS, optimism, rates, states, suprema
+from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.information import _ball
-from psrl_agent.theory.studies import Outcome, Study
+from psrl_agent.theory.studies import Outcome, Study, play
 from psrl_agent.theory.watched import KeepsDraws
 
 FIXTURE = Path(__file__).parent / "fixtures" / "theory-v1"
@@ -110,8 +110,8 @@ def test_a_claim_agrees_only_if_all_its_checks_do():
 
 def test_rates_are_not_fitted_below_the_floor():
     regret = np.tile(np.r_[np.ones(20), np.full(80, 0.01)], (3, 1))
-    assert 20 <= rates.episodes_above_floor(Outcome(None, regret, {"floor": np.full(3, 0.01)})) <= 40
-    assert rates.episodes_above_floor(Outcome(None, regret, {"floor": np.full(3, 0.001)})) == 100
+    assert 20 <= fits.episodes_above_floor(Outcome(None, regret, {"floor": np.full(3, 0.01)})) <= 40
+    assert fits.episodes_above_floor(Outcome(None, regret, {"floor": np.full(3, 0.001)})) == 100
     assert [rates.proven_exponent(nu, 2) for nu in (0.5, np.inf)] == pytest.approx([2.5 / 3, 0.5])
 
 
@@ -149,7 +149,46 @@ def test_a_rate_is_not_refuted_by_the_logarithms_that_it_hides(logs, power, verd
     steps = 20 * np.arange(1, 1001)
     regret = np.diff(steps**power * np.log(steps) ** logs, prepend=0) * np.array([[0.9], [1], [1.1]])
     outcome = Outcome(gym.make("GPMDP-1D-v0").unwrapped.task, regret, {"floor": np.zeros(3)})
-    assert rates.fitted_rate("", outcome, 0.5, Figure().add_subplot(), 0, "").verdict == verdict
+    assert fits.fitted_rate("", outcome, 0.5).verdict == verdict
+
+
+def test_a_run_that_turns_sparse_is_also_fitted_while_exact():
+    episodes = np.arange(1, 1001)
+    totals = np.maximum(np.sqrt(episodes / 263), episodes / 263)  # 263 episodes have 4,997 transitions
+    regret = np.diff(totals, prepend=0) * np.array([[0.9], [1], [1.1]])
+    outcome = Outcome(gym.make("GPMDP-1D-v0").unwrapped.task, regret, {"floor": np.zeros(3)})
+    whole, exact = rates.judge({("GP-PSRL", "rbf"): outcome}, sizes.FULL, Figures())
+    assert whole.value > 0.7 and exact.value == pytest.approx(0.5) and exact.quantity.endswith("520 to 5,260")
+
+
+def test_the_finer_planner_and_oracle_lower_the_floor_of_matern12():
+    fine = dataclasses.replace(rates.studies(sizes.FULL)["GP-PSRL, one state", "matern12"], episodes=1)
+    solution = solve(gym.make("GPMDP-1D-v0", kernel="matern12", time_aware=True))
+    floors = [
+        play(study.runs()[0], solution)["measurements"]["floor"]
+        for study in (fine, dataclasses.replace(fine, agent="psrl"))
+    ]
+    assert 0 < floors[0] < 0.7 * floors[1]
+
+
+def test_studies_keep_the_names_that_stored_folders_hold():
+    names = {study.agent for claim in CLAIMS for study in claim.studies(sizes.FULL).values() if ":" in study.agent}
+    stored = {"watched:KeepsDraws", "watched:FewInducing", "watched:PlansFinely", "worst_case:search"}
+    assert names >= {f"psrl_agent.theory.{name}" for name in stored}
+
+
+def test_a_newer_summary_is_kept_and_a_damaged_one_rebuilt(tmp_path, monkeypatch):
+    monkeypatch.setattr(sizes, "QUICK", dataclasses.replace(sizes.QUICK, prior_draws=3))
+    summary = tmp_path / "summary.json"
+    summary.write_text('{"version": 2}')
+    with pytest.raises(ValueError, match="upgrade"):
+        check_claims(2, quick=True, out=tmp_path)
+    assert summary.read_text() == '{"version": 2}'
+    odd = {"version": 1, "sizes": dataclasses.asdict(sizes.QUICK), "findings": [{"number": 99, "name": []}]}
+    for damaged in ("[", json.dumps(odd)):
+        summary.write_text(damaged)
+        check_claims(2, quick=True, out=tmp_path)
+        assert [each["name"] for each in json.loads(summary.read_text())["findings"]] == ["suprema"]
 
 
 def test_a_version_1_folder_is_judged_without_running_again_and_not_if_a_run_failed(tmp_path, monkeypatch):

@@ -27,13 +27,14 @@ def check_claims(
     size, folder = sizes.QUICK if quick else sizes.FULL, default_folder(quick) if out is None else Path(out)
     if (folder / "benchmark.json").exists():
         raise ValueError(f"{folder} holds a benchmark, whose report this would replace; use another folder")
-    shown = sorted({*numbers, *report.claims_reported(folder, size)})  # so that a report only ever grows
-    wanted = [study for number in shown for study in CLAIMS[number - 1].studies(size).values()]
+    reported = report.claims_reported(folder, size)  # so that a report only ever grows
+    shown = {number: claim for number, claim in enumerate(CLAIMS, 1) if number in numbers or claim.name in reported}
+    wanted = [study for claim in shown.values() for study in claim.studies(size).values()]
     runs = list({run.key: run for study in wanted for run in study.runs()}.values())
     with completed(
         runs, folder / "benchmark", workers=workers, scheduler=scheduler, progress_bar=progress_bar, play=studies.play
     ) as store:
-        findings = report.write_report(folder, store, {number: CLAIMS[number - 1] for number in shown}, size)
+        findings = report.write_report(folder, store, shown, size, progress_bar=progress_bar)
     return [finding for finding in findings if finding.number in numbers]
 
 

@@ -7,23 +7,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-
 from psrl_agent.bench import charts, pages
 from psrl_agent.bench.store import Store
 from psrl_agent.bench.tables import Table, number
 from psrl_agent.files import write_atomically
+from psrl_agent.progress import progress
 from psrl_agent.theory.claim import Claim
 from psrl_agent.theory.evidence import SLACK, Check, Finding
+from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.sizes import QUICK, Sizes
 from psrl_agent.theory.studies import outcome_of
 
 FORMAT, VERSION = "psrl-theory", 1
 
 
-def write_report(folder: Path, store: Store, claims: Mapping[int, Claim], sizes: Sizes) -> list[Finding]:
-    sections = [_section(folder, store, index, claim, sizes) for index, claim in claims.items()]
+def write_report(
+    folder: Path, store: Store, claims: Mapping[int, Claim], sizes: Sizes, *, progress_bar: bool | None
+) -> list[Finding]:
+    sections = []
+    with progress(progress_bar, total=len(claims), unit="claim") as bar:
+        for index, claim in claims.items():
+            sections.append(_section(folder, store, index, claim, sizes))
+            bar.update()
     findings = [section["finding"] for section in sections]
     page = pages.render("theory.html", sections=sections, quick=sizes == QUICK, mdps=sizes.mdps, slack=SLACK)
     write_atomically(folder / "report.html", page)
@@ -33,13 +38,16 @@ def write_report(folder: Path, store: Store, claims: Mapping[int, Claim], sizes:
     return findings
 
 
-def claims_reported(folder: Path, sizes: Sizes) -> list[int]:
-    """Those in the folder's report, if it was made at this size."""
+def claims_reported(folder: Path, sizes: Sizes) -> list[Any]:
+    """The names of those in the folder's report, if it was made at this size. A damaged summary is only rebuilt."""
+    path = folder / "summary.json"
     try:
-        summary = json.loads((folder / "summary.json").read_bytes())
-        return [each["number"] for each in summary["findings"] if summary["sizes"] == dataclasses.asdict(sizes)]
-    except (OSError, ValueError, KeyError, TypeError):
+        summary = json.loads(path.read_bytes())
+        if summary["version"] <= VERSION:
+            return [each["name"] for each in summary["findings"] if summary["sizes"] == dataclasses.asdict(sizes)]
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return []
+    raise ValueError(f"{path} has format version {summary['version']}, newer than {VERSION}; upgrade gp-psrl")
 
 
 def check_table(checks: tuple[Check, ...]) -> Table:
@@ -54,17 +62,10 @@ def _section(folder: Path, store: Store, index: int, claim: Claim, sizes: Sizes)
     """A claim with any run missing is not judged, so that no mean leaves one out."""
     loaded = {key: outcome_of(study, store) for key, study in claim.studies(sizes).items()}
     outcomes = {key: outcome for key, (outcome, _) in loaded.items() if outcome}
-    drawn: list[tuple[str, Figure]] = []
-
-    def new_axes(caption: str) -> Axes:
-        drawn.append((caption, charts.new_figure()))
-        return drawn[-1][1].add_subplot()
-
-    pictures = []
+    figures, pictures = Figures(), []
     with charts.style():
-        checks = tuple(claim.judge(outcomes, sizes, new_axes)) if len(outcomes) == len(loaded) else ()
-        for count, (caption, figure) in enumerate(drawn, 1):
-            charts.finish(figure.axes[0])
+        checks = tuple(claim.judge(outcomes, sizes, figures)) if len(outcomes) == len(loaded) else ()
+        for count, (caption, figure) in enumerate(figures.finished(), 1):
             pdf, svg = (charts.encode(figure, kind) for kind in ("pdf", "svg"))
             write_atomically(folder / "figures" / f"{index}-{claim.name}-{count}.pdf", pdf)
             pictures.append((caption, svg))

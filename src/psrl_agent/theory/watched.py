@@ -19,7 +19,7 @@ from psrl_agent.model.sparse import SparsePosterior
 
 
 def name_of(variant: type[GPPSRL]) -> str:
-    """As a benchmark names an agent."""
+    """As a benchmark names an agent. Stored folders hold these names, so the classes cannot move."""
     return f"{variant.__module__}:{variant.__name__}"
 
 

@@ -5,7 +5,8 @@ import numpy as np
 from psrl_agent.bench import charts
 from psrl_agent.bench.statistics import Estimate, estimate
 from psrl_agent.theory import evidence
-from psrl_agent.theory.claim import Claim, NewAxes, Outcomes
+from psrl_agent.theory.claim import Claim, Outcomes
+from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.information import information_gain_bounds
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Study
@@ -18,7 +19,7 @@ def studies(sizes: Sizes) -> dict[str, Study]:
     return {k: Study("GPMDP-1D-v0", sizes.short, sizes.mdps, arguments={"kernel": k}) for k in ("rbf", "matern32")}
 
 
-def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.Check]:
+def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
     checks = []
     for kernel, outcome in outcomes.items():
         task, gains = outcome.task, outcome.measured["information_gain"]
@@ -39,7 +40,7 @@ def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.
             f"shortfall of γ from linear at R = {HUGE:,}": (Estimate(shortfall, shortfall, shortfall), 0.01),
         }
         checks += [evidence.at_most(f"{kernel}: {name}", *pair) for name, pair in measured.items()]
-        axes = new_axes(f"Information gain, {kernel} kernel, R = {radius:.1f}")
+        axes = figures.axes(f"Information gain, {kernel} kernel, R = {radius:.1f}")
         axes.plot(points, unbounded, "k--", label="R = ∞")
         axes.plot(points, upper, color=charts.colour_of(4), linestyle="-.", label="γ, upper estimate")
         axes.plot(points, lower, color=charts.colour_of(1), linestyle="--", label="γ, lower estimate")

@@ -9,7 +9,8 @@ from gp_mdp_envs.task import Task
 from psrl_agent.bench import charts
 from psrl_agent.bench.statistics import estimate
 from psrl_agent.theory import evidence
-from psrl_agent.theory.claim import Claim, NewAxes, Outcomes, draw_shape
+from psrl_agent.theory.claim import Claim, Outcomes
+from psrl_agent.theory.figures import Figures, draw_shape
 from psrl_agent.theory.information import information_gain_bounds
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Outcome, Study
@@ -38,29 +39,29 @@ def gamma(task: Task, steps: int) -> float:
     return information_gain_bounds(task.prior, input_dim=task.input_dim, radius=radius, points=steps)[0][-1]
 
 
-def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.Check]:
+def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
     def totals(kind: str) -> np.ndarray:
         chosen = [each for key, each in outcomes.items() if key[0] == kind]
         return np.transpose([each.regret[:, each.steps <= STEPS_AT_EACH_SIZE].sum(1) for each in chosen])
 
-    checks = [_against_time(outcomes["d", 2], new_axes)]
+    checks = [_against_time(outcomes["d", 2], figures)]
     dims = np.array([d for kind, d in outcomes if kind == "d"])
     gammas = np.array([gamma(outcomes["d", d].task, STEPS_AT_EACH_SIZE) for d in dims])
     for kind, x, shape, formula in (("H", HORIZONS, HORIZONS, "H"), ("d", dims, dims * np.sqrt(gammas), "d·√γ")):
         checks.append(evidence.outgrows(f"regret over {formula}, against {kind}", x, totals(kind), shape))
-        axes = new_axes(f"Regret in {STEPS_AT_EACH_SIZE} steps against {kind}")
+        axes = figures.axes(f"Regret in {STEPS_AT_EACH_SIZE} steps against {kind}")
         charts.band(axes, x, estimate(totals(kind)), 0, "GP-PSRL")
         draw_shape(axes, x, shape, through=totals(kind)[:, 0].mean(), at=0, label=f"{formula}, scaled")
         axes.set(xlabel=kind, ylabel="cumulative regret", xticks=x)
     return checks
 
 
-def _against_time(outcome: Outcome, new_axes: NewAxes) -> evidence.Check:
+def _against_time(outcome: Outcome, figures: Figures) -> evidence.Check:
     shown = evidence.log_spaced(1, len(outcome.steps), 10) - 1
     steps, regret = outcome.steps[shown], outcome.regret.cumsum(1)[:, shown]
     gammas = np.array([gamma(outcome.task, t) for t in steps.tolist()])
     new, old = np.sqrt(gammas * steps * np.log(steps)), gammas * np.sqrt(steps)
-    axes = new_axes("Regret against T, d = 2")
+    axes = figures.axes("Regret against T, d = 2")
     charts.band(axes, steps, estimate(regret), 0, "GP-PSRL")
     draw_shape(axes, steps, new, through=regret[:, 0].mean(), at=0, label="√(γT log T), scaled")
     draw_shape(axes, steps, old, through=regret[:, 0].mean(), at=0, label="γ√T, scaled", index=4)

@@ -6,15 +6,16 @@ import numpy as np
 
 from psrl_agent.bench import charts
 from psrl_agent.bench.statistics import estimate
-from psrl_agent.theory import evidence, worst_case
-from psrl_agent.theory.claim import Claim, NewAxes, Outcomes
-from psrl_agent.theory.claims.rates import fitted_rate
+from psrl_agent.theory import evidence, fits, worst_case
+from psrl_agent.theory.claim import Claim, Outcomes
+from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Study
 from psrl_agent.theory.watched import FewInducing, name_of
 
 INDUCING = (4, 8, 16, 32, 64)
 NORM = 4.0
+SUBLINEAR = 1 - 2 * evidence.SLACK  # so that the slack still leaves it short of linear
 CLOSE_ENOUGH = 1.25  # times the exact posterior's regret
 
 
@@ -30,14 +31,15 @@ def studies(sizes: Sizes) -> dict[Any, Study]:
     } | {count: one_state(name_of(FewInducing), sizes.mdps, inducing=count) for count in INDUCING}
 
 
-def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.Check]:
-    linear = fitted_rate("linear kernel", outcomes["linear"], 0.5, new_axes("The linear kernel"), 0, "GP-PSRL")
-    return [linear, _approximation(outcomes, new_axes), _worst_case(outcomes, new_axes)]
+def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
+    fits.draw_rate(figures.axes("The linear kernel"), outcomes["linear"], 0.5, title="linear", label="GP-PSRL")
+    linear = fits.fitted_rate("linear kernel", outcomes["linear"], 0.5)
+    return [linear, _approximation(outcomes, figures), _worst_case(outcomes, figures)]
 
 
-def _approximation(outcomes: Outcomes, new_axes: NewAxes) -> evidence.Check:
+def _approximation(outcomes: Outcomes, figures: Figures) -> evidence.Check:
     totals = np.transpose([outcomes[key].regret.sum(1) for key in (*INDUCING, "exact")])
-    axes, sizes = new_axes("Regret against the size of the approximate posterior"), np.array(INDUCING)
+    axes, sizes = figures.axes("Regret against the size of the approximate posterior"), np.array(INDUCING)
     charts.band(axes, sizes, estimate(totals[:, :-1]), 0, "sparse")
     charts.band(axes, sizes, estimate(totals[:, [-1] * len(sizes)]), 1, "exact")
     charts.log_scale(axes, "x")
@@ -49,19 +51,14 @@ def _approximation(outcomes: Outcomes, new_axes: NewAxes) -> evidence.Check:
     )
 
 
-def _worst_case(outcomes: Outcomes, new_axes: NewAxes) -> evidence.Check:
-    axes, finds = new_axes(f"The worst case at norm {NORM:g}: an empirical lower estimate"), outcomes["worst"]
-    check = fitted_rate("hard dynamics (a lower estimate)", finds, 1 - 2 * evidence.SLACK, axes, 0, "mean of the finds")
-    axes.plot(
-        finds.steps,
-        finds.regret.cumsum(1)[finds.regret.sum(1).argmax()],
-        "-.",
-        color=charts.colour_of(4),
-        label="the worst find",
-    )
-    for index, (key, name) in enumerate({"typical": "not searched", "exact": "prior draws"}.items(), 1):
+def _worst_case(outcomes: Outcomes, figures: Figures) -> evidence.Check:
+    axes, finds = figures.axes(f"The worst case at norm {NORM:g}: an empirical lower estimate"), outcomes["worst"]
+    worst = finds.regret[finds.regret.sum(1).argmax()]
+    axes.plot(finds.steps, worst.cumsum(), color=charts.colour_of(4), linewidth=0.9, label="the worst find")
+    for index, key, name in ((1, "typical", "not searched"), (6, "exact", "prior draws")):
         charts.band(axes, finds.steps, estimate(outcomes[key].regret.cumsum(1)), index, name)
-    return check
+    fits.draw_rate(axes, finds, SUBLINEAR, title="a lower estimate", label="mean of the finds")
+    return fits.fitted_rate("hard dynamics (a lower estimate)", finds, SUBLINEAR)
 
 
 CLAIM = Claim(

@@ -5,7 +5,8 @@ import numpy as np
 from psrl_agent.bench import charts
 from psrl_agent.bench.statistics import estimate
 from psrl_agent.theory import evidence
-from psrl_agent.theory.claim import Claim, NewAxes, Outcomes
+from psrl_agent.theory.claim import Claim, Outcomes
+from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Study
 from psrl_agent.theory.watched import KeepsDraws, name_of
@@ -26,8 +27,8 @@ def studies(sizes: Sizes) -> dict[str, Study]:
     }
 
 
-def judge_optimism(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.Check]:
-    checks, axes = [], new_axes("Drawn minus true optimal value")
+def judge_optimism(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
+    checks, axes = [], figures.axes("Drawn minus true optimal value")
     for index, (name, outcome) in enumerate(outcomes.items()):
         gaps = outcome.measured["optimism"]
         check = evidence.zero if name == RIGHT else evidence.not_zero
@@ -38,12 +39,12 @@ def judge_optimism(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[
     return checks
 
 
-def judge_simulation(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.Check]:
+def judge_simulation(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
     outcome, task = outcomes[RIGHT], outcomes[RIGHT].task
     # The policy is optimal for the draw, and in truth it earns V*(f) less its regret.
     left = outcome.measured["optimism"] + outcome.regret
     right = task.horizon * task.reward_bound / task.noise_std * outcome.measured["model_error"]
-    axes = new_axes("Both sides of the simulation lemma")
+    axes = figures.axes("Both sides of the simulation lemma")
     for index, (name, side) in enumerate({"value error (left)": left, "model error (right)": right}.items()):
         charts.band(axes, np.arange(1, EPISODES + 1), estimate(side), index, name)
     charts.log_scale(axes, "y")

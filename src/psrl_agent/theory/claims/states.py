@@ -9,8 +9,9 @@ from gp_mdp_envs.seeding import Stream, generator
 from psrl_agent.bench import charts
 from psrl_agent.bench.statistics import estimate
 from psrl_agent.theory import evidence
-from psrl_agent.theory.claim import Claim, NewAxes, Outcomes, draw_shape
+from psrl_agent.theory.claim import Claim, Outcomes
 from psrl_agent.theory.claims.main_bound import by_dimension
+from psrl_agent.theory.figures import DATA_STYLES, Figures, draw_shape
 from psrl_agent.theory.sizes import Sizes
 
 STATE_DIMS = np.array([1, 2, 4, 8, 16])
@@ -30,13 +31,13 @@ def largest_states(state_dim: int, mdp_seed: int) -> Array:
     return largest
 
 
-def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.Check]:
+def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
     random = np.array([[largest_states(dim, seed) for seed in range(sizes.mdps)] for dim in STATE_DIMS.tolist()])
     steps = HORIZON * np.arange(1, RANDOM_EPISODES + 1)
     curves = {f"GP-PSRL, d = {d}": (each.steps, each.measured["largest_state"]) for d, each in outcomes.items()}
     curves |= {f"random, d = {STATE_DIMS[i] + 1}": (steps, random[i]) for i in (1, 3)}
-    checks, over_time = [], new_axes("The largest state so far")
-    for index, (name, (t, norms)) in enumerate(curves.items()):
+    checks, over_time = [], figures.axes("The largest state so far")
+    for index, (name, (t, norms)) in zip(DATA_STYLES, curves.items(), strict=True):
         radii = np.maximum.accumulate(norms, axis=1)
         shown = evidence.log_spaced(1, len(t)) - 1
         checks.append(
@@ -49,11 +50,12 @@ def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.
 
     dims, finals = STATE_DIMS + 1, random.max(2).T
     checks.append(evidence.outgrows("random play, radius over d", dims, finals, dims))
-    over_dims = new_axes(f"The largest state in {steps[-1]:,} steps of random play")
+    over_dims = figures.axes(f"The largest state in {steps[-1]:,} steps of random play")
     charts.band(over_dims, dims, estimate(finals), 0, "measured")
     draw_shape(over_dims, dims, dims, through=finals[:, 0].mean(), at=0, label="d, scaled")
     charts.log_scale(over_dims, "x", "y")
-    over_dims.set(xlabel="d, states and actions", ylabel="norm")
+    over_dims.set(xlabel="d, states and actions", ylabel="norm", xticks=dims)
+    over_dims.minorticks_off()
     return checks
 
 

@@ -9,7 +9,8 @@ from gp_mdp_envs.seeding import Stream, generator
 from psrl_agent.bench import charts
 from psrl_agent.bench.statistics import estimate
 from psrl_agent.theory import evidence
-from psrl_agent.theory.claim import Claim, NewAxes, Outcomes, draw_shape
+from psrl_agent.theory.claim import Claim, Outcomes
+from psrl_agent.theory.figures import Figures, draw_shape
 from psrl_agent.theory.sizes import Sizes
 
 RADII = {1: 2.0 ** np.arange(1, 11), 2: 2.0 ** np.arange(1, 6.5, 0.5)}
@@ -30,8 +31,12 @@ def suprema(dim: int, radii: Array, draws: int) -> Array:
     return np.array(rows, dtype=float)
 
 
-def judge(outcomes: Outcomes, sizes: Sizes, new_axes: NewAxes) -> list[evidence.Check]:
-    checks, growth, tails = [], new_axes("The supremum of prior draws"), new_axes("Its upper tail, at the largest R")
+def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
+    checks, growth, tails = (
+        [],
+        figures.axes("The supremum of prior draws"),
+        figures.axes("Its upper tail, at the largest R"),
+    )
     for index, (dim, radii) in enumerate(RADII.items()):
         peaks, shape, late = suprema(dim, radii, sizes.prior_draws), np.sqrt(np.log(radii)), len(radii) // 2
         excess = np.sort(peaks[:, -1] - peaks[:, -1].mean())
