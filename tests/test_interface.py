@@ -1,0 +1,53 @@
+"""What has been released keeps working: names, arguments, flags and ids are added to, never taken away."""
+
+import importlib
+import inspect
+import json
+import pkgutil
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+
+from gp_mdp_envs.catalog import CATALOG
+from psrl_agent.cli import main
+
+PROMISED = json.loads((Path(__file__).parent / "fixtures" / "interface.json").read_text())
+PACKAGES = ("gp_mdp_envs", "psrl_agent", "psrl_agent.bench", "psrl_agent.theory")
+
+
+@pytest.mark.parametrize(("name", "arguments"), PROMISED["callables"].items(), ids=PROMISED["callables"])
+def test_released_calls_still_bind(name, arguments):
+    """Arguments after the star go by keyword only, and one that ends in = is optional."""
+    signature = inspect.signature(pkgutil.resolve_name(name))
+    positional, _, keywords = (part.split() for part in arguments.partition("*"))
+    names = [word.rstrip("=") for word in positional]
+    assert list(signature.parameters)[: len(names)] == names
+    signature.bind(*names, **{word.rstrip("="): None for word in keywords})
+    signature.bind(**{word: None for word in positional + keywords if not word.endswith("=")})
+
+
+@pytest.mark.parametrize("name", ["GPPSRL", "GPGreedy", "GPUCRL", "GPTS", "GPUCB"])
+def test_every_agent_takes_the_released_keywords(name):
+    agent = pkgutil.resolve_name(f"psrl_agent:{name}")(**PROMISED["agent keywords"])
+    assert {key: getattr(agent.settings, key) for key in PROMISED["agent keywords"]} == PROMISED["agent keywords"]
+
+
+def test_exactly_what_is_listed_is_exported():
+    exported = {f"{package}:{name}" for package in PACKAGES for name in importlib.import_module(package).__all__}
+    assert exported == {name for name in PROMISED["callables"] if "." not in name.partition(":")[2]}
+
+
+def test_ids_and_their_arguments_remain():
+    assert set(CATALOG) == set(PROMISED["ids"])
+    for env_id, arguments in PROMISED["arguments of gym.make"].items():
+        given, bare = gym.make(env_id, **arguments), gym.make(env_id)
+        assert repr(given.unwrapped.task.prior) == repr(bare.unwrapped.task.prior)
+        assert (given.observation_space, given.action_space) == (bare.observation_space, bare.action_space)
+
+
+@pytest.mark.parametrize("command", PROMISED["flags"])
+def test_flags_remain(command, capsys):
+    with pytest.raises(SystemExit):
+        main([*command.split()[1:], "--help"])
+    assert set(PROMISED["flags"][command].split()) <= set(capsys.readouterr().out.split())
