@@ -54,6 +54,15 @@ def test_a_version_1_folder_opens_whole_and_gives_a_self_contained_report(folder
     assert tables.with_interval(pair) in page.text and "horizon=4" in page.text
 
 
+def test_a_report_can_show_other_labels_and_leaves_the_runs_theirs(folder):
+    assert main(["report", str(folder), "--label", "psrl", "GP-PSRL"]) == 0
+    wanted = (FIXTURE / "results.csv").read_text().replace(",psrl,", ",GP-PSRL,")
+    assert (folder / "results.csv").read_text() == wanted and "GP-PSRL &" in (folder / "table.tex").read_text()
+    assert set(load_results(folder)["agent"]) == {"psrl", "random"}
+    for pair in (["psrl", "random"], ["psrl", "two\nlines"], ["sac", "SAC"]):
+        assert main(["report", str(folder), "--label", *pair]) == 2
+
+
 def test_labels_stay_text_everywhere(tmp_path):
     label = "=<script>1</script> $a_b$ & 5% | ../\\input"
     run = Run(EnvSpec("GPMDP-v0", episodes=5, label=label), AgentSpec("random", label=label), 0)

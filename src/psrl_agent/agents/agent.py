@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from abc import abstractmethod
 from typing import Any, Self
 
@@ -20,7 +21,7 @@ from psrl_agent.agents.episode import Episode
 from psrl_agent.agents.reporting import Reporter
 from psrl_agent.agents.sb3_model import SB3Model
 from psrl_agent.agents.settings import Settings
-from psrl_agent.agents.transitions import Transitions, logged
+from psrl_agent.agents.transitions import Transitions, joined, logged
 from psrl_agent.agents.world import World, check_spaces, read_world
 from psrl_agent.model.posterior import Posterior
 from psrl_agent.planning.open_loop import best_arm, random_play
@@ -29,11 +30,27 @@ DEFAULT_EPISODES = 50
 
 
 class Agent(SB3Model):
-    """Takes the keyword arguments of `Settings`. Every random number depends only on the seed and the episode."""
+    """Every random number depends only on the seed and the episode."""
 
     _bandits_only = False
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, *misplaced: Any, **settings: Any) -> None:
+        """All arguments are optional keywords. The environment goes to `learn` or `setup`.
+
+        seed: decides the agent's draws and the seed of every reset.
+        prior: a `Prior` to use instead of the task's, or a dict of changes to it.
+        reward, terminal: batched functions `reward(states, actions)` and `terminal(states)`; otherwise learned.
+        horizon: steps per episode, where the environment states none.
+        redraw_every: steps after which to draw and plan again within an episode.
+        planner: "auto", "grid", "mpc", or an object with `plan(mdp, rng)`.
+        posterior: "auto", "exact" or "sparse".
+        sampler: "auto" or "botorch".
+        device: "cpu" or "cuda".
+        tensorboard_log: a folder.
+        """
+        if misplaced or "env" in settings:
+            name = type(self).__name__
+            raise TypeError(f"{name} takes keyword arguments only, and no env; write {name}(seed=0).learn(env)")
         for name in settings:
             if name not in Settings.__dataclass_fields__:
                 known = ", ".join(Settings.__dataclass_fields__)
@@ -52,6 +69,10 @@ class Agent(SB3Model):
         self._belief: Belief | None = None
         self._predictors: dict[bool, tuple[Belief, Policy]] = {}
 
+    def __repr__(self) -> str:
+        transitions = sum(batch.size for batch in self._batches)
+        return f"<{type(self).__name__} with seed {self.settings.seed} and {transitions:,} transitions>"
+
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_env": None, "_logger": None, "_predictors": {}}
 
@@ -65,6 +86,12 @@ class Agent(SB3Model):
     def _plan(self, rng: np.random.Generator, episode: int, *, on_mean: bool = False) -> Policy:
         world, belief = self._ready()
         if not belief.can_plan:
+            if self._batches and self.settings.reward is None and np.isnan(joined(self._batches).rewards).all():
+                warnings.warn(
+                    "the agent knows nothing of the reward, so it acts at random; give it reward=, or give observe "
+                    "the rewards",
+                    stacklevel=2,
+                )
             return random_play(*world.action_box, steps=world.horizon, rng=rng)
 
         def believe(posterior: Posterior) -> Function:
@@ -227,4 +254,6 @@ def _checked_batch(world: World, states: Any, actions: Any, next_states: Any, *o
     rows = world.actions(actions)
     if world.state_dim == 0:  # a bandit's states may be anything, None included
         return logged(rows[:, :0], rows, rows[:, :0], *optional)
-    return logged(world.states(states, "states"), rows, world.states(next_states, "next_states"), *optional)
+    batch = logged(world.states(states, "states"), rows, world.states(next_states, "next_states"), *optional)
+    world.warn_of_other_units(batch)
+    return batch

@@ -37,8 +37,8 @@ class GPTS(GPPSRL):
 
 
 class _Optimist(Agent):
-    def __init__(self, *, beta: Beta, **settings: Any) -> None:
-        super().__init__(**settings)
+    def __init__(self, *misplaced: Any, beta: Beta, **settings: Any) -> None:
+        super().__init__(*misplaced, **settings)
         self._own_settings["beta"] = beta if callable(beta) else checks.positive("beta", beta, or_zero=True)
 
     def _beta(self, episode: int) -> float:
@@ -57,8 +57,8 @@ class GPUCB(_Optimist):
 
     _bandits_only = True
 
-    def __init__(self, *, beta: Beta = 2.0, **settings: Any) -> None:
-        super().__init__(beta=beta, **settings)
+    def __init__(self, *misplaced: Any, beta: Beta = 2.0, **settings: Any) -> None:
+        super().__init__(*misplaced, beta=beta, **settings)
 
 
 class GPUCRL(_Optimist):
@@ -68,8 +68,8 @@ class GPUCRL(_Optimist):
     `region="box"` takes H-UCRL's |f_i − μ_i| ≤ βσ_i instead of the ball.
     """
 
-    def __init__(self, *, beta: Beta = 1.0, region: str = "ball", **settings: Any) -> None:
-        super().__init__(beta=beta, **settings)
+    def __init__(self, *misplaced: Any, beta: Beta = 1.0, region: str = "ball", **settings: Any) -> None:
+        super().__init__(*misplaced, beta=beta, **settings)
         self._own_settings["region"] = checks.one_of("region", region, ("ball", "box"))
 
     def _believe_dynamics(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:

@@ -60,8 +60,9 @@ def load(cls: type[AgentType], path: str | os.PathLike[str], given: dict[str, An
         agent._entropy = np.random.SeedSequence(given["seed"]).entropy
     agent.history, agent._batches = history, batches
     if world:
+        world = world.with_horizon(agent.settings.horizon)
         belief: Any = agent._first_belief(world)
-        if fit:
+        if fit and (fit.dynamics or agent.settings.prior is not None):  # a prior that was dropped left nothing fitted
             belief.restore(fit, batches)
         agent._world, agent._belief = world, belief
     return agent

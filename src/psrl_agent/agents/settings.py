@@ -15,7 +15,7 @@ from gp_mdp_envs.prior import Prior
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """docs/agents.md describes each."""
+    """`Agent` describes each."""
 
     seed: int | None = None
     prior: Prior | Mapping[str, Any] | None = None

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +13,7 @@ from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.drawn import LARGEST_DIM
 from gp_mdp_envs.task import Task
+from psrl_agent.agents.transitions import Transitions
 
 SUPPORTED = (
     f"supported are Box observations and bounded floating-point Box actions, of up to {LARGEST_DIM} numbers each"
@@ -61,6 +62,23 @@ class World:
         rows = _rows("the policy's actions", actions, (math.prod(space.shape),))
         return rows.reshape(count, *space.shape).astype(space.dtype).clip(space.low, space.high)
 
+    def with_horizon(self, horizon: int | None) -> "World":
+        _require_tasks_horizon(self.task, horizon)
+        return replace(self, horizon=horizon or self.horizon)
+
+    def warn_of_other_units(self, log: Transitions) -> None:
+        """A task's states have no bounds, and its actions are clipped as its environment clips them."""
+        states = np.concatenate([log.states, log.next_states])
+        columns = () if self.task else (("state", states, self.state_box), ("action", log.actions, self.action_box))
+        for name, rows, (low, high) in columns:
+            slack = 0.05 * (high - low)  # for a sensor's noise
+            for row, i in np.argwhere((rows < low - slack) | (rows > high + slack))[:1]:
+                warnings.warn(
+                    f"{name} coordinate {i} is {rows[row, i]:g} in these data, but its space runs from {low[i]:g} "
+                    f"to {high[i]:g}; are the units the same?",
+                    stacklevel=4,
+                )
+
     def require_same(self, other: "World") -> None:
         """Data from one environment would be wrong in another."""
         differences = [
@@ -105,16 +123,20 @@ def read_world(env: Any, *, horizon: int | None) -> World:
     check_spaces(*spaces)
     task = _attribute(env, "task")
     task = task if isinstance(task, Task) else None
+    _require_tasks_horizon(task, horizon)
     if horizon is None:
         horizon = task.horizon if task else getattr(_attribute(env, "spec"), "max_episode_steps", None)
-    elif task and horizon != task.horizon:
-        raise ValueError(f"horizon={horizon} contradicts the environment's horizon, {task.horizon}; leave it out")
     if horizon is None:
         raise ValueError("the environment's spec has no max_episode_steps; pass horizon= to the agent")
     if task and (wrapper := _wrapper_that_changes(task, env, *spaces)):
         warnings.warn(f"{wrapper} changes what the task describes, so the agent learns without the task", stacklevel=4)
         task = None
     return World(*spaces, horizon, task)
+
+
+def _require_tasks_horizon(task: Task | None, horizon: int | None) -> None:
+    if task and horizon not in (None, task.horizon):
+        raise ValueError(f"horizon={horizon} contradicts the environment's horizon, {task.horizon}; leave it out")
 
 
 def check_spaces(observation_space: Any, action_space: Any) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from psrl_agent.bench.config import read_config
+from psrl_agent.bench.contestants import GP_AGENTS
 from psrl_agent.bench.plan import plan_runs
 from psrl_agent.bench.results import EnvResults, frame_of, read_results
 from psrl_agent.bench.runner import completed
@@ -101,6 +102,9 @@ def _agent_spec(agent: Any) -> AgentSpec:
         return AgentSpec(agent)
     if not callable(agent):
         raise ValueError(f"an agent must be a name, an AgentSpec or a function factory(env, seed), got {agent!r}")
+    for name, algorithm in GP_AGENTS.items():
+        if agent is algorithm:
+            return AgentSpec(name)
     named = getattr(agent, "func", agent)  # a functools.partial has no name of its own
     name = getattr(named, "__name__", type(named).__name__)
     return AgentSpec(f"{named.__module__}:{name}", label=name, factory=agent)

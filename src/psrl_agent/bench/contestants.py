@@ -1,6 +1,7 @@
 """Agents by name, all behind Stable-Baselines3's `learn(total_timesteps)`."""
 
 import importlib
+import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -61,10 +62,23 @@ def factory_of(spec: AgentSpec) -> Callable[..., Any]:
     return spec.factory or import_named(spec.name)
 
 
-def _users_agent(spec: AgentSpec, arena: Arena, seed: int) -> Any:
+def factory_keywords(spec: AgentSpec, seed: int) -> dict[str, Any]:
+    """What a user's factory is called with, after the environment."""
     factory = factory_of(spec)
     names, takes_any = keywords_of(factory)
-    agent = factory(arena, **({"seed": seed} if takes_any or "seed" in names else {}), **spec.settings)
+    keywords = ({"seed": seed} if takes_any or "seed" in names else {}) | spec.settings
+    try:
+        inspect.signature(factory).bind("env", **keywords)
+    except TypeError as error:
+        raise ValueError(
+            f"{spec.name} cannot be called as factory(env, seed, **settings): {error}. "
+            "Give a function that makes the agent, or a built-in agent's name"
+        ) from None
+    return keywords
+
+
+def _users_agent(spec: AgentSpec, arena: Arena, seed: int) -> Any:
+    agent = factory_of(spec)(arena, **factory_keywords(spec, seed))
     if isinstance(agent, Agent):
         return _GPContestant(agent, arena)
     if not callable(getattr(agent, "learn", None)):

@@ -71,7 +71,11 @@ def _complete_agent(spec: AgentSpec, arena: Arena, env: gym.Env) -> AgentSpec:
         if "seed" in spec.settings:
             raise ValueError(f"seed is set for each run; take it out of the settings of {spec.name}")
         settings = known_keys(f"setting of {spec.name}", spec.settings, names[1:], strict=not takes_any)
-        return dataclasses.replace(spec, settings=settings, label=_label(spec, spec.name))
+        spec = dataclasses.replace(spec, settings=settings, label=_label(spec, spec.name))
+        contestants.factory_keywords(spec, seed=0)
+        return spec
+    if "." in spec.name:
+        raise ValueError(f"unknown agent {spec.name!r}; name one of your own with a colon, as module:factory")
     name = known_name("agent", spec.name, (*contestants.NAMES, "module:factory"))
     settings = lower_choices(known_keys(f"setting of {name}", spec.settings, contestants.setting_names(name)))
     if isinstance(settings.get("prior"), dict):

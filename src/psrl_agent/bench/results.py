@@ -1,6 +1,6 @@
 """A folder's runs as arrays, and as rows of a frame."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gp_mdp_envs.checks import Array
+from psrl_agent.bench.spec import check_text
+from psrl_agent.bench.spelling import known_keys
 from psrl_agent.bench.store import MEASURES, Key, Store
 
 COLUMNS = ("env", "mdp_seed", "agent", "episode", *MEASURES)
@@ -84,6 +86,18 @@ def _read_runs(store: Store, env: EnvResults, agent: AgentResults, seeds: list[i
             env.versions.setdefault(library, set()).add(version)
     table = np.reshape(rows, (len(rows), len(MEASURES), env.spec["episodes"]))
     agent.measures = {name: table[:, i] for i, name in enumerate(MEASURES)}
+
+
+def relabel_agents(results: Sequence[EnvResults], labels: Mapping[str, str]) -> None:
+    """From stored labels to those that a report is to show."""
+    stored = dict.fromkeys(agent.label for env in results for agent in env.agents)
+    labels = known_keys("agent", labels, stored)
+    for env in results:
+        for agent in env.agents:
+            agent.label = labels.get(agent.label, agent.label)
+            check_text("label", agent.label)
+        if len({agent.label for agent in env.agents}) < len(env.agents):
+            raise ValueError(f"these labels would give two agents on {env.label} the same one")
 
 
 def frame_of(env: EnvResults, agent: AgentResults) -> pd.DataFrame:

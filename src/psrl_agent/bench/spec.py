@@ -30,8 +30,10 @@ class EnvSpec:
     """Gymnasium's own spec, for workers in which the id has not been registered."""
 
     def __post_init__(self) -> None:
-        _check_text("an environment's id", self.id)
-        _check_text("label", self.id if self.label == "" else self.label)
+        if callable(self.id) or hasattr(self.id, "step"):
+            raise ValueError(f"an environment goes by its id, got {self.id!r}; give it one with gym.register")
+        check_text("an environment's id", self.id)
+        check_text("label", self.id if self.label == "" else self.label)
         if self.episodes is not None:
             object.__setattr__(self, "episodes", checks.integer("episodes", self.episodes, most=MOST_EPISODES))
         object.__setattr__(self, "seeds", checks.integer("seeds", self.seeds, most=MOST_RUNS))
@@ -55,8 +57,10 @@ class AgentSpec:
     """Called instead of whatever `name` names."""
 
     def __post_init__(self) -> None:
-        _check_text("an agent's name", self.name)
-        _check_text("label", self.name if self.label == "" else self.label)
+        if callable(self.name):
+            raise ValueError(f'an agent\'s name must be text, got {self.name!r}; write AgentSpec("mine", factory=...)')
+        check_text("an agent's name", self.name)
+        check_text("label", self.name if self.label == "" else self.label)
         object.__setattr__(self, "settings", _plain(self.settings, f"the settings of {self.name}"))
 
     @property
@@ -99,7 +103,7 @@ def digest(value: Any, length: int) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 
-def _check_text(what: str, value: Any) -> None:
+def check_text(what: str, value: Any) -> None:
     fits = isinstance(value, str) and value.strip() and len(value) <= LONGEST_LABEL
     if not fits or {"Cc", "Cs", "Zl", "Zp"} & set(map(unicodedata.category, value)):
         raise ValueError(f"{what} must be one line of text, of 1 to {LONGEST_LABEL} characters, got {value!r}")

@@ -20,7 +20,8 @@ class Captioned(NamedTuple):
 
 def agent_table(env: EnvResults, summary: dict[str, Any]) -> Captioned:
     edge = min(LAST_EPISODES, summary["episodes"])
-    rows = [["agent", "runs", f"cumulative {summary['measure']}", f"first {edge}", f"last {edge}", "seconds"]]
+    total = f"cumulative {summary['measure']}"
+    rows = [["agent", "runs", total, f"per episode, first {edge}", f"last {edge}", "seconds"]]
     for label, agent in summary["agents"].items():
         runs = f"{agent['runs']}" + (f" of {agent['runs'] + len(agent['failures'])}" if agent["failures"] else "")
         means = [number((agent[name] or {}).get("mean")) for name in ("first_episodes", "last_episodes", "seconds")]

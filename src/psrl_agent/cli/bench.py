@@ -18,12 +18,13 @@ AFTER_A_STOP = "Finished runs are stored; the same command resumes."
 def add_to(commands: Any) -> None:
     summary = "compare agents on the same MDPs; the same command resumes"
     parser = commands.add_parser("bench", help=summary, description=summary)
-    parser.add_argument("--env", metavar="ID", help="default: GPMDP-v0")
+    parser.add_argument("--env", metavar="ID", action="append", help="default: GPMDP-v0; repeatable")
     parser.add_argument("--env-arg", metavar="KEY=VALUE", action="append", default=[], help="for gym.make; repeatable")
     parser.add_argument("--config", metavar="FILE", type=Path, help="environments and agents in TOML, instead of --env")
     parser.add_argument(
         "--agents",
         metavar="A,B",
+        action="append",
         help="of psrl, greedy, ucrl, ucb, ts, oracle, random, sac, tqc, td3, ppo and module:factory; "
         "default: those that suit the environment",
     )
@@ -43,9 +44,10 @@ def add_worker_options(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     arguments = key_values("--env-arg", options.env_arg)
-    given = EnvSpec(options.env or "GPMDP-v0", arguments) if options.env or arguments else None
+    given = [EnvSpec(each, arguments) for each in options.env or ["GPMDP-v0"]] if options.env or arguments else None
+    agents = options.agents and ",".join(options.agents)
     sizes = {name: getattr(options, name) for name in ("seeds", "first_seed", "episodes")}
-    runs = plan_runs(comparisons_of(given, options.agents, options.config, **sizes))
+    runs = plan_runs(comparisons_of(given, agents, options.config, **sizes))
     env = runs[0].env
     if options.config:
         name = options.config.stem + (f"-{options.episodes}" if options.episodes else "")
@@ -53,4 +55,4 @@ def run(options: argparse.Namespace) -> int:
         name = f"{slug(env.id)}-{env.episodes}" + (f"-{digest(env.arguments, 6)}" if env.arguments else "")
     out = options.out or Path("results", name)
     with completed(runs, out, workers=options.workers, scheduler=options.scheduler, progress_bar=True) as store:
-        return report.show(store)
+        return report.show(store, {})

@@ -1,10 +1,11 @@
 """`psrl report`."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from psrl_agent.bench.results import read_results
+from psrl_agent.bench.results import read_results, relabel_agents
 from psrl_agent.bench.store import Store
 from psrl_agent.cli.text import print_table
 
@@ -13,14 +14,18 @@ def add_to(commands: Any) -> None:
     summary = "rebuild a benchmark's report from its stored runs, even while it is running"
     parser = commands.add_parser("report", help=summary, description=summary)
     parser.add_argument("folder", metavar="DIR", type=Path)
-    parser.set_defaults(run=lambda options: show(Store(options.folder)))
+    parser.add_argument(
+        "--label", metavar=("AGENT", "TEXT"), nargs=2, action="append", default=[], help="show it so; repeatable"
+    )
+    parser.set_defaults(run=lambda options: show(Store(options.folder), dict(options.label)))
 
 
-def show(store: Store) -> int:
+def show(store: Store, labels: Mapping[str, str]) -> int:
     """Write the report and print its tables. The exit status is 1 if any run is missing."""
     from psrl_agent.bench.report import write_report  # Matplotlib is slow to import
 
     results = read_results(store)
+    relabel_agents(results, labels)
     for table in write_report(store.folder, results):
         print_table(table.caption, table.rows)
         for note in table.notes:
