@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
@@ -67,7 +68,8 @@ def finish(axes: Axes) -> None:
     """Add a legend where it hides no curve, and keep a logarithmic scale to the decades that matter."""
     if axes.get_yscale() == "log":
         bottom, top = axes.get_ylim()
-        axes.set_ylim(max(bottom, top / 3000), top)
+        lowest = min(y for line in axes.lines for y in (top, *np.ravel(line.get_ydata())) if y > 0)
+        axes.set_ylim(max(bottom, lowest / 2), top)  # an interval can reach zero
     if lines := [line for line in axes.lines if not str(line.get_label()).startswith("_child")]:
         labels = [str(line.get_label()) for line in lines]
         axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(lines) // 20)
