@@ -145,9 +145,12 @@ def test_auto_changes_over_and_says_so_and_exact_refuses(monkeypatch):
     monkeypatch.setattr(sparse, "CHANGE_OVER", 100)
     monkeypatch.setattr(exact, "MOST_POINTS", 100)
     assert isinstance(conditioned(100), exact.ExactPosterior)
-    with pytest.warns(UserWarning, match="exact to sparse"):
+    with pytest.warns(UserWarning, match="exact to sparse$"):
         posterior = conditioned(150)
     assert isinstance(posterior, sparse.SparsePosterior) and len(posterior.targets) == 150
+    monkeypatch.setattr(sparse, "MOST_INDUCING", 16)
+    with pytest.warns(UserWarning, match="regret may rise"):
+        conditioned(150)
     with pytest.raises(ValueError, match=r"150 transitions needs .* memory"):
         conditioned(150, agent={"posterior": "exact"})
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions import Function
 from psrl_agent.model.cholesky import Cholesky
-from psrl_agent.model.exact import ExactPosterior
+from psrl_agent.model.exact import MOST_POINTS, ExactPosterior
 from psrl_agent.model.gp import GP, Std
 from psrl_agent.model.posterior import Posterior
 
@@ -140,8 +140,10 @@ class AutoPosterior(ExactPosterior):
     def conditioned(self, inputs: Array, targets: Array) -> Posterior:
         if len(self.x) + len(inputs) <= CHANGE_OVER:
             return super().conditioned(inputs, targets)
-        warnings.warn(
-            f'past {CHANGE_OVER:,} transitions, posterior="auto" changes over from exact to sparse', stacklevel=1
-        )
         everything = np.concatenate([self.inputs, inputs]), np.concatenate([self.targets, targets])
-        return SparsePosterior(self.gp).conditioned(*everything)
+        sparse = SparsePosterior(self.gp, MOST_INDUCING).conditioned(*everything)
+        message = f'past {CHANGE_OVER:,} transitions, posterior="auto" changes over from exact to sparse'
+        if len(sparse.z) == MOST_INDUCING:
+            message += f'. It is full, so regret may rise; "exact" is slower, but holds {MOST_POINTS:,} transitions'
+        warnings.warn(message, stacklevel=1)
+        return sparse
