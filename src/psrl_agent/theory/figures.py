@@ -6,6 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.bench import charts
@@ -23,7 +24,7 @@ class Figures:
         return self._new(caption, height).add_subplot()
 
     def panels(self, caption: str, count: int) -> Sequence[Axes]:
-        """They share the first one's legend."""
+        """For a logarithmic x. They share the first one's legend."""
         columns, rows = min(count, 2), math.ceil(count / 2)
         figure = self._new(caption, 3.0 + rows)
         return [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
@@ -32,6 +33,8 @@ class Figures:
         for _, figure in self._drawn:
             first, *others = figure.axes
             if others:
+                for axes in figure.axes:  # a panel has room for the decades only
+                    axes.xaxis.set_major_locator(LogLocator())
                 figure.legend(*first.get_legend_handles_labels(), loc="outside lower center", ncols=3)
             else:
                 charts.finish(first)

@@ -56,7 +56,7 @@ def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.C
             exact_episodes = CHANGE_OVER // max(1, outcome.task.horizon - 1)
             if fits.episodes_above_floor(outcome) > exact_episodes:
                 checks.append(fits.fitted_rate(f"{name}, while exact", outcome, bound, most_episodes=exact_episodes))
-    overview.set(xlabel="exponent of T", ylim=(len(outcomes) - 0.5, -0.5))
+    overview.set(xlabel="exponent of T", xlim=(0, 1.05), ylim=(len(outcomes) - 0.5, -0.5))
     return checks
 
 
