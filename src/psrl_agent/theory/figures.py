@@ -33,8 +33,9 @@ class Figures:
         for _, figure in self._drawn:
             first, *others = figure.axes
             if others:
-                for axes in figure.axes:  # a panel has room for the decades only
-                    axes.xaxis.set_major_locator(LogLocator())
+                for axes in figure.axes:
+                    if axes.get_xlim()[1] > 3000:  # such long numbers leave room for the decades only
+                        axes.xaxis.set_major_locator(LogLocator())
                 figure.legend(*first.get_legend_handles_labels(), loc="outside lower center", ncols=3)
             else:
                 charts.finish(first)

@@ -32,11 +32,8 @@ def suprema(dim: int, radii: Array, draws: int) -> Array:
 
 
 def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
-    checks, growth, tails = (
-        [],
-        figures.axes("The supremum of prior draws"),
-        figures.axes("Its upper tail, at the largest R"),
-    )
+    growth, tails = figures.axes("The supremum of prior draws"), figures.axes("Its upper tail, at the largest R")
+    checks = []
     for index, (dim, radii) in enumerate(RADII.items()):
         peaks, shape, late = suprema(dim, radii, sizes.prior_draws), np.sqrt(np.log(radii)), len(radii) // 2
         excess = np.sort(peaks[:, -1] - peaks[:, -1].mean())
