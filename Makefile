@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo quick test
 
 demo: .venv/installed
 	$(BIN)/psrl bench
+
+quick: .venv/installed
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 test: .venv/installed
 	$(BIN)/ruff check .

@@ -16,9 +16,9 @@ import torch
 from pytorch_mppi import MPPI
 from resumable import parser_for, results_of
 
-from gp_mdp_envs import rollout
-from gp_mdp_envs.sampling import act_with_memory
-from gp_mdp_envs.task import MDP
+from gp_mdp_envs.mdp import rollout
+from gp_mdp_envs.mdp.planning import act_with_memory
+from gp_mdp_envs.mdp.process import MDP
 from psrl_agent import SamplingPlanner
 
 ENV, EPISODES = "gp_mdp_envs:GPMDP-4D-v0", 2
@@ -91,7 +91,7 @@ def returns_of(tunings: list[Tuning], seeds: range, options: argparse.Namespace)
 
 
 def main() -> None:
-    options = parser_for(__doc__, "mppi_tuning.jsonl", seeds=5).parse_args()
+    options = parser_for(__doc__, "mppi_tuning", seeds=5).parse_args()
     tunings = [Tuning(*values) for values in itertools.product((2, 3), (1, 4), (0.4, 0.8))]
     tunings += [Tuning(3, 1, 0.8, 0.05), Tuning(4, 1, 0.8), Tuning(3, 8, 0.4), Tuning(3, 8, 0.25), Tuning(4, 8, 0.4)]
     returns = returns_of(tunings, range(1000, 1000 + options.seeds), options).mean(0)

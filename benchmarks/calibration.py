@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gp_mdp_envs.env import GPMDPEnv
+from gp_mdp_envs.envs.gpmdp import GPMDPEnv
 from psrl_agent import GPPSRL
-from psrl_agent.model.botorch_paths import botorch_model
+from psrl_agent.models.gp.botorch_paths import botorch_model
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import reference

@@ -74,7 +74,7 @@ def run(task: str, name: str, seed: int) -> dict:
 
 
 def main() -> None:
-    parser = parser_for(__doc__, "control.jsonl", seeds=10)
+    parser = parser_for(__doc__, "control", seeds=10)
     parser.add_argument("--agents", nargs="+", default=["psrl", "sac"])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     options = parser.parse_args()

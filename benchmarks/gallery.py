@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gp_mdp_envs import rollout
-from gp_mdp_envs.catalog import CATALOG
+from gp_mdp_envs.envs.catalog import CATALOG
+from gp_mdp_envs.mdp import rollout
 from psrl_agent import GridPlanner, SamplingPlanner
-from psrl_agent.planning.choice import choose_planner
-from psrl_agent.planning.open_loop import best_arm
+from psrl_agent.planning.choice import Situation, choose_planner
 
 PICTURES = Path(__file__).parents[1] / "docs" / "images"
 
@@ -42,10 +41,7 @@ def myopic_and_random(env_id: str, mdp_seed: int) -> tuple[float, float]:
 def draw(env_id: str) -> None:
     env = gym.make(env_id, render_mode="rgb_array")
     mdp, (state, _) = env.unwrapped.mdp, env.reset(seed=0)
-    if mdp.task.is_bandit:
-        policy = best_arm(mdp.dynamics, *mdp.control_box)
-    else:
-        policy = choose_planner("auto", mdp.task).plan(mdp, np.random.default_rng(0))
+    policy = choose_planner("auto", Situation(mdp.task)).plan(mdp, np.random.default_rng(0))
     for step in range(mdp.task.horizon):
         state = env.step(policy.act(step, state[None])[0])[0]
     Image.fromarray(env.render()).quantize(128).save(PICTURES / f"{env_id}.png", optimize=True)

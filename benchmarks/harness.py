@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from psrl_agent.bench import AgentSpec, EnvSpec
-from psrl_agent.bench.plan import plan_runs
-from psrl_agent.bench.spec import Comparison
-from psrl_agent.bench.store import Store
+from psrl_agent.bench.run.plan import plan_runs
+from psrl_agent.bench.specs.spec import Comparison
+from psrl_agent.bench.store.folder import Store
 
 AGENTS, EPISODES = ["psrl", "greedy", "ucrl", "oracle", "random"], 100
 NO_NOTES = {"warnings": [], "versions": {}}

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from psrl_agent.bench.statistics import estimate
+from psrl_agent.reporting.statistics import estimate
 
 TRIALS = 5000
 SHAPES = {

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gp_mdp_envs import rollout, solve
+from gp_mdp_envs import solve
+from gp_mdp_envs.mdp import rollout
 
 NAMES = ("", "-1D", "-Matern12", "-Matern32", "-Matern52", "-Linear", "-Navigate", "-Explore")
 

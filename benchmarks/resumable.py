@@ -1,15 +1,11 @@
-"""Running a function over many arguments in parallel, without repeating what a file already holds."""
+"""Running a function over many arguments in parallel, without repeating what a folder already holds."""
 
 import argparse
-import json
 from collections.abc import Callable
-from concurrent.futures import as_completed
 from pathlib import Path
 from typing import Any
 
-import loky
-
-from psrl_agent.bench.workers import ONE_THREAD
+import joblib
 
 
 def parser_for(description: str, out: str, *, seeds: int) -> argparse.ArgumentParser:
@@ -21,12 +17,9 @@ def parser_for(description: str, out: str, *, seeds: int) -> argparse.ArgumentPa
 
 
 def results_of(function: Callable[..., Any], calls: list[tuple], options: argparse.Namespace) -> list[Any]:
-    options.out.parent.mkdir(parents=True, exist_ok=True)
-    options.out.touch()
-    known = {json.dumps(call): result for call, result in map(json.loads, options.out.read_text().splitlines())}
-    with loky.ProcessPoolExecutor(options.workers, env=ONE_THREAD) as pool, options.out.open("a") as file:
-        jobs = {pool.submit(function, *call): call for call in calls if json.dumps(call) not in known}
-        for job in as_completed(jobs):
-            known[json.dumps(jobs[job])] = job.result()
-            print(json.dumps([jobs[job], job.result()]), file=file, flush=True)
-    return [known[json.dumps(call)] for call in calls]
+    cached = joblib.Memory(options.out, verbose=0).cache(function)
+    # With one worker joblib would stay in this process, and use its threads.
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        return joblib.Parallel(max(2, options.workers), pre_dispatch=options.workers)(
+            joblib.delayed(cached)(*call) for call in calls
+        )

@@ -8,7 +8,8 @@ EPISODES = 4
 
 
 def value_and_regret(mdp_seed: int) -> tuple[float, float]:
-    from gp_mdp_envs import rollout, solve
+    from gp_mdp_envs import solve
+    from gp_mdp_envs.mdp import rollout
     from psrl_agent import SamplingPlanner
 
     env, rng = gym.make("GPMDP-v0", mdp_seed=mdp_seed), np.random.default_rng(mdp_seed)
@@ -18,7 +19,7 @@ def value_and_regret(mdp_seed: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    options = parser_for(__doc__, "sampling_planner.jsonl", seeds=20).parse_args()
+    options = parser_for(__doc__, "sampling_planner", seeds=20).parse_args()
     values, regrets = np.transpose(results_of(value_and_regret, [(seed,) for seed in range(options.seeds)], options))
     shares = 1 - regrets / values
     print(f"mean return / mean V*: {1 - regrets.sum() / values.sum():.3f}")

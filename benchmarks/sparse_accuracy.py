@@ -9,7 +9,7 @@ from resumable import results_of
 
 from gp_mdp_envs import RecordRegret
 from psrl_agent import GPPSRL
-from psrl_agent.bench.statistics import estimate
+from psrl_agent.reporting.statistics import estimate
 
 EPISODES = 200
 CHECKED_AFTER = (10, 50, 199)

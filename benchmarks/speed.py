@@ -18,13 +18,13 @@ import torch
 from resumable import parser_for
 from threadpoolctl import threadpool_limits
 
-from gp_mdp_envs.functions import product
-from gp_mdp_envs.task import MDP
+from gp_mdp_envs.functions.base import product
+from gp_mdp_envs.mdp.process import MDP
 from psrl_agent import GPPSRL
-from psrl_agent.bench import baselines
-from psrl_agent.bench.statistics import estimate
-from psrl_agent.model.expansion import KernelSum
-from psrl_agent.model.paths import Path
+from psrl_agent.bench.baselines.sac import SAC
+from psrl_agent.models.draws.expansion import KernelSum
+from psrl_agent.models.draws.paths import Path
+from psrl_agent.reporting.statistics import estimate
 
 Work = Callable[[], object]
 MDPS = 5
@@ -51,7 +51,7 @@ def agent_with_data(env: gym.Env, count: int, **settings) -> GPPSRL:
     """With transitions spread over all the states that the prior reaches, and its grid built."""
     rng, agent, task = np.random.default_rng(0), GPPSRL(seed=0, **settings).setup(env), env.unwrapped.task
     states, actions = rng.standard_normal((count, task.state_dim)), rng.uniform(-1, 1, (count, task.action_dim))
-    next_states = task.add_noise(env.unwrapped.dynamics(states, actions), rng.standard_normal(states.shape))
+    next_states = task.arrive(env.unwrapped.dynamics(states, actions), rng.standard_normal(states.shape))
     agent.observe(states, actions, next_states).start_episode()
     return agent
 
@@ -93,8 +93,8 @@ def against_interpolated_botorch() -> Iterator[str]:
 
 def against_sac() -> Iterator[str]:
     env = gym.make("GPMDP-v0", time_aware=True)
-    sac = baselines.make_baseline("sac", env, seed=0, **baselines.settings_for("sac", env))
-    plain = baselines.make_baseline("sac", env, seed=0, **baselines.settings_for("sac", env) | {"gradient_steps": 1})
+    sac = SAC.make(env, seed=0, **SAC.settings_for(env))
+    plain = SAC.make(env, seed=0, **SAC.settings_for(env) | {"gradient_steps": 1})
     ours = seconds(lambda: GPPSRL(seed=0).learn(env, episodes=100, progress_bar=False))
     yield faster("100 episodes, beside tuned SAC", ours, seconds(lambda: sac.learn(2000)))
     yield faster("100 episodes, beside SAC with one gradient step per step", ours, seconds(lambda: plain.learn(2000)))
@@ -171,7 +171,7 @@ def main() -> None:
         "mppi": lambda: against_pytorch_mppi(options),
         "sparse": lambda: sparse_accuracy.lines(options),
     }
-    parser = parser_for(__doc__, "speed.jsonl", seeds=20)
+    parser = parser_for(__doc__, "speed", seeds=20)
     parser.add_argument("--only", nargs="+", choices=measures, default=list(measures))
     options = parser.parse_args()
     torch.set_num_threads(1)

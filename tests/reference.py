@@ -1,6 +1,7 @@
 """Textbook formulas to compare with, which share no code with the package."""
 
 import numpy as np
+import torch
 from scipy.spatial.distance import cdist
 
 STATIONARY = ["rbf", "matern12", "matern32", "matern52"]
@@ -35,3 +36,19 @@ def transitions(env, count, seed=0, spread=1.0):
     states = spread * rng.standard_normal((count, task.state_dim))
     actions = min(spread, 1) * rng.uniform(-1, 1, (count, task.action_dim))
     return states, actions, env.unwrapped.dynamics(states, actions) + task.noise_std * rng.standard_normal(states.shape)
+
+
+def optimal_value(env, radius, *, spacing=0.01, actions=201):
+    """V* for one state and one action, by plain dynamic programming on a grid that is far too wide and fine."""
+    core, task = env.unwrapped, env.unwrapped.task
+    states, tried = np.arange(-radius, radius, spacing), np.linspace(task.action_low, task.action_high, actions)
+    # The true f, as one table; test_prior.py checks such tables against single points.
+    means = core.mdp.dynamics.tabulate(torch.from_numpy(states[:, None]), torch.from_numpy(tried))[0].numpy()
+    rewards = task.reward(states[:, None, None], tried)
+    offsets = np.arange(-round(6 * task.noise_std / spacing), round(6 * task.noise_std / spacing) + 1)
+    weights = np.exp(-0.5 * (offsets * spacing / task.noise_std) ** 2)
+    expected = np.zeros(len(states))
+    for _ in range(task.horizon):
+        best = (rewards + np.interp(means, states, expected)).max(1)
+        expected = np.convolve(np.pad(best, offsets[-1], "edge"), weights / weights.sum(), "valid")
+    return np.interp(0, states, expected)

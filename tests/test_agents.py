@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from gp_mdp_envs import RecordRegret
 from psrl_agent import GPPSRL, GPTS, GPUCB, GPUCRL, GPGreedy, Prior, plot_belief
-from psrl_agent.model.optimism import OptimisticDynamics
+from psrl_agent.models.draws.optimism import OptimisticDynamics
 
 SMALL = "GPMDP-1D-v0"
 

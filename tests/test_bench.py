@@ -15,14 +15,16 @@ import torch
 from PIL import Image
 
 from gp_mdp_envs import RecordRegret
-from gp_mdp_envs.env import GPMDPEnv
+from gp_mdp_envs.envs.gpmdp import GPMDPEnv
 from psrl_agent import GPPSRL
-from psrl_agent.bench import AgentSpec, RunsFailed, baselines, benchmark, jobs, load_results, runner
-from psrl_agent.bench.arena import Arena, make_env
-from psrl_agent.bench.fingerprints import code_version
-from psrl_agent.bench.plan import plan_runs
-from psrl_agent.bench.spec import Comparison, EnvSpec
-from psrl_agent.bench.store import Store
+from psrl_agent.bench import AgentSpec, RunsFailed, benchmark, load_results
+from psrl_agent.bench.baselines import BASELINES
+from psrl_agent.bench.run import jobs, runner
+from psrl_agent.bench.run.plan import plan_runs
+from psrl_agent.bench.run.sealed_env import SealedEnv, make_env
+from psrl_agent.bench.specs.spec import Comparison, EnvSpec
+from psrl_agent.bench.store.fingerprints import code_version
+from psrl_agent.bench.store.folder import Store
 from psrl_agent.cli import main
 
 FIXTURE = Path(__file__).parent / "fixtures" / "benchmark-v1"
@@ -82,16 +84,16 @@ def test_other_environments_are_compared_by_return(tmp_path, capsys):
 def test_every_agent_gets_the_same_episodes_and_no_way_to_the_truth(solved):
     def play(own_seed):
         env = RecordRegret(make_env(EnvSpec("GPMDP-1D-v0"), 0), solved("GPMDP-1D-v0"))
-        arena, seen = Arena(env, seed=0, episodes=2), []
+        sealed, seen = SealedEnv(env, seed=0, episodes=2), []
         for _ in range(2):
-            seen.append(arena.reset(seed=own_seed)[0])
+            seen.append(sealed.reset(seed=own_seed)[0])
             for _ in range(20):
-                observation, *_, info = arena.step([0.5])
+                observation, *_, info = sealed.step([0.5])
                 seen.append(observation)
                 assert info == {}
-        assert not any(arena.unwrapped.has_wrapper_attr(name) for name in ("dynamics", "mdp", "regrets", "mdp_seed"))
+        assert not any(sealed.unwrapped.has_wrapper_attr(name) for name in ("dynamics", "mdp", "regrets", "mdp_seed"))
         with pytest.raises(TypeError, match="cannot be copied"):
-            copy.deepcopy(arena)
+            copy.deepcopy(sealed)
         return np.array(seen)
 
     first = play(1)
@@ -99,10 +101,10 @@ def test_every_agent_gets_the_same_episodes_and_no_way_to_the_truth(solved):
     assert first[0, 0] != first[21, 0] and first[1, 1] == 0.95
 
 
-@pytest.mark.parametrize("name", baselines.SETTINGS)
+@pytest.mark.parametrize("name", ["sac", "tqc", "td3", "ppo"])
 def test_baselines_learn_within_four_episodes(name):
     env = gym.make("GPMDP-v0", time_aware=True)
-    assert baselines.make_baseline(name, env, seed=0, **baselines.settings_for(name, env)).learn(80)._n_updates >= 20
+    assert BASELINES[name].make(env, seed=0, **BASELINES[name].settings_for(env)).learn(80)._n_updates >= 20
 
 
 @pytest.mark.parametrize(

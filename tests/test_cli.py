@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from gp_mdp_envs.catalog import CATALOG
+from gp_mdp_envs.envs.catalog import CATALOG
 from psrl_agent import GPPSRL
 from psrl_agent.cli import main
 from psrl_agent.cli.text import key_values

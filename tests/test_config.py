@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psrl_agent.bench.config import parse_config, read_config
-from psrl_agent.bench.plan import plan_runs
+from psrl_agent.bench.run.plan import plan_runs
+from psrl_agent.bench.specs.config import parse_config, read_config
 from psrl_agent.cli import main
 
 ROOT = Path(__file__).parents[1]

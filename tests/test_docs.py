@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from psrl_agent.bench.config import parse_config
-from psrl_agent.bench.plan import plan_runs
+from psrl_agent.bench.run.plan import plan_runs
+from psrl_agent.bench.specs.config import parse_config
 from psrl_agent.cli import make_parser
 
 ROOT = Path(__file__).parents[1]

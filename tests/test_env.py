@@ -9,8 +9,8 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from stable_baselines3.common.env_checker import check_env as check_env_sb3
 
-from gp_mdp_envs.catalog import CATALOG
-from gp_mdp_envs.functions import Function
+from gp_mdp_envs.envs.catalog import CATALOG
+from gp_mdp_envs.functions.base import Function
 
 MDP_IDS = [env_id for env_id, entry in CATALOG.items() if not entry.bandit]
 

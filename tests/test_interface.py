@@ -9,7 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-from gp_mdp_envs.catalog import CATALOG
+from gp_mdp_envs.envs.catalog import CATALOG
 from psrl_agent.cli import main
 
 PROMISED = json.loads((Path(__file__).parent / "fixtures" / "interface.json").read_text())

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
-from gp_mdp_envs import RecordRegret, rollout, solve
-from gp_mdp_envs.grid.states import expectation_weights
+from gp_mdp_envs import RecordRegret, solve
+from gp_mdp_envs.mdp import rollout
+from gp_mdp_envs.planners.grid.states import expectation_weights
 from psrl_agent import GPPSRL, GridPlanner, SamplingPlanner
 
 
@@ -19,12 +20,12 @@ def regret_of(policy, env, solution, episodes):
 
 
 @given(centre=st.floats(-1, 1), std=st.floats(0.08, 0.4))
-def test_expectation_weights_have_the_gaussians_moments(centre, std):
+def test_expectation_weights_have_the_moments_of_the_interpolant(centre, std):
     nodes = np.linspace(-4, 4, 81)
     (weights,) = expectation_weights(np.array([centre]), nodes, std)
     assert weights.min() >= 0 and weights.sum() == pytest.approx(1)
     assert weights @ nodes == pytest.approx(centre, abs=1e-7)
-    assert weights @ (nodes - centre) ** 2 == pytest.approx(std**2, rel=1e-3)
+    assert weights @ (nodes - centre) ** 2 == pytest.approx(std**2 + 0.1**2 / 6, rel=1e-3)  # the chords lie above
 
 
 @pytest.mark.parametrize(("state_dim", "action_dim"), [(1, 1), (2, 1), (1, 2), (3, 1), (1, 3)])

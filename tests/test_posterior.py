@@ -7,11 +7,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gp_mdp_envs.functions import product
+from gp_mdp_envs.functions.base import product
 from psrl_agent import GPPSRL
-from psrl_agent.model import exact, sparse
-from psrl_agent.model.botorch_paths import botorch_model
-from psrl_agent.model.cholesky import Cholesky
+from psrl_agent.models.gp import exact, sparse
+from psrl_agent.models.gp.botorch_paths import botorch_model
+from psrl_agent.models.gp.cholesky import Cholesky
 
 
 def conditioned(count, *, spread=1.0, batch=97, agent=None, **arguments):

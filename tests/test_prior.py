@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gp_mdp_envs import Prior
-from gp_mdp_envs.gpytorch_kernels import to_gpytorch
-from gp_mdp_envs.kernels import MIXTURE_RATES, Kernel, gaussian_mixture
+from gp_mdp_envs.functions.gpytorch_kernels import to_gpytorch
+from gp_mdp_envs.functions.kernels.kernel import Kernel
+from gp_mdp_envs.functions.kernels.matern import MIXTURE_RATES
 
 SCALES = st.lists(st.floats(0.2, 5), min_size=3, max_size=3)
 
@@ -26,10 +27,12 @@ def test_covariances_are_the_textbook_ones_and_gpytorchs(family, lengthscale, si
     np.testing.assert_allclose(kernel.variance(x), reference.covariance(family, x, x, lengthscale, signal).diagonal())
 
 
-@pytest.mark.parametrize(("family", "error"), [(name, e) for name, errors in MIXTURE_RATES.items() for e in errors])
+@pytest.mark.parametrize(
+    ("family", "error"), [(f"matern{2 * nu:.0f}2", e) for nu, errors in MIXTURE_RATES.items() for e in errors]
+)
 def test_gaussian_mixtures_match_matern(family, error):
     r = np.concatenate([[0], np.geomspace(1e-4, 20, 500)])
-    mixed = sum(weight * np.exp(-rate * r**2) for weight, rate in gaussian_mixture(family, error=error))
+    mixed = sum(weight * np.exp(-rate * r**2) for weight, rate in Kernel(family).shape.gaussian_mixture(error=error))
     np.testing.assert_allclose(mixed, reference.covariance(family, r[:, None], [[0.0]])[:, 0], atol=error, rtol=0)
 
 

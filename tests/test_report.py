@@ -11,11 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from psrl_agent.bench import AgentSpec, EnvSpec, load_results, tables
-from psrl_agent.bench.spec import Run
-from psrl_agent.bench.statistics import estimate
-from psrl_agent.bench.store import Store
+from psrl_agent.bench import AgentSpec, EnvSpec, load_results
+from psrl_agent.bench.specs.spec import Run
+from psrl_agent.bench.store.folder import Store
 from psrl_agent.cli import main
+from psrl_agent.reporting import tables
+from psrl_agent.reporting.statistics import estimate
 
 FIXTURE = Path(__file__).parent / "fixtures" / "benchmark-v1"
 
@@ -98,12 +99,30 @@ def test_a_folder_with_no_finished_run_still_gets_a_report(folder, capsys):
     assert "0 of 2" in capsys.readouterr().out and "has not been run yet" in Page(folder / "report.html").text
 
 
-@pytest.mark.parametrize(
-    ("change", "message"), [({"version": 2}, "upgrade"), ({"envs": {"a": []}}, "damaged"), ({"format": 1}, "damaged")]
-)
-def test_a_folder_that_cannot_be_read_is_refused(change, message, folder, capsys):
-    (folder / "benchmark.json").write_text(json.dumps(json.loads((folder / "benchmark.json").read_text()) | change))
-    assert main(["report", str(folder)]) == 2 and message in capsys.readouterr().err
+@pytest.mark.parametrize("text", [None, "", '{"format": "psrl-benchmark", "version": 1, "envs": {"a": []}}', "\0" * 99])
+def test_a_damaged_or_lost_index_is_made_again_from_the_runs(text, folder, capsys):
+    (folder / "benchmark.json").unlink() if text is None else (folder / "benchmark.json").write_text(text)
+    with pytest.warns(UserWarning, match="made again from those that are stored"):
+        found = load_results(folder).sort_values(["agent", "mdp_seed", "episode"], ignore_index=True)
+    pd.testing.assert_frame_equal(found, load_results(FIXTURE))
+    stored = {path: path.read_bytes() for path in folder.glob("runs/*")}
+    command = f"bench --env GPMDP-1D-v0 --episodes 5 --seeds 2 --agents psrl,random --out {folder} --env-arg horizon="
+    assert main(f"{command}9".split()) == 2 and "other settings" in capsys.readouterr().err
+    assert main(f"{command}4".split()) == 0 and all(path.read_bytes() == data for path, data in stored.items())
+    assert Store(folder).index() == Store(FIXTURE).index()
+
+
+def test_a_newer_folder_is_refused(folder, capsys):
+    (folder / "benchmark.json").write_text(json.dumps({"format": "psrl-benchmark", "version": 2}))
+    assert main(["report", str(folder)]) == 2 and "upgrade" in capsys.readouterr().err
+
+
+def test_runs_scored_against_different_optima_are_named(folder):
+    (path,) = folder.glob("runs/*psrl_1_*")
+    record = json.loads(path.read_text())
+    path.write_text(json.dumps(record | {"oracle": record["oracle"] | {"value": record["oracle"]["value"] + 1}}))
+    with pytest.warns(UserWarning, match="mdp_seed 1 disagree on the optimal value"):
+        load_results(folder)
 
 
 @pytest.mark.parametrize(

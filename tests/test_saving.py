@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from own_environment import Tank
 
 from psrl_agent import GPPSRL, GPTS, GPUCRL, GPGreedy, GridPlanner, Prior, SamplingPlanner
-from psrl_agent.model.exact import ExactPosterior
+from psrl_agent.models.gp.exact import ExactPosterior
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -127,8 +127,8 @@ def with_member(path, name, change):
 
 
 def test_newer_files_and_pickles_are_refused(tmp_path):
-    newer = with_member(tmp_path / "a", "header.json", lambda text: json.dumps(json.loads(text) | {"version": 2}))
-    with pytest.raises(ValueError, match="version 2, newer than 1"):
+    newer = with_member(tmp_path / "a", "header.json", lambda text: json.dumps(json.loads(text) | {"version": 3}))
+    with pytest.raises(ValueError, match="version 3, newer than 2"):
         GPPSRL.load(newer)
     pickled = io.BytesIO()
     np.save(pickled, np.array([{}], dtype=object))

@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from gp_mdp_envs import Prior, solve
-from psrl_agent.bench.statistics import Estimate, estimate
 from psrl_agent.cli import main
+from psrl_agent.reporting.statistics import Estimate, estimate
 from psrl_agent.theory import Finding, check_claims, evidence, fits, information_gain_bounds, probes, sizes, worst_case
 from psrl_agent.theory.claims import CLAIMS, optimism, rates, states, suprema
 from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.information import _ball
 from psrl_agent.theory.studies import Outcome, Study, play
-from psrl_agent.theory.watched import KeepsDraws
+from psrl_agent.theory.variants import KeepsDraws
 
 FIXTURE = Path(__file__).parent / "fixtures" / "theory-v1"
 
@@ -136,7 +136,7 @@ def test_every_claim_gets_figures_and_a_verdict_and_resumes(tmp_path, monkeypatc
         heading = "{number}. {name}: {verdict}".format(**each)
         assert each["checks"] and heading in page and heading in printed
         assert list(tmp_path.glob(f"figures/{each['number']}-*.pdf"))
-    monkeypatch.setattr("psrl_agent.bench.workers.LocalWorkers.submit", None)
+    monkeypatch.setattr("psrl_agent.bench.run.workers.LocalWorkers.submit", None)
     assert check_claims("Optimism", quick=True, out=tmp_path)[0].checks[0].value == findings[3]["checks"][0]["value"]
     assert json.loads((tmp_path / "summary.json").read_text())["findings"] == findings
     assert main(["bench", "--agents", "random", "--out", str(tmp_path)]) == 2
@@ -163,11 +163,11 @@ def test_a_run_that_turns_sparse_is_also_fitted_while_exact():
 
 def test_the_finer_planner_and_oracle_lower_the_floor_of_matern12():
     fine = dataclasses.replace(rates.studies(sizes.FULL)["GP-PSRL, one state", "matern12"], episodes=1)
-    solution = solve(gym.make("GPMDP-1D-v0", kernel="matern12", time_aware=True))
-    floors = [
-        play(study.runs()[0], solution)["measurements"]["floor"]
-        for study in (fine, dataclasses.replace(fine, agent="psrl"))
-    ]
+    floors = np.zeros(2)
+    for seed in range(3):
+        solution = solve(gym.make("GPMDP-1D-v0", kernel="matern12", time_aware=True, mdp_seed=seed))
+        studies = fine, dataclasses.replace(fine, agent="psrl")
+        floors += [play(study.runs()[seed], solution)["measurements"]["floor"] for study in studies]
     assert 0 < floors[0] < 0.7 * floors[1]
 
 
@@ -200,7 +200,9 @@ def test_a_version_1_folder_is_judged_without_running_again_and_not_if_a_run_fai
     assert check_claims(5, quick=True, out=folder)[0].checks[0].value == pytest.approx(left / right)
 
     next(folder.glob("benchmark/runs/*_1_*.json")).unlink()
-    monkeypatch.setattr("psrl_agent.bench.runner._played", lambda runs, *_: [(runs[0], {"failure": "out of memory"})])
+    monkeypatch.setattr(
+        "psrl_agent.bench.run.runner._played", lambda runs, *_: [(runs[0], {"failure": "out of memory"})]
+    )
     assert main(["theory", "5", "--quick", "--out", str(folder)]) == 1
     assert "mdp_seed 1: out of memory" in (folder / "report.html").read_text(encoding="utf-8")
 

@@ -3,12 +3,18 @@
 Importing the package registers its ids. The names in `__all__` are its public interface.
 """
 
-from gp_mdp_envs import catalog
-from gp_mdp_envs.oracle import solve
-from gp_mdp_envs.prior import Prior
-from gp_mdp_envs.regret import RecordRegret
-from gp_mdp_envs.solutions import Solution
+from gp_mdp_envs import aliases
+from gp_mdp_envs.envs import catalog
+from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.mdp.planning import Planner, Policy
+from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.task import Task
+from gp_mdp_envs.oracle.regret import RecordRegret
+from gp_mdp_envs.oracle.solutions import Solution
+from gp_mdp_envs.oracle.solving import solve
 
-__all__ = ["Prior", "RecordRegret", "Solution", "solve"]
+__all__ = ["MDP", "Function", "Planner", "Policy", "Prior", "RecordRegret", "Solution", "Task", "solve"]
 
+aliases.install(__name__)
 catalog.register()

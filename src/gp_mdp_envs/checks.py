@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Box = tuple[Array, Array]
+"""Its lowest and highest corners."""
 
 
 def integer(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:

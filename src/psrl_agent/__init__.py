@@ -3,10 +3,24 @@
 The names in `__all__` are the package's public interface.
 """
 
-from gp_mdp_envs.grid.planner import GridPlanner
-from gp_mdp_envs.prior import Prior
-from gp_mdp_envs.sampling import SamplingPlanner
+from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.planners.grid.planner import GridPlanner
+from gp_mdp_envs.planners.mpc import SamplingPlanner
+from psrl_agent.agents.agent import Agent
 from psrl_agent.agents.algorithms import GPPSRL, GPTS, GPUCB, GPUCRL, GPGreedy
-from psrl_agent.plotting import plot_belief
+from psrl_agent.models.posterior import Posterior
+from psrl_agent.reporting.belief_plot import plot_belief
 
-__all__ = ["GPPSRL", "GPTS", "GPUCB", "GPUCRL", "GPGreedy", "GridPlanner", "Prior", "SamplingPlanner", "plot_belief"]
+__all__ = [
+    "GPPSRL",
+    "GPTS",
+    "GPUCB",
+    "GPUCRL",
+    "Agent",
+    "GPGreedy",
+    "GridPlanner",
+    "Posterior",
+    "Prior",
+    "SamplingPlanner",
+    "plot_belief",
+]

@@ -1,38 +1,47 @@
-"""The public face of every agent."""
+"""What every agent does: draw, plan, act, update."""
 
 import math
-import os
 import warnings
 from abc import abstractmethod
 from typing import Any, Self
 
-import gymnasium as gym
 import numpy as np
 
-from gp_mdp_envs import checks
+from gp_mdp_envs import aliases, checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions import Function
+from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.mdp.planning import Policy
 from gp_mdp_envs.seeding import Stream, derived_seed, generator
-from gp_mdp_envs.task import MDP, Policy
-from psrl_agent.agents import loop, prediction
-from psrl_agent.agents.belief import Belief, KnownTask
-from psrl_agent.agents.copies import copies_of
+from psrl_agent.agents import advice
+from psrl_agent.agents.adapters import adapt
+from psrl_agent.agents.adapters.base import Adapter
+from psrl_agent.agents.adapters.callbacks import Reporter
+from psrl_agent.agents.adapters.interface import EnvInterface, check_spaces, rows_of
+from psrl_agent.agents.adapters.prediction import Predictor
+from psrl_agent.agents.adapters.sb3_model import SB3Model, classmethod_with_instance
+from psrl_agent.agents.belief import Belief
 from psrl_agent.agents.episode import Episode
-from psrl_agent.agents.reporting import Reporter
-from psrl_agent.agents.sb3_model import SB3Model
+from psrl_agent.agents.experience import Experience, logged
+from psrl_agent.agents.outliers import screened
 from psrl_agent.agents.settings import Settings
-from psrl_agent.agents.transitions import Transitions, joined, logged
-from psrl_agent.agents.world import World, check_spaces, read_world
-from psrl_agent.model.posterior import Posterior
-from psrl_agent.planning.open_loop import best_arm, random_play
+from psrl_agent.agents.storage.archive import File
+from psrl_agent.agents.storage.snapshot import Lineage, Snapshot
+from psrl_agent.agents.trial import Trial
+from psrl_agent.models.posterior import missing_methods
+from psrl_agent.planning.open_loop import random_play
 
 DEFAULT_EPISODES = 50
 
 
-class Agent(SB3Model):
-    """Every random number depends only on the seed and the episode."""
+class Agent(SB3Model, aliases.RenamedMembers):
+    """A subclass defines `believe`. Arguments of its own go in `own_settings`, so that they are saved.
+
+    Every random number depends only on the seed and the episode.
+    """
 
     _bandits_only = False
+    _needs: tuple[str, ...] = ()
+    """The methods that `believe` calls on a posterior."""
 
     def __init__(self, *misplaced: Any, **settings: Any) -> None:
         """All arguments are optional keywords. The environment goes to `learn` or `setup`.
@@ -40,11 +49,13 @@ class Agent(SB3Model):
         seed: decides the agent's draws and the seed of every reset.
         prior: a `Prior` to use instead of the task's, or a dict of changes to it.
         reward, terminal: batched functions `reward(states, actions)` and `terminal(states)`; otherwise learned.
+        model: `model(task)` returns a `Posterior` of your own, before any data.
         horizon: steps per episode, where the environment states none.
         redraw_every: steps after which to draw and plan again within an episode.
         planner: "auto", "grid", "mpc", or an object with `plan(mdp, rng)`.
         posterior: "auto", "exact" or "sparse".
         sampler: "auto" or "botorch".
+        screen_outliers: False lets the model see every transition.
         device: "cpu" or "cuda".
         tensorboard_log: a folder.
         """
@@ -56,52 +67,93 @@ class Agent(SB3Model):
                 known = ", ".join(Settings.__dataclass_fields__)
                 raise TypeError(f"{type(self).__name__} got an unexpected argument {name!r}; it takes {known}")
         self.settings = Settings(**settings)
+        self.own_settings: dict[str, Any] = {}
         self.history: list[dict[str, Any]] = []
         self.num_timesteps = 0
-        self._own_settings: dict[str, Any] = {}
         self._entropy: Any = np.random.SeedSequence(self.settings.seed).entropy
         self._episodes_started = 0
-        self._counts_at_last_finish = 0, 0
-        # The data are what is kept safe. The belief follows from them, so an interrupted update loses nothing.
-        self._batches: list[Transitions] = []
-        self._early_data: list[tuple[Any, ...]] = []
-        self._world: World | None = None
+        self._counts_at_last_update = 0, 0
+        self._experience = Experience()
+        self._early_logs: list[tuple[Any, ...]] = []
+        self._interface: EnvInterface | None = None
         self._belief: Belief | None = None
-        self._predictors: dict[bool, tuple[Belief, Policy]] = {}
+        self._predictors: dict[bool, tuple[Belief, Predictor]] = {}
+        self._said: set[str] = set()
 
     def __repr__(self) -> str:
-        transitions = sum(batch.size for batch in self._batches)
-        return f"<{type(self).__name__} with seed {self.settings.seed} and {transitions:,} transitions>"
+        return f"<{type(self).__name__} with seed {self.settings.seed} and {self._experience.size:,} transitions>"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_env": None, "_logger": None, "_predictors": {}}
 
-    @abstractmethod
-    def _believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
-        """The function to treat as true for one episode."""
+    # The algorithm.
 
-    def _believe_dynamics(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
-        return self._believe(posterior, rng, episode)
+    @abstractmethod
+    def believe(self, posterior: Any, rng: np.random.Generator, episode: int) -> Function:
+        """The dynamics to treat as true for one episode, counted from 1. A callable on tensors will do."""
+
+    def believe_reward(self, posterior: Any, rng: np.random.Generator, episode: int) -> Function:
+        """The same for a reward that is learned. Its posterior is a GP whatever `model` is."""
+        return posterior.draw(rng) if self.settings.model else self.believe(posterior, rng, episode)
 
     def _plan(self, rng: np.random.Generator, episode: int, *, on_mean: bool = False) -> Policy:
-        world, belief = self._ready()
+        belief = self._ready()[1]
         if not belief.can_plan:
-            if self._batches and self.settings.reward is None and np.isnan(joined(self._batches).rewards).all():
-                warnings.warn(
-                    "the agent knows nothing of the reward, so it acts at random; give it reward=, or give observe "
-                    "the rewards",
-                    stacklevel=2,
-                )
-            return random_play(*world.action_box, steps=world.horizon, rng=rng)
+            if self._experience.size and not belief.task.reward and np.isnan(self._experience.kept().rewards).all():
+                self._say_once(advice.NO_REWARD)
+            return random_play(belief.task, rng)
+        mdp, planner = belief.problem(
+            lambda posterior: posterior.mean_function() if on_mean else self.believe(posterior, rng, episode),
+            lambda posterior: posterior.mean_function() if on_mean else self.believe_reward(posterior, rng, episode),
+        )
+        return planner.plan(mdp, rng)
 
-        def believe(posterior: Posterior) -> Function:
-            return posterior.mean_function() if on_mean else self._believe(posterior, rng, episode)
+    def _play(self, env: Adapter, reporter: Reporter, *, steps: float, episodes: float) -> None:
+        """Until `steps` or `episodes` are used up. Each copy of the environment has its own draws."""
+        interface, trials = self._ready()[0], dict[int, Trial]()
+        idle = interface.playable(np.tile(interface.task.action_low, (env.count, 1)), env.count)
+        try:
+            while steps > 0 and episodes > 0:
+                actions = idle.copy()
+                for copy in np.flatnonzero(~env.resetting).tolist():
+                    if copy not in trials:
+                        first = interface.states(env.begin(copy, self._reset_seed()), "the environment's observation")
+                        trials[copy] = Trial(interface, self.settings, self.start_episode(), first[0])  # draw and plan
+                    if trials[copy].episode.redraws_next:
+                        self._update(trials[copy])
+                    actions[copy] = trials[copy].episode.act_at(trials[copy].state)  # act
+                outcomes, played, ended = env.step(actions.copy()), len(trials), {}
+                receipts = dict(enumerate(env.receipts() if interface.stated else ()))
+                self.num_timesteps += played
+                for copy, trial in list(trials.items()):
+                    if trial.record(actions[copy], outcomes[copy], receipts.get(copy)):
+                        self._update(trials.pop(copy), is_over=True)  # update
+                        ended[copy] = self.history[-1]
+                if cut := [copy for copy in ended if not (outcomes[copy].terminated or outcomes[copy].truncated)]:
+                    env.restart(np.isin(range(env.count), cut), everyone=not trials)
+                steps, episodes = steps - played, episodes - len(ended)
+                if not reporter.stepped(actions, outcomes, steps=played, ended=ended, last=min(steps, episodes) <= 0):
+                    break
+        except KeyboardInterrupt:  # an episode that has left no data will be played again
+            trials.clear()
+            self._episodes_started, self.num_timesteps = self._counts_at_last_update
+            raise
+        finally:  # trials are expensive: keep what unfinished ones have shown, even after an error
+            for trial in trials.values():
+                self._update(trial)
 
-        task = belief.task(believe)
-        if task.is_bandit:
-            return best_arm(believe(belief.posterior), task.action_low, task.action_high)
-        dynamics = believe(belief.posterior) if on_mean else self._believe_dynamics(belief.posterior, rng, episode)
-        return belief.planner(task).plan(MDP(task, dynamics), rng)
+    def _update(self, trial: Trial, *, is_over: bool = False) -> None:
+        self._counts_at_last_update = self._episodes_started, self.num_timesteps
+        if batch := trial.take_transitions():
+            self._experience = self._experience.extended(batch)
+        if is_over:
+            steps, total = trial.episode.step, trial.total_reward
+            self.history.append({"episode": len(self.history) + 1, "steps": steps, "return": total})
+        if batch:
+            self._experience = self._reviewed(self._experience, trial.interface, is_log=False)
+        self._ready()
+
+    # What users call.
 
     def learn(
         self,
@@ -123,43 +175,32 @@ class Agent(SB3Model):
             total_timesteps = int(total_timesteps)  # 1e4 is a common way to write it
         wanted = total_timesteps if by_steps else DEFAULT_EPISODES if episodes is None else episodes
         total = checks.integer("total_timesteps" if by_steps else "episodes", wanted, least=0)
-        world, _ = self.setup(env)._ready()
-        self._env, self._counts_at_last_finish = env, (self._episodes_started, self.num_timesteps)
-        unit, most_steps = ("step", total) if by_steps else ("episode", total * world.horizon)
-        budget = {"steps": math.inf, "episodes": math.inf} | {f"{unit}s": total}
-        try:
-            with Reporter(
-                self, callback, progress_bar=progress_bar, total=total, unit=unit, most_steps=most_steps
-            ) as r:
-                loop.play(self, world, copies_of(env), r, **budget)
-        except KeyboardInterrupt:  # the interrupted episode will be played again
-            self._episodes_started, self.num_timesteps = self._counts_at_last_finish
-            raise
+        horizon, adapter = self.setup(env)._ready()[0].horizon, adapt(env)
+        self._env, self._counts_at_last_update = env, (self._episodes_started, self.num_timesteps)
+        unit, most = ("step", total) if by_steps else ("episode", total * horizon)
+        with Reporter(self, adapter, callback, bar=progress_bar, total=total, unit=unit, most_steps=most) as reporter:
+            self._play(adapter, reporter, **{"steps": math.inf, "episodes": math.inf} | {f"{unit}s": total})
         return self
 
     def setup(self, env: Any = None, *, observation_space: Any = None, action_space: Any = None) -> Self:
         """Read the spaces, horizon and task without playing. With no environment, give the two spaces."""
         if env is not None:
-            world = read_world(env, horizon=self.settings.horizon)
+            interface = adapt(env).interface(self.settings.horizon)
         else:
             check_spaces(observation_space, action_space)
             if self.settings.horizon is None:
                 raise ValueError("with no environment to read it from, pass horizon= to the agent")
-            world = World(observation_space, action_space, self.settings.horizon)
-        if self._bandits_only and not (world.task and world.task.is_bandit):
-            raise ValueError(
-                f"{type(self).__name__} is for bandits such as GPBandit-v0; on an MDP use GPPSRL or GPUCRL"
-            )
-        if world == self._world:  # so the planner's grid is kept from one `learn` to the next
+            interface = EnvInterface(observation_space, action_space, self.settings.horizon)
+        if interface == self._interface:  # so the planner's grid is kept from one `learn` to the next
             return self
-        if self._world is not None and self._batches:
-            self._world.require_same(world)
-        early = [_checked_batch(world, *data) for data in self._early_data]
-        belief = self._first_belief(world)
-        if self._belief is not None and self._batches:
+        if self._interface and self._experience.size:
+            self._interface.require_same(interface)
+        belief, experience = self._first_belief(interface), self._experience
+        if self._belief and experience.size:
             belief = belief.taking_over(self._belief)
-        self._world, self._belief, self._early_data = world, belief, []
-        self._batches += early
+        for log in self._early_logs:
+            experience = self._with_log(experience, interface, log)
+        self._interface, self._belief, self._experience, self._early_logs = interface, belief, experience, []
         return self
 
     def start_episode(self) -> Episode:
@@ -177,15 +218,16 @@ class Agent(SB3Model):
         self, states: Any, actions: Any, next_states: Any, rewards: Any = None, *, terminated: Any = None
     ) -> Self:
         """Add logged transitions, one or a batch. If they are refused, the agent is left as it was."""
-        data = states, actions, next_states, rewards, terminated
-        if self._world is None:
-            seen, played = (gym.spaces.Box(-np.inf, np.inf, np.shape(part)[-1:]) for part in (states, actions))
-            _checked_batch(World(seen, played, horizon=1), *data)
-            self._early_data.append(tuple(None if part is None else np.array(part) for part in data))
-        elif (batch := _checked_batch(self._world, *data)).size:
-            belief = self._ready()[1].advanced([*self._batches, batch])
-            self._batches.append(batch)
-            self._belief = belief
+        log = states, actions, next_states, rewards, terminated
+        if self._interface is None:
+            parts = {"states": (states, states), "actions": (actions, actions), "next_states": (next_states, states)}
+            before, played, after = (rows_of(name, part, np.shape(like)[-1:]) for name, (part, like) in parts.items())
+            logged(before, played, after, rewards, terminated)
+            self._early_logs.append(tuple(None if part is None else np.array(part) for part in log))
+        else:
+            belief = self._ready()[1]
+            experience = self._with_log(self._experience, self._interface, log)
+            self._experience, self._belief = experience, belief.caught_up(experience)
         return self
 
     def predict(
@@ -196,64 +238,114 @@ class Agent(SB3Model):
         `deterministic=True` plans on the posterior mean. Otherwise the agent plans as it would in an episode,
         on one draw that lasts until it has new data. Learning is not affected either way.
         """
-        world, belief = self._ready()
-        deterministic = bool(deterministic)
+        (interface, belief), deterministic = self._ready(), bool(deterministic)
         if self._predictors.get(deterministic, (None,))[0] is not belief:
-            rng = generator(0 if deterministic else self._entropy, Stream.PREDICT, belief.batches_seen)
-            self._predictors[deterministic] = belief, self._plan(rng, len(self.history) + 1, on_mean=deterministic)
-        return prediction.predict(world, self._predictors[deterministic][1], observation, state, episode_start)
+            rng = generator(0 if deterministic else self._entropy, Stream.PREDICT, len(self._experience.ends) - 1)
+            # A model with no mean is left to `believe`, which these random numbers make repeatable too.
+            on_mean = deterministic and not missing_methods(belief.posterior, "mean_function")
+            policy = self._plan(rng, len(self.history) + 1, on_mean=on_mean)
+            self._predictors[deterministic] = belief, Predictor(interface, policy)
+        return self._predictors[deterministic][1](observation, state, episode_start)
 
     @property
-    def posterior(self) -> Posterior:
+    def posterior(self) -> Any:
         return self._ready()[1].posterior
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the agent to exactly this path, atomically and without pickle."""
-        from psrl_agent.agents.saving import save
+    @property
+    def outliers(self) -> list[int]:
+        """The transitions that are kept from the model, counted from 0 in the order of their arrival."""
+        return list(self._experience.outliers)
 
-        save(self, path)
+    def save(self, path: File) -> None:
+        """Write the agent to a binary file object, or atomically to exactly this path. No pickle is used."""
+        if self._early_logs:
+            raise RuntimeError("call setup(env) before save, so that the observed transitions have an environment")
+        Snapshot(
+            lineage=Lineage.of(type(self)),
+            settings=vars(self.settings) | self.own_settings,
+            interface=self._interface,
+            entropy=self._entropy,
+            episodes_started=self._episodes_started,
+            timesteps=self.num_timesteps,
+            history=self.history,
+            experience=self._experience,
+            fits=self._belief.fits(self._experience) if self._belief else {},
+        ).write(path)
 
-    @classmethod
-    def load(cls, path: str | os.PathLike[str], **settings: Any) -> Self:
-        """Read a saved agent. Pass again any functions or objects of your own that it was given."""
-        from psrl_agent.agents.saving import load
+    @classmethod_with_instance
+    def load(cls: Any, instance: Any, /, path: File, **settings: Any) -> Any:
+        """Read a saved agent. Pass again any functions or objects of your own that it was given.
 
-        return load(cls, path, settings)
+        Called on an agent that has no data, it also turns that agent into the saved one.
+        """
+        at_hand = {} if instance is None else vars(instance.settings) | instance.own_settings
+        saved = Snapshot.read(path, Lineage.of(cls), given=settings, at_hand=at_hand)
+        agent = cls(**saved.settings)
+        agent._restore(saved)
+        if instance is None:
+            return agent
+        if instance._experience.size or instance._early_logs:
+            warnings.warn(
+                f"load returns a new agent and leaves this one as it is; write agent = {cls.__name__}.load(path)",
+                stacklevel=2,
+            )
+            return agent
+        vars(instance).update(vars(agent))
+        return instance
 
-    # What the loop needs.
+    # Bookkeeping.
+
+    def _restore(self, saved: Snapshot) -> None:
+        self._entropy, self._episodes_started, self.num_timesteps = (
+            saved.entropy,
+            saved.episodes_started,
+            saved.timesteps,
+        )
+        self.history, self._experience, self._interface = saved.history, saved.experience, saved.interface
+        self._belief = self._first_belief(saved.interface, saved.fits) if saved.interface else None
+
+    def _first_belief(self, interface: EnvInterface, fits: Any = None) -> Belief:
+        name = type(self).__name__
+        if self._bandits_only and not interface.task.is_bandit:
+            raise ValueError(f"{name} is for bandits such as GPBandit-v0; on an MDP use GPPSRL or GPUCRL")
+        belief = Belief(interface.task, self.settings, fits)
+        if missing := missing_methods(belief.posterior, "conditioned", *self._needs):
+            raise TypeError(
+                f"{name} needs a posterior with {' and '.join(missing)}, but model gave {belief.posterior!r}"
+            )
+        return belief
+
+    def _with_log(self, experience: Experience, interface: EnvInterface, log: tuple[Any, ...]) -> Experience:
+        if not (batch := interface.transitions(*log)).size:
+            return experience
+        experience = self._reviewed(experience.extended(batch), interface, is_log=True)
+        kept = experience.kept(experience.ends[-2])
+        if doubt := interface.doubt_of_units(np.concatenate([kept.states, kept.next_states]), kept.actions):
+            warnings.warn(doubt, stacklevel=3)
+        return experience
+
+    def _reviewed(self, experience: Experience, interface: EnvInterface, *, is_log: bool) -> Experience:
+        """With the outliers that its last batch shows. The user is told what else it does."""
+        if self.settings.screen_outliers:
+            experience = screened(experience, interface.task, is_log=is_log)
+        if self._belief and (batch := experience.kept(experience.ends[-2])).size:
+            if self._episodes_started <= 2:
+                self._say_once(advice.random_reward(self._belief.task, batch))
+            if self._episodes_started and self._belief.can_plan and advice.ENDS_ON_PURPOSE not in self._said:
+                self._say_once(advice.ending_pays(self._belief.task, batch, experience.kept()))
+        return experience
+
+    def _say_once(self, warning: str | None) -> None:
+        if warning and warning not in self._said:
+            self._said.add(warning)
+            warnings.warn(warning, stacklevel=2)
 
     def _reset_seed(self) -> int | None:
-        return (
-            None if self.settings.seed is None else derived_seed(self._entropy, Stream.RESETS, self._episodes_started)
-        )
+        seeded = self.settings.seed is not None
+        return derived_seed(self._entropy, Stream.RESETS, self._episodes_started) if seeded else None
 
-    def _update(self, batch: Transitions | None, *, steps: int = 0, total_reward: float | None = None) -> None:
-        if batch is not None:
-            self._batches.append(batch)
-        if total_reward is not None:
-            self.history.append({"episode": len(self.history) + 1, "steps": steps, "return": total_reward})
-            self._counts_at_last_finish = self._episodes_started, self.num_timesteps
-        self._ready()
-
-    def _first_belief(self, world: World) -> Belief:
-        if world.task:
-            return KnownTask(world.task, self.settings)
-        from psrl_agent.agents.learned_task import LearnedTask  # BoTorch is slow to import
-
-        return LearnedTask(world, self.settings)
-
-    def _ready(self) -> tuple[World, Belief]:
-        if self._world is None or self._belief is None:
+    def _ready(self) -> tuple[EnvInterface, Belief]:
+        if self._interface is None or self._belief is None:
             raise RuntimeError("the agent has not seen an environment yet; call learn(env) or setup(env) first")
-        while self._belief.batches_seen < len(self._batches):
-            self._belief = self._belief.advanced(self._batches)
-        return self._world, self._belief
-
-
-def _checked_batch(world: World, states: Any, actions: Any, next_states: Any, *optional: Any) -> Transitions:
-    rows = world.actions(actions)
-    if world.state_dim == 0:  # a bandit's states may be anything, None included
-        return logged(rows[:, :0], rows, rows[:, :0], *optional)
-    batch = logged(world.states(states, "states"), rows, world.states(next_states, "next_states"), *optional)
-    world.warn_of_other_units(batch)
-    return batch
+        self._belief = self._belief.caught_up(self._experience)
+        return self._interface, self._belief

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gp_mdp_envs import checks
-from gp_mdp_envs.functions import Function
+from gp_mdp_envs.functions.base import Function, as_function
 from psrl_agent.agents.agent import Agent
-from psrl_agent.model.optimism import OptimisticDynamics, UpperBound
-from psrl_agent.model.posterior import Posterior
+from psrl_agent.models.draws.optimism import OptimisticDynamics, UpperBound
+from psrl_agent.models.posterior import Posterior
 
 Beta = float | Callable[[int], float]
 
@@ -19,15 +19,22 @@ class GPPSRL(Agent):
     follow it to the end, and condition on what was seen. An unknown reward is drawn in the same way.
     """
 
-    def _believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
+    _needs = ("draw",)
+
+    def believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
         return posterior.draw(rng)
 
 
 class GPGreedy(Agent):
     """Plans on the posterior mean, so it explores only by accident."""
 
-    def _believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
+    _needs = ("mean_function",)
+
+    def believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
         return posterior.mean_function()
+
+    def believe_reward(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
+        return self.believe(posterior, rng, episode)
 
 
 class GPTS(GPPSRL):
@@ -37,15 +44,25 @@ class GPTS(GPPSRL):
 
 
 class _Optimist(Agent):
+    _needs = ("mean_function", "std_function")
+
     def __init__(self, *misplaced: Any, beta: Beta, **settings: Any) -> None:
         super().__init__(*misplaced, **settings)
-        self._own_settings["beta"] = beta if callable(beta) else checks.positive("beta", beta, or_zero=True)
+        self.own_settings["beta"] = beta if callable(beta) else checks.positive("beta", beta, or_zero=True)
 
     def _beta(self, episode: int) -> float:
-        beta = self._own_settings["beta"]
+        beta = self.own_settings["beta"]
         return checks.positive(f"beta({episode})", beta(episode), or_zero=True) if callable(beta) else beta
 
-    def _believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
+    def believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
+        task = self._ready()[0].task
+        sizes = {"input_dim": task.input_dim, "output_dim": task.output_dim}
+        mean, std = (as_function(each, **sizes) for each in (posterior.mean_function(), posterior.std_function()))
+        if task.is_bandit:
+            return UpperBound(mean, std, beta=self._beta(episode))
+        return OptimisticDynamics(mean, std, beta=self._beta(episode), region=self.own_settings["region"])
+
+    def believe_reward(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
         return UpperBound(posterior.mean_function(), posterior.std_function(), beta=self._beta(episode))
 
 
@@ -70,8 +87,8 @@ class GPUCRL(_Optimist):
 
     def __init__(self, *misplaced: Any, beta: Beta = 1.0, region: str = "ball", **settings: Any) -> None:
         super().__init__(*misplaced, beta=beta, **settings)
-        self._own_settings["region"] = checks.one_of("region", region, ("ball", "box"))
+        self.own_settings["region"] = checks.one_of("region", region, ("ball", "box"))
 
-    def _believe_dynamics(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
-        mean, std = posterior.mean_function(), posterior.std_function()
-        return OptimisticDynamics(mean, std, beta=self._beta(episode), region=self._own_settings["region"])
+
+ALGORITHMS: dict[str, type[Agent]] = {"psrl": GPPSRL, "greedy": GPGreedy, "ucrl": GPUCRL, "ucb": GPUCB, "ts": GPTS}
+"""By the names that commands and benchmarks use."""

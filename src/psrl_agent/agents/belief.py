@@ -1,116 +1,158 @@
-"""All that an agent has concluded from its data, as a value that never changes."""
+"""All that an agent has concluded from its experience, as a value that never changes."""
 
 import copy
 import dataclasses
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from gp_mdp_envs.functions import Function
-from gp_mdp_envs.prior import Prior
-from gp_mdp_envs.rewards import Reward, one_number_per_row
-from gp_mdp_envs.task import Planner, Task
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.base import as_function
+from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.mdp.planning import Planner
+from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.rewards import Terminal
+from gp_mdp_envs.mdp.scales import Scales, scales_of, scales_within
+from gp_mdp_envs.mdp.task import Task
+from psrl_agent.agents.experience import Experience, Transitions
 from psrl_agent.agents.settings import Settings
-from psrl_agent.agents.transitions import Transitions
-from psrl_agent.model.exact import ExactPosterior
-from psrl_agent.model.gp import GP
-from psrl_agent.model.posterior import Posterior
-from psrl_agent.model.sparse import AutoPosterior, SparsePosterior
-from psrl_agent.planning.choice import choose_planner
+from psrl_agent.models.choice import GPModel
+from psrl_agent.models.learned import bounds
+from psrl_agent.models.learned.fitted import FittedPosterior
+from psrl_agent.models.learned.hyperparameters import Fit
+from psrl_agent.models.learned.reward import LearnedReward
+from psrl_agent.planning.choice import Situation, choose_planner
+
+Believe = Callable[[Any], Any]
+"""From a posterior to the function to plan on."""
 
 
-class Belief(ABC):
-    posterior: Posterior
-    batches_seen = 0
+class Belief:
+    """On an environment that states its task, only f is unknown. On any other, so are the noise, where states lie,
+    and unless they are given, the reward and the endings.
+    """
 
-    @property
-    def can_plan(self) -> bool:
-        return True
+    def __init__(self, stated: Task, settings: Settings, fits: dict[str, Fit] | None = None) -> None:
+        self._stated, self._settings, self._seen = stated, settings, Experience()
+        known = dataclasses.replace(
+            stated, reward=settings.reward or stated.reward, terminal=settings.terminal or stated.terminal
+        )
+        # The agent's prior is for its model. Plans are sized by the environment's, so a wrong one costs no resolution.
+        prior = _agents_prior(stated, settings)
+        self.task = dataclasses.replace(known, prior=prior)
+        self._as_stated = stated.prior and (
+            scales_of(known),
+            choose_planner(settings.planner, Situation(known, settings.device)),
+        )
 
-    def advanced(self, batches: Sequence[Transitions]) -> "Belief":
-        """This belief after the first of `batches` that it has not seen."""
-        new = copy.copy(self)
-        new.batches_seen += 1
-        new._absorb(batches[: new.batches_seen])
-        return new
+        ours = GPModel(posterior=settings.posterior, sampler=settings.sampler, device=settings.device)
+        noise_std = prior and (prior.noise_std or stated.noise_std)
+        self.posterior: Any = (settings.model or ours)(dataclasses.replace(self.task, noise_std=noise_std))
+        self.rewards = None if known.reward or stated.prior else ours.of_reward(known)
+        for name, fit in (fits or {}).items():
+            if isinstance(getattr(self, name), FittedPosterior):
+                setattr(self, name, getattr(self, name).resuming(fit))
+
+    def fits(self, experience: Experience) -> dict[str, Fit]:
+        """What `__init__` needs to reach this belief again without fitting."""
+        parts = {"posterior": self.posterior, "rewards": self.rewards} if self._is_start_of(experience) else {}
+        return {name: part.fit for name, part in parts.items() if isinstance(part, FittedPosterior) and part.fit}
 
     def taking_over(self, other: "Belief") -> "Belief":
         """This new belief, for a new copy of the same environment, with what `other` has concluded."""
-        self.posterior, self.batches_seen = other.posterior, other.batches_seen
+        self.posterior, self.rewards, self._seen = other.posterior, other.rewards, other._seen
         return self
 
-    @abstractmethod
-    def _absorb(self, batches: Sequence[Transitions]) -> None:
-        """Take in the last of `batches`."""
+    def caught_up(self, experience: Experience) -> "Belief":
+        if experience is self._seen:
+            return self
+        new = copy.copy(self) if self._is_start_of(experience) else Belief(self._stated, self._settings)
+        for batch in range(len(new._seen.ends), len(experience.ends)):
+            new._absorb(experience.kept(*experience.ends[batch - 1 : batch + 1]))
+        new._seen = experience
+        return new
 
-    @abstractmethod
-    def task(self, believe: Callable[[Posterior], Function]) -> Task:
-        """The task to plan on. If the reward is learned, `believe` picks it from its posterior."""
+    def _is_start_of(self, experience: Experience) -> bool:
+        """False once a row that it has used is found to be an outlier."""
+        return self._seen.outliers == tuple(row for row in experience.outliers if row < self._seen.size)
 
-    @abstractmethod
-    def planner(self, task: Task) -> Planner: ...
+    def _absorb(self, batch: Transitions) -> None:
+        if batch.size:
+            targets = batch.rewards[:, None] if self.task.is_bandit else batch.next_states
+            self.posterior = self.posterior.conditioned(batch.inputs, targets.copy())
+            if self.posterior is None:
+                raise TypeError("conditioned(inputs, targets) must return the new posterior, and returned None")
+        # What is paid on ending is often a bonus of another size, so it is kept from the GP.
+        if self.rewards and (usual := batch.where(np.isfinite(batch.rewards) & ~batch.terminated)).size:
+            self.rewards = self.rewards.conditioned(usual.inputs, usual.rewards[:, None])
 
+    @property
+    def can_plan(self) -> bool:
+        return all(part.has_prior for part in (self.posterior, self.rewards) if isinstance(part, FittedPosterior))
 
-class KnownTask(Belief):
-    """The environment states its prior, noise and reward, so only f is unknown."""
-
-    def __init__(self, task: Task, settings: Settings) -> None:
-        prior = settings.prior_instead_of(task.prior).frozen(task.input_dim)
-        self._task = dataclasses.replace(
-            task,
-            prior=prior,
-            noise_std=prior.noise_std or task.noise_std,
-            reward=given_reward(settings, task.state_dim, task.action_dim) or task.reward,
-            terminal=given_terminal(settings),
+    def problem(self, believe: Believe, believe_reward: Believe) -> tuple[MDP, Planner]:
+        """The MDP to treat as true, and the planner that suits it."""
+        if self._as_stated:
+            if self.task.reward is None and not self.task.is_bandit:
+                raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
+            return MDP(self.task, believe(self.posterior), self._as_stated[0]), self._as_stated[1]
+        size, data = self.task.state_dim, self._seen.kept() if self._seen.size else None
+        inputs, reached = (
+            (data.inputs, data.next_states) if data else np.split(np.zeros((0, self.task.input_dim + size)), [-size], 1)
         )
-        self._planner = choose_planner(settings.planner, self._task, device=settings.device)
-        self.posterior = empty_posterior(
-            prior, settings, noise_std=self._task.noise_std, input_dim=task.input_dim, output_dim=task.state_dim or 1
+        stated = bounds.or_infinite(self.task.state_bounds, size)
+        scales = self._learned_scales(np.concatenate([inputs[:, :size], reached]))
+        terminal = self.task.terminal or _learned_ending(data)
+        task = dataclasses.replace(
+            self.task,
+            noise_std=self._learned_noise(scales),
+            state_bounds=self.task.state_bounds and bounds.limits(stated, reached),
+            reward=self.task.reward or self._learned_reward(believe_reward, terminal),
+            terminal=terminal,
+            # With none, a goal is put off to the last step: too late if the model errs, and never at a fixed step.
+            discount=1 - 0.1 / max(100, self.task.horizon) if terminal else 1.0,
         )
+        situation = Situation(task, self._settings.device, inputs, bool(bounds.are_useful(stated, reached).all()))
+        return MDP(task, believe(self.posterior), scales), choose_planner(self._settings.planner, situation)
 
-    def _absorb(self, batches: Sequence[Transitions]) -> None:
-        batch = batches[-1]
-        if self._task.is_bandit and np.isnan(batch.rewards).any():
-            raise ValueError("rewards must be given: they are all that a bandit learns from")
-        targets = batch.rewards[:, None] if self._task.is_bandit else batch.next_states
-        self.posterior = self.posterior.conditioned(batch.inputs, targets)
+    def _learned_scales(self, seen: Array) -> Scales:
+        box = bounds.for_planning(bounds.or_infinite(self.task.state_bounds, self.task.state_dim), seen)
+        if isinstance(self.posterior, FittedPosterior) and self.posterior.fit and self.posterior.fit.outputs:
+            return Scales(box, np.min([each.lengthscale for each in self.posterior.fit.outputs], 0))
+        if (prior := self.task.prior) is None:
+            return scales_within(self.task, box)
+        told = scales_of(dataclasses.replace(self.task, noise_std=prior.noise_std, reward=None))
+        finest = np.minimum(told.lengthscales, scales_within(self.task, box).lengthscales)
+        return dataclasses.replace(told, box=box or told.box, lengthscales=finest)
 
-    def task(self, believe: Callable[[Posterior], Function]) -> Task:
-        if self._task.reward is None and not self._task.is_bandit:
-            raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
-        return self._task
+    def _learned_noise(self, scales: Scales) -> Any:
+        for source in (self.posterior, self.task.prior):
+            if (noise_std := getattr(source, "noise_std", None)) is not None:
+                return np.asarray(noise_std, dtype=float)
+        return 0.0 if scales.box is None else 1e-3 * (scales.box[1] - scales.box[0])
 
-    def planner(self, task: Task) -> Planner:
-        return self._planner
-
-
-def empty_posterior(prior: Prior, settings: Settings, **gp_settings: Any) -> Posterior:
-    gp = GP(prior, device=settings.device, **gp_settings)
-    if settings.sampler == "botorch":
-        from psrl_agent.model.botorch_paths import BoTorchPosterior  # BoTorch is slow to import
-
-        return BoTorchPosterior(gp)
-    return {"auto": AutoPosterior, "exact": ExactPosterior, "sparse": SparsePosterior}[settings.posterior](gp)
-
-
-def given_reward(settings: Settings, state_dim: int, action_dim: int) -> Reward | None:
-    return None if settings.reward is None else Reward(settings.reward, state_dim=state_dim, action_dim=action_dim)
+    def _learned_reward(self, believe: Believe, terminal: Terminal | None) -> LearnedReward:
+        assert self.rewards is not None
+        data = self._seen.kept()
+        last = data.where(data.terminated & np.isfinite(data.rewards))
+        bonus = float(np.mean(last.rewards - self.rewards.mean(last.inputs)[:, 0])) if last.size else 0.0
+        function = as_function(believe(self.rewards), input_dim=self.task.input_dim, output_dim=1)
+        return LearnedReward(function, self.task.state_dim, terminal, bonus)
 
 
-def given_terminal(settings: Settings) -> "Terminal | None":
-    return None if settings.terminal is None else Terminal(settings.terminal)
+def _agents_prior(stated: Task, settings: Settings) -> Prior | None:
+    if stated.prior is None and settings.prior is None:
+        return None
+    prior = settings.prior_instead_of(stated.prior or Prior(mean="state")).frozen(stated.input_dim)
+    if prior.noise_std is None and stated.noise_std is None:
+        raise ValueError("prior needs a noise_std here, as this environment states none; or leave prior out")
+    return prior
 
 
-@dataclasses.dataclass(frozen=True)
-class Terminal:
-    """A NumPy `terminal(states)`, checked and made fit for planners."""
+def _learned_ending(data: Transitions | None) -> Terminal | None:
+    if data is None or not data.terminated.any():
+        return None
+    from psrl_agent.models.learned.ending import LearnedEnding  # scikit-learn is slow to import
 
-    function: Callable[..., Any]
-
-    def __call__(self, states: Tensor) -> Tensor:
-        rows = states.cpu().numpy().astype(np.float64)
-        return torch.from_numpy(one_number_per_row("terminal", self.function(rows), rows)).to(states).clamp_(0, 1)
+    return Terminal(LearnedEnding(data.next_states, data.terminated))

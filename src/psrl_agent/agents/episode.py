@@ -1,22 +1,23 @@
 """One episode from the agent's side."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.sampling import act_with_memory
-from gp_mdp_envs.task import Policy
-from psrl_agent.agents.world import World
+from gp_mdp_envs.mdp.planning import Policy, act_with_memory
+from psrl_agent.agents.adapters.interface import EnvInterface
 
 
 class Episode:
     """Follows one policy from step 0. `plan(step)` makes it, and makes it again every `redraw_every` steps."""
 
-    def __init__(self, world: World, plan: Callable[[int], Policy], *, redraw_every: int | None) -> None:
+    def __init__(self, interface: EnvInterface, plan: Callable[[int], Policy], *, redraw_every: int | None) -> None:
         self.step = 0
-        self._world, self._plan, self._redraw_every = world, plan, redraw_every
+        self._interface, self._plan, self._redraw_every = interface, plan, redraw_every
         self._policy = plan(0)
         self._memory: Array | None = None
+        self._has_warned = False
 
     @property
     def redraws_next(self) -> bool:
@@ -24,13 +25,20 @@ class Episode:
 
     def act(self, observation: Any) -> Array:
         """The action for the present step, after which the step advances."""
-        if self.step >= self._world.horizon:
+        if self.step >= self._interface.horizon:
             raise RuntimeError(f"the episode ended after {self.step} steps; call start_episode() for the next")
-        states = self._world.states(observation)
+        states = self._interface.states(observation)
         if len(states) != 1:
             raise ValueError(f"observation must be a single observation, got {len(states)}; predict takes batches")
+        if not self._has_warned and (doubt := self._interface.doubt_of_units(states)):
+            warnings.warn(doubt, stacklevel=2)
+            self._has_warned = True
+        return self.act_at(states[0])
+
+    def act_at(self, state: Array) -> Array:
+        """`act`, given a state that has been checked."""
         if self.redraws_next:
             self._policy = self._plan(self.step)
-        actions, self._memory = act_with_memory(self._policy, self.step, states, self._memory)
+        actions, self._memory = act_with_memory(self._policy, self.step, state[None].copy(), self._memory)
         self.step += 1
-        return self._world.playable(actions, 1)[0]
+        return self._interface.playable(actions, 1)[0]

@@ -9,8 +9,12 @@ from typing import Any
 import torch
 
 from gp_mdp_envs import checks
-from gp_mdp_envs.env import LONGEST_HORIZON
-from gp_mdp_envs.prior import Prior
+from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.mdp.task import LONGEST_HORIZON
+from psrl_agent.models.choice import POSTERIORS
+from psrl_agent.planning.choice import PLANNERS
+
+FUNCTIONS = {"reward": "reward(states, actions)", "terminal": "terminal(states)", "model": "model(task)"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,11 +25,13 @@ class Settings:
     prior: Prior | Mapping[str, Any] | None = None
     reward: Callable[..., Any] | None = None
     terminal: Callable[..., Any] | None = None
+    model: Callable[..., Any] | None = None
     planner: Any = "auto"
     posterior: str = "auto"
     sampler: str = "auto"
     horizon: int | None = None
     redraw_every: int | None = None
+    screen_outliers: bool = True
     device: str = "cpu"
     tensorboard_log: str | None = None
 
@@ -33,15 +39,16 @@ class Settings:
         for name, least, most in (("seed", 0, 2**128), ("horizon", 1, LONGEST_HORIZON), ("redraw_every", 1, 2**63)):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, checks.integer(name, getattr(self, name), least=least, most=most))
-        for name, form in (("reward", "reward(states, actions)"), ("terminal", "terminal(states)")):
+        for name, form in FUNCTIONS.items():
             if getattr(self, name) is not None and not callable(getattr(self, name)):
                 raise ValueError(f"{name} must be a function {form}, got {getattr(self, name)!r}")
         if not callable(getattr(self.planner, "plan", None)):
-            checks.one_of("planner (or an object with a plan method)", self.planner, ("auto", "grid", "mpc"))
-        checks.one_of("posterior", self.posterior, ("auto", "exact", "sparse"))
+            checks.one_of("planner (or an object with a plan method)", self.planner, PLANNERS)
+        checks.one_of("posterior", self.posterior, POSTERIORS)
         checks.one_of("sampler", self.sampler, ("auto", "botorch"))
         if (self.posterior, self.sampler) == ("sparse", "botorch"):
             raise ValueError('sampler="botorch" draws from the exact posterior only; got posterior="sparse"')
+        object.__setattr__(self, "screen_outliers", checks.flag("screen_outliers", self.screen_outliers))
         object.__setattr__(self, "device", _checked_device(self.device))
         if self.tensorboard_log is not None:
             object.__setattr__(self, "tensorboard_log", os.fspath(self.tensorboard_log))

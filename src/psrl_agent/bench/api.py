@@ -11,14 +11,14 @@ from typing import Any
 
 import pandas as pd
 
-from psrl_agent.bench.config import read_config
-from psrl_agent.bench.contestants import GP_AGENTS
-from psrl_agent.bench.plan import plan_runs
-from psrl_agent.bench.results import EnvResults, frame_of, read_results
-from psrl_agent.bench.runner import completed
-from psrl_agent.bench.spec import AgentSpec, Comparison, EnvSpec
-from psrl_agent.bench.store import Store
-from psrl_agent.bench.tables import notices
+from psrl_agent.agents.algorithms import ALGORITHMS
+from psrl_agent.bench.report.tables import notices
+from psrl_agent.bench.run.plan import plan_runs
+from psrl_agent.bench.run.runner import completed
+from psrl_agent.bench.specs.config import read_config
+from psrl_agent.bench.specs.spec import AgentSpec, Comparison, EnvSpec
+from psrl_agent.bench.store.folder import Store
+from psrl_agent.bench.store.results import EnvResults, frame_of, read_results
 
 AnyAgent = str | AgentSpec | Callable[..., Any]
 
@@ -57,7 +57,7 @@ def benchmark(
         completed(runs, Path(folder), workers=workers, scheduler=scheduler, progress_bar=progress_bar) as store,
     ):
         if out is not None:
-            from psrl_agent.bench.report import write_report  # Matplotlib is slow to import
+            from psrl_agent.bench.report.files import write_report  # Matplotlib is slow to import
 
             write_report(store.folder, read_results(store))
         results = read_results(store, only={run.key for run in runs})
@@ -102,7 +102,7 @@ def _agent_spec(agent: Any) -> AgentSpec:
         return AgentSpec(agent)
     if not callable(agent):
         raise ValueError(f"an agent must be a name, an AgentSpec or a function factory(env, seed), got {agent!r}")
-    for name, algorithm in GP_AGENTS.items():
+    for name, algorithm in ALGORITHMS.items():
         if agent is algorithm:
             return AgentSpec(name)
     named = getattr(agent, "func", agent)  # a functools.partial has no name of its own

@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Sequence
 from importlib import metadata
 
-from psrl_agent.cli import bench, envs, report, theory, train
+from psrl_agent.cli import bench, envs, report, signals, theory, train
+from psrl_agent.importing import look_in_working_directory
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -25,14 +26,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that a log's encoding lacks must not end a benchmark
         sys.stdout.reconfigure(errors="backslashreplace")
     after_a_stop = getattr(options, "after_a_stop", "")
+    look_in_working_directory()
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), signals.as_interrupts():
             warnings.showwarning = lambda message, *_, **__: print(f"psrl: warning: {message}", file=sys.stderr)
             return options.run(options)
     except (ValueError, OSError, ImportError) as error:
         passing = isinstance(error, ConnectionError) or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
         print(f"psrl: error: {error}" + f"\n{after_a_stop}" * (passing and bool(after_a_stop)), file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print(f"psrl: interrupted. {after_a_stop}", file=sys.stderr)
-        return 130
+        return 128 + getattr(stop, "number", 2)

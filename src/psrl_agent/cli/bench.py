@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from psrl_agent.bench.api import comparisons_of
-from psrl_agent.bench.plan import plan_runs
-from psrl_agent.bench.runner import completed
-from psrl_agent.bench.spec import EnvSpec, digest
-from psrl_agent.bench.store import slug
+from psrl_agent.bench.run.plan import plan_runs
+from psrl_agent.bench.run.runner import completed
+from psrl_agent.bench.specs.spec import EnvSpec, digest
+from psrl_agent.bench.store.folder import slug
 from psrl_agent.cli import report
 from psrl_agent.cli.text import key_values
 

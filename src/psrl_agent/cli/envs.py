@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from gp_mdp_envs.catalog import CATALOG
+from gp_mdp_envs.envs.catalog import CATALOG
 from psrl_agent.cli.text import print_table
 
 

@@ -23,7 +23,8 @@ def write_curve(agent: Agent, env: gym.Env, title: str, out: Path) -> None:
     axes.plot(history["steps"].cumsum(), history["return"], "o-", color="#0072B2", markersize=4)
     if isinstance(env, RecordRegret) and len(history):
         history["regret"] = env.regrets[: len(history)]
-        axes.axhline(solve(env).value, color="black", linestyle=":", label="best mean return")
+        label = "best mean return" if solve(env).exact else "the reference's mean return"
+        axes.axhline(solve(env).value, color="black", linestyle=":", label=label)
         axes.legend(frameon=False)
     write_atomically(out / "history.csv", history.to_csv(index=False, lineterminator="\n"))
     figure.savefig(out / "learning_curve.png", dpi=130)

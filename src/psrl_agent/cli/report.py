@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from psrl_agent.bench.results import read_results, relabel_agents
-from psrl_agent.bench.store import Store
+from psrl_agent.bench.store.folder import Store
+from psrl_agent.bench.store.results import read_results, relabel_agents
 from psrl_agent.cli.text import print_table
 
 
@@ -22,7 +22,7 @@ def add_to(commands: Any) -> None:
 
 def show(store: Store, labels: Mapping[str, str]) -> int:
     """Write the report and print its tables. The exit status is 1 if any run is missing."""
-    from psrl_agent.bench.report import write_report  # Matplotlib is slow to import
+    from psrl_agent.bench.report.files import write_report  # Matplotlib is slow to import
 
     results = read_results(store)
     relabel_agents(results, labels)

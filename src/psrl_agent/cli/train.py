@@ -1,18 +1,20 @@
 """`psrl train`."""
 
 import argparse
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 from gp_mdp_envs import RecordRegret
-from gp_mdp_envs.drawn import DrawnEnv
-from psrl_agent.bench.contestants import GP_AGENTS, import_named
-from psrl_agent.bench.plan import default_episodes
-from psrl_agent.bench.store import slug
-from psrl_agent.cli import recording
+from gp_mdp_envs.envs.layers import truth_of
+from psrl_agent.agents.algorithms import ALGORITHMS
+from psrl_agent.bench.run.plan import default_episodes
+from psrl_agent.bench.store.folder import slug
+from psrl_agent.cli import recording, signals
 from psrl_agent.cli.text import key_values
+from psrl_agent.importing import import_named
 
 
 def add_to(commands: Any) -> None:
@@ -20,7 +22,7 @@ def add_to(commands: Any) -> None:
     parser = commands.add_parser("train", help=summary, description=summary)
     parser.add_argument("env", metavar="ID")
     parser.add_argument("--env-arg", metavar="KEY=VALUE", action="append", default=[], help="for gym.make; repeatable")
-    parser.add_argument("--agent", choices=GP_AGENTS, default="psrl")
+    parser.add_argument("--agent", choices=ALGORITHMS, default="psrl")
     parser.add_argument("--agent-arg", metavar="KEY=VALUE", action="append", default=[], help="repeatable")
     parser.add_argument("--reward", metavar="MODULE:FUNCTION", help="reward(states, actions); default: learned")
     parser.add_argument("--terminal", metavar="MODULE:FUNCTION", help="terminal(states); default: learned")
@@ -38,25 +40,28 @@ def run(options: argparse.Namespace) -> int:
     functions = {name: import_named(path) for name in ("reward", "terminal") if (path := getattr(options, name))}
     try:
         env = gym.make(options.env, **arguments)
-        agent = GP_AGENTS[options.agent](seed=options.seed, **functions, **key_values("--agent-arg", options.agent_arg))
+        agent = ALGORITHMS[options.agent](
+            seed=options.seed, **functions, **key_values("--agent-arg", options.agent_arg)
+        )
         filmed = gym.make(options.env, render_mode="rgb_array", **arguments) if options.gif else None
     except (gym.error.Error, TypeError) as error:
         raise ValueError(str(error)) from error
     if filmed:
         recording.require_rendering(filmed)
-    env = RecordRegret(env) if isinstance(env.unwrapped, DrawnEnv) else env
+    env = RecordRegret(env) if truth_of(env) else env
     episodes = default_episodes(options.env) if options.episodes is None and options.steps is None else options.episodes
     out = options.out or _new_folder(f"train-{slug(options.env)}")
     if (out / "agent.zip").exists():
         raise ValueError(f"{out} already holds a trained agent; use another --out")
     agent.setup(env)
-    out.mkdir(parents=True, exist_ok=True)
+    _require_writable(out)
     try:
         agent.learn(env, options.steps, episodes=episodes, progress_bar=True)
     finally:  # an interrupted or failed run keeps its trials
         if agent.num_timesteps:
-            agent.save(out / "agent.zip")
-            recording.write_curve(agent, env, options.env, out)
+            with signals.put_off():
+                agent.save(out / "agent.zip")
+                recording.write_curve(agent, env, options.env, out)
             print(f"Wrote agent.zip, history.csv and learning_curve.png to {out}")
     if agent.history:
         print(
@@ -65,6 +70,17 @@ def run(options: argparse.Namespace) -> int:
     if filmed:
         recording.write_gif(agent, filmed, out / "episode.gif", seed=options.seed)
     return 0
+
+
+def _require_writable(out: Path) -> None:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=out, buffering=0) as file:
+            file.write(b"room")
+    except OSError as error:
+        raise ValueError(
+            f"cannot write to {out} ({error.strerror}), so nothing was trained; use another --out"
+        ) from error
 
 
 def _new_folder(name: str) -> Path:

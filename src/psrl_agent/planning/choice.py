@@ -1,39 +1,58 @@
-"""What `planner="auto"`, `"grid"` and `"mpc"` stand for."""
+"""What the names that `planner=` takes stand for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.grid.planner import GridPlanner
-from gp_mdp_envs.sampling import SamplingPlanner
-from gp_mdp_envs.task import Planner, Task
+from gp_mdp_envs.mdp.planning import Planner
+from gp_mdp_envs.mdp.task import Task
+from gp_mdp_envs.planners.grid.planner import GridPlanner
+from gp_mdp_envs.planners.mpc import SamplingPlanner
+from psrl_agent.planning.open_loop import BestArm
 from psrl_agent.planning.regulator import RegulatorFirst
 
 LONGEST_GRID_PLAN = 1000
 
 
-def _wants_grid(choice: str, task: Task, *, bounded: bool = True) -> bool:
-    return choice == "grid" or (choice == "auto" and bounded and task.state_dim <= 3 and task.input_dim <= 4)
+@dataclass(frozen=True)
+class Situation:
+    task: Task
+    device: str = "cpu"
+    seen: Array | None = None
+    """The (state, action) rows so far, where the task is learned from them."""
+    bounded: bool = True
+    """Whether there is a box that a grid could cover."""
 
 
-def choose_planner(choice: str | Planner, task: Task, *, device: str = "cpu") -> Planner:
-    """For a task that the environment states."""
-    if not isinstance(choice, str):
-        return choice
-    if _wants_grid(choice, task):
-        return GridPlanner(lookahead=LONGEST_GRID_PLAN, device=device)
-    return SamplingPlanner(device=device)
+def _grid(situation: Situation) -> Planner:
+    return GridPlanner(lookahead=LONGEST_GRID_PLAN, device=situation.device)
 
 
-def choose_for_learned_task(choice: str | Planner, task: Task, inputs: Array, *, bounded: bool, device: str) -> Planner:
-    """`inputs` are the pairs seen so far. `bounded` says whether the observation space can hold a grid."""
-    if not isinstance(choice, str):
-        return choice
-    if _wants_grid(choice, task, bounded=bounded):
-        return GridPlanner(lookahead=LONGEST_GRID_PLAN, device=device)
-    states = inputs[:, : task.state_dim]
+def _mpc(situation: Situation) -> Planner:
+    task, device = situation.task, situation.device
+    if situation.seen is None:
+        return SamplingPlanner(device=device)
+    states = situation.seen[:, : task.state_dim]
     noisy = not len(states) or np.any(task.noise_std > 0.05 * states.std(0) + 1e-5)
     # Physical systems take small steps, so plans are long and smooth.
-    sampling = SamplingPlanner(
+    return SamplingPlanner(
         lookahead=20, population=64, iterations=4, elites=8, particles=4 if noisy else 1, colour=2.0, device=device
     )
-    return RegulatorFirst(inputs, otherwise=sampling) if choice == "auto" and len(inputs) else sampling
+
+
+def _auto(situation: Situation) -> Planner:
+    task, seen = situation.task, situation.seen
+    if situation.bounded and task.state_dim <= 3 and task.input_dim <= 4:
+        return _grid(situation)
+    return _mpc(situation) if seen is None or not len(seen) else RegulatorFirst(seen, otherwise=_mpc(situation))
+
+
+PLANNERS: dict[str, Callable[[Situation], Planner]] = {"auto": _auto, "grid": _grid, "mpc": _mpc}
+
+
+def choose_planner(choice: str | Planner, situation: Situation) -> Planner:
+    if situation.task.is_bandit:
+        return BestArm()
+    return PLANNERS[choice](situation) if isinstance(choice, str) else choice

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from scipy import linalg, optimize
 
-from gp_mdp_envs import rollout
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.task import MDP, Planner, Policy
+from gp_mdp_envs.mdp import rollout
+from gp_mdp_envs.mdp.planning import Planner, Policy
+from gp_mdp_envs.mdp.process import MDP
 
 TRIAL_STEPS = 100
 
@@ -90,6 +91,5 @@ class RegulatorFirst:
         for _ in range(min(TRIAL_STEPS, mdp.task.horizon)):
             states = rollout.move(mdp, states, regulator.act(0, states), rng)
             visited.append(states)
-        assert mdp.task.terminal is not None
-        ended = mdp.task.terminal(torch.from_numpy(np.concatenate(visited))).view(len(visited), -1)
-        return float((1 - ended).prod(0).mean()) >= 0.5
+        survival = mdp.continuation(torch.from_numpy(np.array(visited))) / mdp.task.discount
+        return float(survival.prod(0).mean()) >= 0.5

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from psrl_agent.bench.runner import completed
-from psrl_agent.bench.spelling import known_name
+from psrl_agent.bench.run.runner import completed
+from psrl_agent.bench.specs.spelling import known_name
 from psrl_agent.theory import sizes, studies
 from psrl_agent.theory.evidence import Finding
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gp_mdp_envs.checks import Array
-from psrl_agent.bench.statistics import Estimate, estimate
+from psrl_agent.reporting.statistics import Estimate, estimate
 
 AGREES, DISAGREES, UNDECIDED = "agrees", "disagrees", "cannot decide"
 SLACK = 0.05  # in an exponent, so that a bound which is met exactly can be agreed with

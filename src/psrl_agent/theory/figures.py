@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from gp_mdp_envs.checks import Array
-from psrl_agent.bench import charts
+from psrl_agent.reporting import charts
 
 DATA_STYLES = (0, 1, 4, 5, 6)  # none is dotted, as a bound's shape is
 

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gp_mdp_envs.checks import Array
-from psrl_agent.bench import charts
-from psrl_agent.bench.statistics import Estimate, estimate
+from psrl_agent.reporting import charts
+from psrl_agent.reporting.statistics import Estimate, estimate
 from psrl_agent.theory import evidence
 from psrl_agent.theory.figures import draw_shape
 from psrl_agent.theory.studies import Outcome

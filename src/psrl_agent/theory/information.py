@@ -9,7 +9,7 @@ from scipy.stats import qmc
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.prior import Prior
+from gp_mdp_envs.functions.prior import Prior
 
 MOST_ENTRIES = 2**28
 

@@ -5,27 +5,25 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gp_mdp_envs import Solution, rollout
+from gp_mdp_envs import Solution
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.drawn import DrawnEnv
-from gp_mdp_envs.functions import Function
-from gp_mdp_envs.grid.planner import GridPlanner
-from gp_mdp_envs.grid.policy import GridPolicy
+from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.mdp import rollout
+from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.planners.grid.planner import GridPlanner
+from gp_mdp_envs.planners.grid.policy import GridPolicy
 from gp_mdp_envs.seeding import Stream, generator
-from gp_mdp_envs.task import MDP
 from psrl_agent.agents.agent import Agent
-from psrl_agent.model.exact import ExactPosterior
-from psrl_agent.planning.choice import choose_planner
-from psrl_agent.planning.open_loop import best_arm
-from psrl_agent.theory.watched import FewInducing, KeepsDraws
+from psrl_agent.models.gp.exact import ExactPosterior
+from psrl_agent.planning.choice import Situation, choose_planner
+from psrl_agent.theory.variants import FewInducing, KeepsDraws
 
 FLOOR_EPISODES = 4
 
 
 def measure(agent: Agent, env: gym.Env, solution: Solution) -> dict[str, Any]:
     """One entry per episode, except for the floor."""
-    assert isinstance(env.unwrapped, DrawnEnv)
-    mdp, posterior = env.unwrapped.mdp, agent.posterior
+    mdp, posterior = env.get_wrapper_attr("mdp"), agent.posterior
     inputs = posterior.inputs.reshape(len(agent.history), -1, mdp.task.input_dim)
     found = {
         "largest_state": np.linalg.norm(posterior.targets, axis=1).reshape(len(inputs), -1).max(1),
@@ -44,10 +42,10 @@ def measure(agent: Agent, env: gym.Env, solution: Solution) -> dict[str, Any]:
 
 def optimism(truth: MDP, draws: list[Function]) -> Array:
     """V*(draw) − V*(f). One solver does both, so that its errors have one distribution too."""
-    layout, origin = GridPlanner()._layout(truth), np.zeros(truth.task.state_dim)
+    layout, origin = GridPlanner().layout_for(truth), np.zeros((1, truth.task.state_dim))
     layout.tolerance = 0.0  # an agent needs no backups once its choices have settled, but values do
     policies = (GridPolicy(MDP(truth.task, function), layout) for function in (truth.dynamics, *draws))
-    true, *drawn = (layout.grid.mean_around(policy.values[-1], origin) for policy in policies)
+    true, *drawn = (layout.grid.mean_around(policy.values[-1], origin)[0] for policy in policies)
     return np.array(drawn) - true
 
 
@@ -58,10 +56,10 @@ def floor_of(mdp: MDP, solution: Solution, planner: Any = "auto") -> float:
 
 def _planners_regret(mdp: MDP, solution: Solution, planner: Any) -> float:
     """Per episode, of the agents' planner when it is given the true f."""
-    if mdp.task.is_bandit:
-        return solution.episode_regret(best_arm(mdp.dynamics, *mdp.control_box).actions)
     rng = generator(0, Stream.ORACLE)
-    policy = choose_planner(planner, mdp.task).plan(mdp, rng)
+    policy = choose_planner(planner, Situation(mdp.task)).plan(mdp, rng)
+    if mdp.task.is_bandit:
+        return solution.episode_regret(policy.act(0, np.zeros((1, 0))))
     steps = rollout.play(mdp, policy, rollout.start_states(mdp, FLOOR_EPISODES, rng), rng)
     episodes = np.stack([np.concatenate([states, actions], 1) for _, states, actions in steps], 1)
     return float(np.mean([solution.episode_regret(inputs) for inputs in episodes]))

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from psrl_agent.bench import charts, pages
-from psrl_agent.bench.store import Store
-from psrl_agent.bench.tables import Table, number
+from psrl_agent.bench.store.folder import Store
 from psrl_agent.files import write_atomically
 from psrl_agent.progress import progress
+from psrl_agent.reporting import charts, pages
+from psrl_agent.reporting.tables import Table, number
 from psrl_agent.theory.claim import Claim
 from psrl_agent.theory.evidence import SLACK, Check, Finding
 from psrl_agent.theory.figures import Figures

@@ -8,13 +8,13 @@ import numpy as np
 
 from gp_mdp_envs import Solution, solve
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.task import Task
-from psrl_agent.bench.arena import make_env
-from psrl_agent.bench.jobs import record_of
-from psrl_agent.bench.spec import AgentSpec, EnvSpec, Run
-from psrl_agent.bench.store import Store
+from gp_mdp_envs.mdp.task import Task
+from psrl_agent.bench.run.jobs import record_of
+from psrl_agent.bench.run.sealed_env import make_env
+from psrl_agent.bench.specs.spec import AgentSpec, EnvSpec, Run
+from psrl_agent.bench.store.folder import Store
 from psrl_agent.theory import probes, worst_case
-from psrl_agent.theory.watched import PlansFinely, name_of
+from psrl_agent.theory.variants import PlansFinely, name_of
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ def play(run: Run, solution: Solution | None) -> dict[str, Any]:
     env = make_env(run.env, run.mdp_seed)
     if run.agent.name == name_of(PlansFinely):
         solution = solve(env, resolution=PlansFinely.ORACLE_RESOLUTION)
-    record, contestant = record_of(run, env, solution)
-    return record | {"measurements": probes.measure(contestant.agent, env, solution)}
+    record, learner = record_of(run, env, solution)
+    return record | {"measurements": probes.measure(learner.agent, env, solution)}
 
 
 def outcome_of(study: Study, store: Store) -> tuple[Outcome | None, list[str]]:

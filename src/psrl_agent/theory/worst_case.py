@@ -8,15 +8,15 @@ import torch
 
 from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.drawn import DrawnEnv
-from gp_mdp_envs.functions import Function, Sum, product
+from gp_mdp_envs.envs.base import DrawnEnv
+from gp_mdp_envs.functions.base import Function, Sum, product
+from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.seeding import Stream, derived_seed, generator
-from gp_mdp_envs.task import Task
 from psrl_agent.agents.algorithms import GPPSRL
-from psrl_agent.bench.arena import make_env
-from psrl_agent.bench.jobs import record_of
-from psrl_agent.bench.spec import AgentSpec, Run
-from psrl_agent.model.expansion import kernel_sums
+from psrl_agent.bench.run.jobs import record_of
+from psrl_agent.bench.run.sealed_env import make_env
+from psrl_agent.bench.specs.spec import AgentSpec, Run
+from psrl_agent.models.draws.expansion import kernel_sums
 from psrl_agent.theory.probes import floor_of
 
 NAME = f"{__name__}:search"
@@ -27,9 +27,9 @@ SEARCH_RESOLUTION = 0.4
 
 def dynamics_of(task: Task, coordinates: Array) -> Function:
     """f = k(·, Z) L⁻ᵀ w with LLᵀ = k(Z, Z), whose RKHS norm is ‖w‖. For one state and one action."""
-    root = torch.linalg.cholesky(task.prior.covariance(CENTRES, CENTRES))
+    root = torch.linalg.cholesky(task.known_prior.covariance(CENTRES, CENTRES))
     weights = torch.linalg.solve_triangular(root.T, torch.from_numpy(coordinates)[:, None], upper=True)
-    return Sum(kernel_sums(task.prior.terms(task.input_dim), CENTRES, weights, tolerance=1e-4))
+    return Sum(kernel_sums(task.known_prior.terms(task.input_dim), CENTRES, weights, tolerance=1e-4))
 
 
 def search(run: Run) -> dict[str, Any]:

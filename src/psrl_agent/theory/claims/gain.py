@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from psrl_agent.bench import charts
-from psrl_agent.bench.statistics import Estimate, estimate
+from psrl_agent.reporting import charts
+from psrl_agent.reporting.statistics import Estimate, estimate
 from psrl_agent.theory import evidence
 from psrl_agent.theory.claim import Claim, Outcomes
 from psrl_agent.theory.figures import Figures
@@ -27,13 +27,15 @@ def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.C
         radius = outcome.measured["largest_input"].max()
         candidates = 2048 if kernel == "rbf" else max(2048, 4 * points[-1])  # a rough kernel would use them up
         bounds = information_gain_bounds(
-            task.prior, input_dim=task.input_dim, radius=radius, points=points[-1], candidates=candidates
+            task.known_prior, input_dim=task.input_dim, radius=radius, points=points[-1], candidates=candidates
         )
         lower, upper = (bound[points - 1] for bound in bounds)
-        unbounded = points / 2 * np.log1p(task.prior.signal_std**2 / task.noise_std**2)
+        unbounded = points / 2 * np.log1p(task.known_prior.signal_std**2 / task.noise_std**2)
         late = evidence.log_spaced(len(points) / 10, len(points)) - 1
         slopes = np.polyfit(np.log(points[late]), np.log([lower[late], upper[late]]).T, 1)[0]
-        in_huge_ball = information_gain_bounds(task.prior, input_dim=task.input_dim, radius=HUGE, points=points[-1])[0]
+        in_huge_ball = information_gain_bounds(
+            task.known_prior, input_dim=task.input_dim, radius=HUGE, points=points[-1]
+        )[0]
         shortfall = 1 - in_huge_ball[-1] / unbounded[-1]
         measured = {
             "exponent of γ, between its two estimates": (Estimate(slopes.mean(), *np.sort(slopes)), SUBLINEAR),

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gp_mdp_envs.task import Task
-from psrl_agent.bench import charts
-from psrl_agent.bench.statistics import estimate
+from gp_mdp_envs.mdp.task import Task
+from psrl_agent.reporting import charts
+from psrl_agent.reporting.statistics import estimate
 from psrl_agent.theory import evidence
 from psrl_agent.theory.claim import Claim, Outcomes
 from psrl_agent.theory.figures import Figures, draw_shape
@@ -36,7 +36,7 @@ def studies(sizes: Sizes) -> dict[Any, Study]:
 def gamma(task: Task, steps: int) -> float:
     """The lower estimate of γ_T(σ², d·√log T)."""
     radius = task.input_dim * math.sqrt(math.log(steps))
-    return information_gain_bounds(task.prior, input_dim=task.input_dim, radius=radius, points=steps)[0][-1]
+    return information_gain_bounds(task.known_prior, input_dim=task.input_dim, radius=radius, points=steps)[0][-1]
 
 
 def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:

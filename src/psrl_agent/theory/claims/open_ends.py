@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from psrl_agent.bench import charts
-from psrl_agent.bench.statistics import estimate
+from psrl_agent.reporting import charts
+from psrl_agent.reporting.statistics import estimate
 from psrl_agent.theory import evidence, fits, worst_case
 from psrl_agent.theory.claim import Claim, Outcomes
 from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Study
-from psrl_agent.theory.watched import FewInducing, name_of
+from psrl_agent.theory.variants import FewInducing, name_of
 
 INDUCING = (4, 8, 16, 32, 64)
 NORM = 4.0

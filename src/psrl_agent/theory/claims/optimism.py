@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from psrl_agent.bench import charts
-from psrl_agent.bench.statistics import estimate
+from psrl_agent.reporting import charts
+from psrl_agent.reporting.statistics import estimate
 from psrl_agent.theory import evidence
 from psrl_agent.theory.claim import Claim, Outcomes
 from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Study
-from psrl_agent.theory.watched import KeepsDraws, name_of
+from psrl_agent.theory.variants import KeepsDraws, name_of
 
 RIGHT = "GP-PSRL"
 SAMPLERS: dict[str, dict] = {

@@ -5,15 +5,15 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from gp_mdp_envs.kernels import SMOOTHNESS
-from psrl_agent.bench import charts
-from psrl_agent.model.sparse import CHANGE_OVER
+from gp_mdp_envs.functions.kernels import STATIONARY
+from psrl_agent.models.gp.sparse import CHANGE_OVER
+from psrl_agent.reporting import charts
 from psrl_agent.theory import evidence, fits
 from psrl_agent.theory.claim import Claim, Outcomes
 from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Study
-from psrl_agent.theory.watched import PlansFinely, name_of
+from psrl_agent.theory.variants import PlansFinely, name_of
 
 KERNELS = ("rbf", "matern52", "matern32", "matern12")
 LONG = 100  # episodes, past which Matérn 1/2 comes near the usual floor
@@ -49,7 +49,7 @@ def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.C
     for group in dict.fromkeys(group for group, _ in outcomes):
         curves = {kernel: outcome for (name, kernel), outcome in outcomes.items() if name == group}
         for axes, (kernel, outcome) in zip(figures.panels(group, len(curves)), curves.items(), strict=True):
-            name, bound = f"{group}, {kernel}", proven_exponent(SMOOTHNESS[kernel], outcome.task.input_dim)
+            name, bound = f"{group}, {kernel}", proven_exponent(STATIONARY[kernel].smoothness, outcome.task.input_dim)
             fits.draw_rate(axes, outcome, bound, title=kernel, label="measured")
             checks.append(fits.fitted_rate(name, outcome, bound))
             _add_row(overview, name, checks[-1], bound)

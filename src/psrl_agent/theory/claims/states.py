@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.env import GPMDPEnv
+from gp_mdp_envs.envs.gpmdp import GPMDPEnv
 from gp_mdp_envs.seeding import Stream, generator
-from psrl_agent.bench import charts
-from psrl_agent.bench.statistics import estimate
+from psrl_agent.reporting import charts
+from psrl_agent.reporting.statistics import estimate
 from psrl_agent.theory import evidence
 from psrl_agent.theory.claim import Claim, Outcomes
 from psrl_agent.theory.claims.main_bound import by_dimension
@@ -24,7 +24,7 @@ def largest_states(state_dim: int, mdp_seed: int) -> Array:
     rng, means = generator(mdp_seed, Stream.RANDOM_PLAY), np.zeros((RANDOM_EPISODES, state_dim))
     largest = np.zeros(RANDOM_EPISODES)
     for _ in range(HORIZON):
-        states = mdp.task.add_noise(means, rng.standard_normal(means.shape))
+        states = mdp.task.arrive(means, rng.standard_normal(means.shape))
         largest = np.maximum(largest, np.linalg.norm(states, axis=1))
         x = np.column_stack([states, rng.uniform(-1, 1, RANDOM_EPISODES)])
         means = mdp.dynamics.evaluate(torch.from_numpy(x).float()).numpy()

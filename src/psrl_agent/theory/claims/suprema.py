@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.prior import Prior
+from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.seeding import Stream, generator
-from psrl_agent.bench import charts
-from psrl_agent.bench.statistics import estimate
+from psrl_agent.reporting import charts
+from psrl_agent.reporting.statistics import estimate
 from psrl_agent.theory import evidence
 from psrl_agent.theory.claim import Claim, Outcomes
 from psrl_agent.theory.figures import Figures, draw_shape

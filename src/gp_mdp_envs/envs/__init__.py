@@ -1,0 +1,1 @@
+"""The Gymnasium environments, their pictures and their ids."""

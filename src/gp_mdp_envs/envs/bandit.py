@@ -1,0 +1,61 @@
+"""The one-step special case: the unknown function is the reward."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.envs.base import DrawnEnv, action_box, kernel_scales
+from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.mdp.task import Task
+
+
+class GPBanditEnv(DrawnEnv):
+    """An episode is one action a, paid f(a) + N(0, σ²), where `mdp_seed` picks f. The observation is always 0."""
+
+    def __init__(
+        self,
+        *,
+        mdp_seed: int = 0,
+        action_dim: int = 2,
+        noise_std: float = 0.1,
+        action_bound: float = 1.0,
+        kernel: Any = "rbf",
+        lengthscale: Any = None,
+        signal_std: float | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        noise_std = checks.positive("noise_std", noise_std)
+        low, high = action_box(action_dim, action_bound)
+        scales = kernel_scales(kernel, {"lengthscale": 0.4}, lengthscale=lengthscale, signal_std=signal_std)
+        task = Task(
+            state_dim=0,
+            horizon=1,
+            action_low=low,
+            action_high=high,
+            prior=Prior(kernel, noise_std=noise_std, **scales).frozen(action_dim),
+            noise_std=noise_std,
+            reward=None,
+        )
+        super().__init__(task, mdp_seed=mdp_seed, render_mode=render_mode)
+        self.observation_space = gym.spaces.Box(-1.0, 1.0, (1,), dtype=np.float64)
+
+    def mean_reward(self, actions: Any) -> Array:
+        """The true f, for oracles and plots: [..., action_dim] -> [...]."""
+        return self._function(self.task.inputs_of(np.zeros(0), actions))[..., 0]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._step = 0
+        return np.zeros(1), {}
+
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        x = np.array(self._clipped_action(action))
+        reward = self.task.arrive(self._function.at_point(x), self.np_random.standard_normal(1))
+        self._step, self._trail = 1, [*self._trail[-199:], x]  # the picture shows recent rounds
+        self.gp_mdp_receipt = 1, x, float(reward[0]), x[:0]
+        if self.render_mode == "human":
+            self.render()
+        return np.zeros(1), float(reward[0]), True, False, {}

@@ -1,0 +1,107 @@
+"""What every environment here is built on: a known task, and one hidden function drawn from its prior."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
+from gp_mdp_envs.seeding import Stream, generator
+
+Receipt = tuple[int, Array, Any, Array]
+"""Of the last step: its number from 1, the (state, action) it began with, what it paid and the state it reached.
+
+It repeats what the environment was told and has shown, so that a player can tell if a wrapper changed either.
+"""
+
+
+class DrawnEnv(gym.Env[Array, Array]):
+    """What the MDP and the bandit share: a task, one hidden function, checked actions and rendering."""
+
+    metadata = {"render_modes": ["rgb_array", "human"], "render_fps": 5}  # noqa: RUF012
+
+    def __init__(self, task: Task, *, mdp_seed: int, render_mode: str | None) -> None:
+        if render_mode is not None:
+            checks.one_of("render_mode", render_mode, self.metadata["render_modes"])
+        self.task, self.render_mode = task, render_mode
+        # Under names that no one else's environment has, since a subprocess cannot be asked what a name holds.
+        self.gp_mdp_task = task
+        self.gp_mdp_receipt: Receipt | None = None
+        self.mdp_seed = checks.integer("mdp_seed", mdp_seed, least=0)
+        self._function: Function = task.known_prior.draw(
+            generator(self.mdp_seed, Stream.DYNAMICS), input_dim=task.input_dim, output_dim=task.output_dim
+        )
+        self.action_space = gym.spaces.Box(task.action_low.astype("f"), task.action_high.astype("f"))
+        self._bound = task.action_bound
+        self._step: int | None = None
+        self._trail: list[Array] = []  # the inputs played, for scoring and drawing
+        self._renderer: Any = None
+        self._solutions: dict[Any, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_renderer": None}
+
+    @property
+    def mdp(self) -> MDP:
+        """The task and the true function, for oracles and plots. A learner must not read it."""
+        return MDP(self.task, self._function)
+
+    def episode_inputs(self) -> Array:
+        """The (state, action) rows of the present episode so far."""
+        return np.reshape(self._trail[len(self._trail) - (self._step or 0) :], (-1, self.task.input_dim))
+
+    def _clipped_action(self, action: Any) -> list[float]:
+        """The action as plain floats, which are quicker than a small array. Changes nothing if it raises."""
+        if self._step is None:
+            raise gym.error.ResetNeeded("step() was called before reset()")
+        if self._step == self.task.horizon:
+            raise EpisodeOver(f"step() was called after the episode ended at step {self._step}; call reset()")
+        try:
+            array = np.asarray(action, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"action must be an array of numbers, got {action!r}") from error
+        if array.shape != self.task.action_low.shape:
+            raise ValueError(f"action must have shape {self.task.action_low.shape}, got shape {array.shape}")
+        values, bound = array.tolist(), self._bound
+        if not all(map(math.isfinite, values)):
+            raise ValueError(f"action must be finite, got NaN or infinity in {values}")
+        return [bound if value > bound else -bound if value < -bound else value for value in values]
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return gym.logger.warn('render() needs gym.make(..., render_mode="rgb_array") or "human"')
+        if self._renderer is None:
+            from gp_mdp_envs.envs.render import Renderer  # Matplotlib is slow to import
+
+            self._renderer = Renderer(self.mdp, window=self.render_mode == "human")
+        return self._renderer.frame(self._points_to_draw(), seconds=1 / self.metadata["render_fps"])
+
+    def _points_to_draw(self) -> Array:
+        return np.reshape(self._trail, (-1, self.task.input_dim))
+
+    def close(self) -> None:
+        if self._renderer is not None:
+            self._renderer.close()
+        self._renderer = None
+
+
+class EpisodeOver(gym.error.ResetNeeded, RuntimeError):
+    pass
+
+
+def action_box(action_dim: int, action_bound: float) -> tuple[Array, Array]:
+    size = checks.integer("action_dim", action_dim, most=LARGEST_DIM)
+    bound = checks.positive("action_bound", action_bound)
+    return np.full(size, -bound), np.full(size, bound)
+
+
+def kernel_scales(kernel: Any, usual: Mapping[str, Any], **given: Any) -> dict[str, Any]:
+    """An id's usual scales complete a kernel's name. They do not apply to a GPyTorch kernel, which has its own."""
+    scales = dict(usual) if isinstance(kernel, str) else {}
+    return scales | {name: value for name, value in given.items() if value is not None}

@@ -1,0 +1,86 @@
+"""The registered ids. An id and an mdp_seed name one MDP forever: a change here needs a new version."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+
+from gp_mdp_envs.mdp.bumps import Bump, Bumps
+
+
+@dataclass(frozen=True)
+class Entry:
+    question: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    bandit: bool = False
+
+
+CATALOG = {
+    "GPMDP-v0": Entry("How fast does an agent learn smooth dynamics?"),
+    "GPMDP-1D-v0": Entry(
+        "What does regret do in long runs, where they are cheap?",
+        {
+            "state_dim": 1,
+            "action_dim": 1,
+            "reward": Bumps((Bump((1.5,), width=0.3),)),
+            "_scales": {"lengthscale": (0.5, 1.0)},
+        },
+    ),
+    # With two actions a rough f reaches almost anywhere in one step, and myopic play is nearly optimal.
+    "GPMDP-Matern12-v0": Entry("What if the dynamics have no derivative?", {"kernel": "matern12", "action_dim": 1}),
+    "GPMDP-Matern32-v0": Entry("What if they have one?", {"kernel": "matern32", "action_dim": 1}),
+    "GPMDP-Matern52-v0": Entry("What if they have two?", {"kernel": "matern52", "action_dim": 1}),
+    "GPMDP-Linear-v0": Entry(
+        "What if the kernel is unbounded, and one action must steer two states?",
+        {
+            "kernel": "linear",
+            "action_dim": 1,
+            "reward": Bumps((Bump((1.0, 1.0), width=0.35),)),
+            "_scales": {"lengthscale": (2.5, 2.5, 0.7)},
+        },
+    ),
+    "GPMDP-Navigate-v0": Entry(
+        "Can an agent plan a long way round a penalty?",
+        {
+            "mean": "state",
+            "reward": Bumps((Bump((2.5, 0.0), width=0.6), Bump((1.25, 0.0), width=0.4, height=-1.0))),
+            "_scales": {"lengthscale": (2.0, 2.0, 0.7, 0.7), "signal_std": 0.35},
+        },
+    ),
+    "GPMDP-Explore-v0": Entry(
+        "Does an agent leave a small reward to look for a large one?",
+        {
+            "mean": "state",
+            "reward": Bumps((Bump((0.0, 0.0), width=0.5, height=0.25), Bump((3.0, 3.0), width=0.6))),
+            "_scales": {"lengthscale": (1.0, 1.0, 0.7, 0.7), "signal_std": 0.45},
+        },
+    ),
+    "GPMDP-4D-v0": Entry(
+        "What happens where no grid fits?",
+        {
+            "state_dim": 4,
+            "reward": Bumps((Bump((1.0,) * 4, width=0.8),)),
+            "_scales": {"lengthscale": (1.5,) * 4 + (1.0,) * 2},
+        },
+    ),
+    "GPMDP-8D-v0": Entry(
+        "And with four more states, which matter only through the dynamics?",
+        {
+            "state_dim": 8,
+            "reward": Bumps((Bump((1.0,) * 4, width=0.65),)),
+            "_scales": {"lengthscale": (2.5,) * 8 + (1.0,) * 2},
+        },
+    ),
+    "GPBandit-v0": Entry("What is left without states?", bandit=True),
+}
+
+
+def register() -> None:
+    """The entry points are those of the first release, which users' stored specs hold; see aliases.py."""
+    for env_id, entry in CATALOG.items():
+        gym.register(
+            env_id,
+            entry_point="gp_mdp_envs.bandit:GPBanditEnv" if entry.bandit else "gp_mdp_envs.env:GPMDPEnv",
+            vector_entry_point=None if entry.bandit else "gp_mdp_envs.vector:GPMDPVectorEnv",
+            kwargs=dict(entry.arguments),
+        )

@@ -1,0 +1,1 @@
+"""Batched functions, and the GP priors that they are drawn from."""

@@ -1,0 +1,62 @@
+"""Matérn kernels of order 1/2, 3/2 and 5/2."""
+
+import functools
+import math
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.kernels.family import LOG2_E, SMALLEST_EXPONENT, Family, Mixture
+
+# By ν, then by the error that the mixture has with them, which they were chosen to minimise.
+MIXTURE_RATES: dict[float, dict[float, tuple[float, ...]]] = {
+    2.5: {
+        6e-5: (0.203, 0.424, 0.955, 2.53, 9.56),
+        2e-6: (0.1506, 0.2691, 0.4845, 0.9115, 1.838, 4.112, 10.9, 41.26),
+    },
+    1.5: {
+        4e-5: (0.148, 0.323, 0.736, 1.84, 5.31, 19.3, 115),
+        3e-6: (0.1157, 0.2222, 0.429, 0.8606, 1.823, 4.148, 10.39, 29.92, 108.2, 638.3),
+    },
+    0.5: {3e-4: (0.079, 0.208, 0.565, 1.62, 4.93, 16.2, 58.2, 234, 1090, 6210, 48400, 725000)},
+}
+
+
+class Matern(Family):
+    """With u = √(2ν)·r, c(r) is exp(−u), (1 + u)·exp(−u) or (1 + u + u²/3)·exp(−u)."""
+
+    def __init__(self, smoothness: float) -> None:
+        self.smoothness, self._rate = smoothness, math.sqrt(2 * smoothness)
+
+    def correlation(self, squared: Tensor) -> Tensor:
+        u = self._rate * squared.clamp(min=1e-24).sqrt()  # the root has no slope at zero
+        return (1 + u * (self.smoothness > 1) + u.square() / 3 * (self.smoothness > 2)) * (-u).exp()
+
+    def correlation_(self, squared: Tensor) -> Tensor:
+        r = squared.clamp_(0, (SMALLEST_EXPONENT / self._rate) ** 2).sqrt_()
+        if self.smoothness < 1:
+            return r.mul_(-LOG2_E).exp2_()
+        decay = torch.mul(r, -self._rate * LOG2_E).exp2_()
+        if self.smoothness > 2:
+            r.addcmul_(r, r, value=self._rate / 3)
+        return decay.addcmul_(decay, r, value=self._rate)
+
+    def frequency_radius(self, tail_probability: Array, input_dim: int) -> Array:
+        beta = special.betaincinv(self.smoothness, input_dim / 2, tail_probability)
+        return np.sqrt(2 * self.smoothness * (1 - beta) / np.maximum(beta, 1e-200))
+
+    def gaussian_mixture(self, *, error: float) -> Mixture:
+        choices = MIXTURE_RATES[self.smoothness]
+        fewest = max((each for each in choices if each <= error), default=min(choices))
+        return _fitted_mixture(self.smoothness, choices[fewest])
+
+
+@functools.cache
+def _fitted_mixture(smoothness: float, rates: tuple[float, ...]) -> Mixture:
+    squared = np.concatenate([[0], np.geomspace(1e-3, 15, 200)]) ** 2
+    wanted = Matern(smoothness).correlation_(torch.tensor(squared)).numpy()
+    weights = np.linalg.lstsq(np.exp(-np.outer(squared, rates)), wanted)[0]
+    return tuple(zip(weights.tolist(), rates, strict=True))

@@ -1,0 +1,118 @@
+"""The GP prior over dynamics, as plain data."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+from torch import Tensor
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.base import Affine, Function, Sum
+from gp_mdp_envs.functions.kernels.kernel import Kernel, checked_lengthscale
+from gp_mdp_envs.functions.spectral import draw_shared_spectral_sum, draw_spectral_sum, uniform
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Each output is an independent draw from GP(mean, kernel), seen through noise of `noise_std`.
+
+    kernel: a family's name, which `lengthscale` and `signal_std` complete, or a GPyTorch kernel.
+    mean: "zero", or "state" for the state itself.
+    noise_std: None leaves it to the environment.
+    """
+
+    kernel: Any = "rbf"
+    lengthscale: Any = 1.0
+    signal_std: float = 1.0
+    mean: str = "zero"
+    noise_std: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lengthscale", checked_lengthscale(self.lengthscale))
+        object.__setattr__(self, "signal_std", checks.positive("signal_std", self.signal_std))
+        checks.one_of("mean", self.mean, ("zero", "state"))
+        if self.noise_std is not None:
+            object.__setattr__(self, "noise_std", checks.positive("noise_std", self.noise_std))
+        if not _is_gpytorch(self.kernel) and not _is_terms(self.kernel):
+            Kernel(self.kernel)
+        elif (self.lengthscale, self.signal_std) != (1.0, 1.0):
+            raise ValueError(
+                f"lengthscale={self.lengthscale} and signal_std={self.signal_std} go with a kernel's name; "
+                "a GPyTorch kernel carries its own, so set them there or pass 1.0"
+            )
+
+    def frozen(self, input_dim: int) -> "Prior":
+        """This prior, checked against the number of inputs and cut loose from any GPyTorch module."""
+        terms = self.terms(input_dim)
+        for term in terms:
+            term.lengthscales(input_dim)
+        return self if isinstance(self.kernel, str) else dataclasses.replace(self, kernel=terms)
+
+    def terms(self, input_dim: int) -> tuple[Kernel, ...]:
+        """The kernels whose sum is the covariance."""
+        if isinstance(self.kernel, str):
+            return (Kernel(self.kernel, self.lengthscale, self.signal_std),)
+        if _is_terms(self.kernel):
+            return tuple(self.kernel)
+        from gp_mdp_envs.functions.gpytorch_kernels import from_gpytorch  # GPyTorch is slow to import
+
+        return from_gpytorch(self.kernel, input_dim)
+
+    def smoothness(self, input_dim: int) -> float:
+        """Matérn's ν of the roughest term; infinite for RBF and linear kernels."""
+        return min(term.smoothness for term in self.terms(input_dim))
+
+    def covariance(self, x: Tensor, y: Tensor) -> Tensor:
+        """[n, d], [m, d] -> [n, m]."""
+        first, *rest = (term.covariance(x, y) for term in self.terms(x.shape[1]))
+        return sum(rest, first)
+
+    def variance(self, x: Tensor) -> Tensor:
+        """[n, d] -> [n]."""
+        first, *rest = (term.variance(x) for term in self.terms(x.shape[1]))
+        return sum(rest, first)
+
+    def mean_matrix(self, *, input_dim: int, output_dim: int) -> Array:
+        """The prior mean at x is x times this."""
+        return np.eye(input_dim, output_dim) * (self.mean == "state")
+
+    def draw(
+        self, rng: np.random.Generator, *, input_dim: int, output_dim: int, shared_frequencies: int | None = None
+    ) -> Function:
+        """One function from the prior, mean included. Its outputs have their own frequencies, or share that many."""
+        parts: list[Function] = []
+        sizes = {"input_dim": input_dim, "output_dim": output_dim}
+        matrix = self.mean_matrix(**sizes)
+        for term in self.terms(input_dim):
+            if term.stationary and shared_frequencies:
+                parts.append(draw_shared_spectral_sum(term, rng, size=shared_frequencies, **sizes))
+            elif term.stationary:
+                parts.append(draw_spectral_sum(term, rng, **sizes))
+            else:
+                normal = special.ndtri(uniform(rng, matrix.shape))
+                matrix = matrix + term.signal_std * normal / term.lengthscales(input_dim)[:, None]
+        if matrix.any():
+            parts.append(Affine(matrix))
+        return parts[0] if len(parts) == 1 else Sum(parts)
+
+
+def float32_suffices(prior: Prior, noise_std: float, x: Tensor) -> bool:
+    """Whether float32's rounding in a draw at x stays within about a thousandth of the noise."""
+    reach = float(x.abs().max()) if len(x) else 0.0
+    # Rounding grows with the phase, and a rough draw has more of its variance at large phases.
+    rounding = sum(
+        term.signal_std * (1 + reach / np.min(term.lengthscale)) * (100 if term.smoothness < 1 else 3)
+        for term in prior.terms(x.shape[1])
+    )
+    return bool(1e-7 * (rounding + reach) < 1e-3 * noise_std)
+
+
+def _is_gpytorch(kernel: Any) -> bool:
+    return any(kind.__module__ == "gpytorch.kernels.kernel" for kind in type(kernel).__mro__)
+
+
+def _is_terms(kernel: Any) -> bool:
+    return isinstance(kernel, tuple) and bool(kernel) and all(isinstance(term, Kernel) for term in kernel)

@@ -1,0 +1,1 @@
+"""What a task and an MDP are, and what is asked of a planner."""

@@ -1,0 +1,67 @@
+"""An MDP, and the one rule by which it moves."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gp_mdp_envs.checks import Box
+from gp_mdp_envs.functions.base import Function, as_function
+from gp_mdp_envs.mdp.rewards import Reward
+from gp_mdp_envs.mdp.scales import Scales, scales_of
+from gp_mdp_envs.mdp.task import Task
+
+
+class MDP:
+    """A task, and its mean next state as a function of state and action.
+
+    Any inputs of the function beyond state and action are extra controls in [−1, 1]. The planner chooses them along
+    with the action; the reward and the real environment never see them. `scales` are by default the task's.
+    """
+
+    def __init__(
+        self, task: Task, dynamics: Function | Callable[[Tensor], Tensor], scales: Scales | None = None
+    ) -> None:
+        self.task, self._scales = task, scales
+        self.dynamics = as_function(dynamics, input_dim=task.input_dim, output_dim=task.output_dim)
+
+    @functools.cached_property
+    def scales(self) -> Scales:
+        return self._scales or scales_of(self.task)
+
+    @property
+    def extra_controls(self) -> int:
+        return self.dynamics.input_dim - self.task.input_dim
+
+    @property
+    def reward(self) -> Reward:
+        if self.task.reward is None:
+            raise ValueError("planning needs a reward, and this task has none")
+        return self.task.reward
+
+    @property
+    def control_box(self) -> Box:
+        ones = np.ones(self.extra_controls)
+        return np.concatenate([self.task.action_low, -ones]), np.concatenate([self.task.action_high, ones])
+
+    def step(self, states: Tensor, controls: Tensor, normals: Tensor) -> tuple[Tensor, Tensor]:
+        """The next states [..., ds], and the weight [...] of all that is paid after them.
+
+        States and controls have the same leading axes, against which the standard normal numbers are broadcast.
+        """
+        means = self.dynamics.evaluate(torch.cat([states, controls], -1).flatten(0, -2))
+        reached = self.task.arrive(means.reshape(states.shape), normals)
+        return reached, self.continuation(reached)
+
+    def continuation(self, states: Tensor) -> Tensor:
+        """The chance that an episode goes on from these states, times the discount: [..., ds] -> [...]."""
+        if self.task.terminal is None:
+            return states.new_full(states.shape[:-1], self.task.discount)
+        return self.task.discount * (1 - self.task.terminal(states.flatten(0, -2))).view(states.shape[:-1])
+
+    def total(self, rewards: Tensor, continuations: Sequence[Tensor]) -> Tensor:
+        """r₀ + r₁ + c₁·r₂ + c₁·c₂·r₃ + …, from rewards [steps, ...] and the weights c that `step` gave in turn."""
+        weights = [torch.ones_like(rewards[0])] * 2 + list(continuations)
+        return (rewards * torch.stack(weights[: len(rewards)]).cumprod(0)).sum(0)

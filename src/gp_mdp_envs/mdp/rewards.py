@@ -1,0 +1,105 @@
+"""A task's reward and endings: users' NumPy functions, checked and made fit for planners."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.base import all_pairs, in_chunks
+from gp_mdp_envs.mdp.bumps import Bumps
+
+NUDGE = 1e-6  # for slopes by central differences
+
+
+class Reward:
+    """A batched `function(states, actions)`, checked on every call.
+
+    The function is always given two-dimensional float64 arrays with one row per pair.
+    """
+
+    def __init__(self, function: Callable[[Array, Array], Any], *, state_dim: int, action_dim: int) -> None:
+        if not callable(function):
+            raise ValueError(f"reward must be a function reward(states, actions), got {function!r}")
+        self.ignores_actions = isinstance(function, Bumps)
+        if isinstance(function, Bumps) and any(len(bump.centre) > state_dim for bump in function.bumps):
+            raise ValueError(f"state_dim={state_dim} is too small for this id's reward; pass reward= too")
+        self.function, self.state_dim, self.action_dim = function, state_dim, action_dim
+
+    def __call__(self, states: Any, actions: Any) -> Array:
+        """[..., state_dim], [..., action_dim] -> [...]."""
+        x = checks.pairs(states, actions, state_dim=self.state_dim, action_dim=self.action_dim)
+        return self.evaluate(torch.from_numpy(x.reshape(-1, x.shape[-1]))).numpy().reshape(x.shape[:-1])
+
+    def at_point(self, x: Array) -> float:
+        if isinstance(self.function, Bumps):
+            return self.function.at_state(x.tolist())
+        return float(self.evaluate(torch.from_numpy(x[None]))[0])
+
+    def evaluate(self, x: Tensor) -> Tensor:
+        """[n, state_dim + action_dim] -> [n]. A user's NumPy function gets its gradients from differences."""
+        if x.requires_grad and isinstance(self.function, Bumps):
+            return self.function(x[:, : self.state_dim], x[:, self.state_dim :])
+        rows = x.detach().cpu().numpy().astype(np.float64)
+        if not x.requires_grad:
+            return torch.from_numpy(self._of_rows(rows)).to(x)
+        rises = [self._of_rows(rows + nudge) - self._of_rows(rows - nudge) for nudge in NUDGE * np.eye(x.shape[1])]
+        return x.new_tensor(self._of_rows(rows)) + ((x - x.detach()) * x.new_tensor(np.array(rises).T)).sum(1) / (
+            2 * NUDGE
+        )
+
+    def _of_rows(self, rows: Array) -> Array:
+        return one_number_per_row("reward", self.function(rows[:, : self.state_dim], rows[:, self.state_dim :]), rows)
+
+    def is_repeatable(self, x: Tensor) -> bool:
+        """Whether rows get the same rewards when asked again, in another order and other company."""
+        first = self.evaluate(x)
+        again = torch.cat([self.evaluate(part) for part in x.flip(0).split(len(x) // 3 + 1)]).flip(0)
+        return bool((first - again).abs().max() <= 1e-5 * first.abs().max())
+
+    def tabulate(self, states: Tensor, actions: Tensor) -> Tensor:
+        """[S, ds], [A, da] -> [S, A], or [S, 1] where the action makes no difference."""
+        actions = actions[:1] if self.ignores_actions else actions
+
+        def compute(rows: Tensor) -> Tensor:
+            return self.evaluate(all_pairs(rows, actions)).view(len(rows), len(actions))
+
+        table = in_chunks(compute, states, width=len(actions))
+        return table[:, :1].clone() if len(actions) > 1 and (table == table[:, :1]).all() else table
+
+
+NOT_REPEATABLE = (
+    "reward gives different values for the same state and action, so it draws random numbers, keeps a state or mixes "
+    "its rows. A planner would take its luck for skill; give the mean reward"
+)
+
+
+@dataclass(frozen=True)
+class Terminal:
+    """A batched `function(states)` that gives booleans or chances, checked on every call."""
+
+    function: Callable[[Array], Any]
+
+    def __call__(self, states: Tensor) -> Tensor:
+        rows = states.detach().cpu().numpy().astype(np.float64)
+        return torch.from_numpy(one_number_per_row("terminal", self.function(rows), rows)).to(states).clamp_(0, 1)
+
+
+def one_number_per_row(name: str, result: Any, rows: Array) -> Array:
+    """What a user's function returned for `rows`, as finite float64."""
+    try:
+        values = np.array(np.asarray(result), dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must return numbers, got {result!r}") from error
+    if values.shape != (len(rows),):
+        raise ValueError(
+            f"{name} must be batched and return one number per row: shape ({len(rows)},), got shape {values.shape}"
+        )
+    finite = np.isfinite(values)
+    if not finite.all():
+        raise ValueError(f"{name} returned NaN or infinity at {rows[finite.argmin()].tolist()}")
+    return values

@@ -1,0 +1,71 @@
+"""All that a planner is told of a prior."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from gp_mdp_envs.checks import Array, Box
+from gp_mdp_envs.functions.base import product
+from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.mdp.task import Task
+
+GOAL_SEARCH_POINTS = {1: 2001, 2: 301, 3: 51}  # per axis, by the number of states; no grid fits beyond
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """Where states lie, and over what distance the dynamics change."""
+
+    box: Box | None
+    """It holds the states that matter, and limits none. None where there is no telling."""
+    lengthscales: Array
+    """One per input; infinite where nothing is known to bend."""
+    smoothness: float = math.inf
+    """The dynamics have the derivatives of lower order."""
+    steps_add_up: bool = True
+    """True where a step changes the state by a little, and False where one step can lead anywhere."""
+
+
+@functools.lru_cache(maxsize=8)
+def scales_of(task: Task, *, deviations: float = 3.5) -> Scales:
+    """From the task's prior, with a box that spans that many standard deviations; or else from its bounds."""
+    if (prior := task.prior) is None:
+        finite = task.state_bounds is not None and np.isfinite(task.state_bounds).all()
+        return scales_within(task, task.state_bounds if finite else None)
+    stationary = [term.lengthscales(task.input_dim) for term in prior.terms(task.input_dim) if term.stationary]
+    corner = np.full(task.state_dim, _radius(task, prior, deviations))
+    finest = np.min([np.full(task.input_dim, np.inf), *stationary], axis=0)
+    return Scales((-corner, corner), finest, prior.smoothness(task.input_dim), prior.mean == "state")
+
+
+def scales_within(task: Task, box: Box | None) -> Scales:
+    """With nothing else to go by, dynamics are taken to change over a tenth of the box."""
+    widths = np.full(task.state_dim, np.inf) if box is None else box[1] - box[0]
+    return Scales(box, np.concatenate([widths / 10, np.full(task.action_dim, np.inf)]))
+
+
+def _radius(task: Task, prior: Prior, deviations: float) -> float:
+    largest_push = torch.tensor([[0.0] * task.state_dim + [task.action_bound] * task.action_dim], dtype=torch.float64)
+    radius = deviations * math.hypot(math.sqrt(prior.variance(largest_push).item()), np.max(task.noise_std))
+    if prior.mean == "zero" and all(term.stationary for term in prior.terms(task.input_dim)):
+        return radius
+    # Cover where chance leads, and where the reward would lead a controller. With mean="state" steps add up.
+    # A linear draw that is unstable outruns any grid, so one that tried to keep up would only be coarse.
+    wander = radius * (0.75 * math.sqrt(task.horizon) if prior.mean == "state" else 1.5)
+    return max(wander, radius + _distance_to_best_reward(task, reach=0.5 * radius * task.horizon))
+
+
+def _distance_to_best_reward(task: Task, *, reach: float) -> float:
+    """The half-width of the smallest cube in which the reward gets within 10% of its best in reach."""
+    if task.reward is None or task.state_dim not in GOAL_SEARCH_POINTS:
+        return 0.0
+    states = product(
+        [torch.linspace(-reach, reach, GOAL_SEARCH_POINTS[task.state_dim], dtype=torch.float64)] * task.state_dim
+    )
+    actions = torch.from_numpy(np.linspace(task.action_low, task.action_high, 5))
+    rewards = task.reward.tabulate(states, actions).amax(1)
+    good = rewards >= rewards.max() - 0.1 * (rewards.max() - rewards.median())
+    return float(states[good].abs().amax(-1).min())

@@ -1,0 +1,110 @@
+"""What a learner may know."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.checks import Array, Box
+from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.mdp.rewards import Reward, Terminal
+
+LARGEST_DIM = 64  # of states, and of actions
+LONGEST_HORIZON = 100_000
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Task:
+    """All that is known about an environment before the first episode. It holds no way to the dynamics.
+
+    What is not known is None. A bandit has `state_dim` 0, and its unknown function is its reward.
+    """
+
+    state_dim: int
+    horizon: int
+    action_low: Array
+    action_high: Array
+    prior: Prior | None = None
+    noise_std: Any = None
+    """One number, or one per state coordinate."""
+    reward: Any = None
+    """Given as `reward(states, actions)`, and kept as a `Reward`."""
+    reward_bound: float = np.inf
+    time_aware: bool = False
+    terminal: Any = None
+    """Given as `terminal(states)`, and kept as a `Terminal`. Such a state pays its reward once, and is the last."""
+    state_bounds: Box | None = None
+    """Limits that states cannot pass."""
+    discount: float = 1.0
+    outlasts_horizon: bool = False
+    """True of a real system, which still needs steering at the last step."""
+
+    def __post_init__(self) -> None:
+        checks.integer("state_dim", self.state_dim, least=0)
+        checks.integer("horizon", self.horizon, most=LONGEST_HORIZON)
+        size = np.size(self.action_low)
+        low, high = (checks.vectors(name, getattr(self, name), size) for name in ("action_low", "action_high"))
+        if (low > high).any():
+            raise ValueError(f"action_low must not be above action_high, got {low} and {high}")
+        kept: dict[str, Any] = {"action_low": low, "action_high": high}
+        if self.reward is not None and not isinstance(self.reward, Reward):
+            kept["reward"] = Reward(self.reward, state_dim=self.state_dim, action_dim=size)
+        if self.terminal is not None and not isinstance(self.terminal, Terminal):
+            kept["terminal"] = Terminal(self.terminal)
+        if self.state_bounds is not None:
+            kept["state_bounds"] = tuple(np.full(self.state_dim, bound, dtype=float) for bound in self.state_bounds)
+        vars(self).update(kept)
+
+    @property
+    def known_prior(self) -> Prior:
+        if self.prior is None:
+            raise ValueError("this task states no prior")
+        return self.prior
+
+    @property
+    def action_dim(self) -> int:
+        return len(self.action_low)
+
+    @property
+    def input_dim(self) -> int:
+        return self.state_dim + self.action_dim
+
+    @property
+    def output_dim(self) -> int:
+        """Of the unknown function: the next state, or a bandit's reward."""
+        return self.state_dim or 1
+
+    @property
+    def observation_dim(self) -> int:
+        """With the time left, or a bandit's constant."""
+        return self.output_dim + self.time_aware
+
+    @property
+    def action_bound(self) -> float:
+        return float(max(np.abs(self.action_low).max(), np.abs(self.action_high).max()))
+
+    @property
+    def is_bandit(self) -> bool:
+        return self.state_dim == 0
+
+    def states_of(self, observations: Any, name: str = "states") -> Array:
+        """States, given states or observations."""
+        size = self.observation_dim if np.shape(observations)[-1:] == (self.observation_dim,) else self.state_dim
+        return checks.vectors(name, observations, size)[..., : self.state_dim]
+
+    def inputs_of(self, states: Any, actions: Any) -> Array:
+        """x = (state, action), with the actions clipped as the environment clips them."""
+        x = checks.pairs(self.states_of(states), actions, state_dim=self.state_dim, action_dim=self.action_dim)
+        x[..., self.state_dim :] = x[..., self.state_dim :].clip(self.action_low, self.action_high)
+        return x
+
+    def arrive(self, means: Any, normals: Any) -> Any:
+        """The states reached, given their means and standard normal numbers: all arrays, or all tensors."""
+        if self.noise_std is None:
+            raise ValueError("simulating or planning needs a noise_std, and this task has none; it may be 0")
+        like = getattr(means, "new_tensor", np.asarray)
+        if self.state_bounds is None:
+            return means + normals * like(self.noise_std)
+        low, high = map(like, self.state_bounds)
+        return (means.clip(low, high) + normals * like(self.noise_std)).clip(low, high)

@@ -1,0 +1,1 @@
+"""Optimal values, and regret against them."""

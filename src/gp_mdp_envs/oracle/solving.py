@@ -1,0 +1,81 @@
+"""Optimal values of the true MDP, with an estimate of their error."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.envs.layers import truth_of
+from gp_mdp_envs.mdp import rollout
+from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
+from gp_mdp_envs.oracle.on_grid import solve_on_grid
+from gp_mdp_envs.oracle.solutions import BanditSolution, ReferenceSolution, Solution, probe_inputs
+from gp_mdp_envs.planners.grid.layout import grid_supports
+from gp_mdp_envs.planners.mpc import SamplingPlanner
+from gp_mdp_envs.planners.search import maximise
+from gp_mdp_envs.seeding import Stream, generator
+
+# A bandit's first candidates are to lie this many lengthscales apart, which puts some on the slopes of every peak.
+ARM_SPACING, FEWEST_ARMS, MOST_ARMS = 0.25, 2**15, 2**19
+
+
+def solve(env: Any, *, resolution: float = 1.0) -> Solution:
+    """The best achievable values in one of this package's environments. The environment keeps the result.
+
+    `resolution` multiplies the grid's points per axis, or the search's budget where there is no grid.
+    """
+    if (mdp := truth_of(env)) is None:
+        raise TypeError(f"env must be a gp_mdp_envs environment such as GPMDP-v0, got {env!r}")
+    resolution = checks.positive("resolution", resolution)
+    solutions, key = env.unwrapped._solutions, (resolution, mdp.task.horizon)
+    if key not in solutions:
+        solutions[key] = _solve(mdp, resolution)
+    solutions[key].warn_of_doubt()
+    return solutions[key]
+
+
+def _solve(mdp: MDP, resolution: float) -> Solution:
+    if mdp.task.is_bandit:
+        return _solve_bandit(mdp, resolution)
+    _require_repeatable(mdp, probe_inputs(mdp, mdp.scales.box))
+    if not grid_supports(mdp):
+        return _play_reference(mdp, resolution)
+    solution = solve_on_grid(mdp, resolution)
+    _require_repeatable(mdp, probe_inputs(mdp, solution.box))
+    return solution
+
+
+def _require_repeatable(mdp: MDP, x: torch.Tensor) -> None:
+    if not mdp.reward.is_repeatable(x):
+        raise ValueError(NOT_REPEATABLE)
+
+
+def _play_reference(mdp: MDP, resolution: float, episodes: int = 16) -> Solution:
+    rng = generator(0, Stream.ORACLE)
+    planner = SamplingPlanner(population=max(32, round(256 * resolution)), elites=24)
+    policy = planner.plan(mdp, rng)
+    returns = rollout.returns(mdp, policy, rollout.start_states(mdp, episodes, rng), rng)
+    error = 2 * returns.std(ddof=1) / math.sqrt(episodes)
+    return ReferenceSolution(policy, value=float(returns.mean()), error=float(error))
+
+
+def _solve_bandit(mdp: MDP, resolution: float) -> Solution:
+    (low, high), rough = mdp.control_box, mdp.scales.smoothness < 1
+    needed = float(np.prod(np.maximum(1, (high - low) / (ARM_SPACING * mdp.scales.lengthscales))))
+    arms = resolution * min(
+        max(needed * (16 if rough else 1), FEWEST_ARMS), MOST_ARMS if len(low) <= 3 else FEWEST_ARMS
+    )
+    (best, value), (other, other_value) = (
+        maximise(mdp.dynamics, low, high, candidates=count, starts=32, precision=1e-6)
+        for count in (max(128, round(arms)), max(32, round(arms / 4)))
+    )
+    error = 2 * abs(value - other_value) + 1e-6
+    best, value = (best, value) if value >= other_value else (other, other_value)
+    solution = BanditSolution(mdp, best, value=value, error=error)
+    if len(low) <= 3 and needed > 8 * arms:
+        solution.doubt = "the reward has more peaks than its search can try"
+    solution.exact = len(low) <= 3 and not solution.doubt  # beyond, a search can miss the highest peak altogether
+    return solution

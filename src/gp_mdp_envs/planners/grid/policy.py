@@ -1,0 +1,119 @@
+"""The policy of a grid solve. Actions are chosen afresh at the real state, never read off the grid."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.planners.grid.induction import backward_induction
+from gp_mdp_envs.planners.grid.layout import Layout
+from gp_mdp_envs.planners.search import zoom
+
+CACHED_ENTRIES = 2**24
+SEARCHED_AT_ONCE = 2**19
+
+
+class GridPolicy:
+    """Q_h(s, a) = r(s, a) + E V_{h+1}(f(s, a) + noise), with r and f evaluated at (s, a) itself.
+
+    `steps` is one step for all rows, or an array with a step for each.
+    """
+
+    @torch.inference_mode()
+    def __init__(self, mdp: MDP, layout: Layout) -> None:
+        self.mdp, self.layout = mdp, layout
+        low, high = (np.concatenate(bounds) for bounds in zip(layout.grid.box, mdp.control_box, strict=True))
+        room = 1e-3 * np.maximum(1, np.abs(low)) * (low == high)  # a box needs some width to interpolate in
+        self._dynamics = mdp.dynamics.within(low - room, high + room, state_dim=mdp.task.state_dim)
+        self._lattice = (self._dynamics.is_cheap and layout.dense_lattice) or layout.search_lattice
+        self._blurred: dict[int, Tensor] = {}
+        self.values = backward_induction(self._dynamics, layout, blur=self._blur)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_blurred": {}}
+
+    def act(self, step: int, states: Array) -> Array:
+        task = self.mdp.task
+        if task.outlasts_horizon and step >= task.horizon - 1 and self.layout.rewards.shape[1] == 1:
+            # No last action is worth more than another, but a real system goes on: steer it as if a step were left.
+            step = task.horizon - 2
+        return self._best_controls(step, states)[:, : self.mdp.task.action_dim]
+
+    def v(self, steps: int | Array, states: Array) -> Array:
+        """[n, ds] -> [n]."""
+        return self.q(steps, np.concatenate([states, self._best_controls(steps, states)], axis=1))
+
+    def _best_controls(self, steps: int | Array, states: Array) -> Array:
+        search = self._search_densely if self._lattice is self.layout.dense_lattice else self._search_and_zoom
+        rows = max(1, SEARCHED_AT_ONCE // len(self._lattice.array))
+        if len(states) <= rows:
+            return search(steps, states)
+        batches = (slice(first, first + rows) for first in range(0, len(states), rows))
+        return np.concatenate(
+            [search(steps[b] if isinstance(steps, np.ndarray) else steps, states[b]) for b in batches]
+        )
+
+    @torch.inference_mode()
+    def q(self, steps: int | Array, inputs: Array) -> Array:
+        """[n, ds + da] -> [n]."""
+        return self._q(steps, self._tensor(inputs)[:, None])[:, 0].cpu().numpy().astype(np.float64)
+
+    @torch.inference_mode()
+    def q_table(self, steps: int | Array, states: Array, actions: Tensor) -> Tensor:
+        """[n, ds], [A, da] -> [n, A]."""
+        rows = self._tensor(states)
+        return self._future(steps, self._dynamics.tabulate(rows, actions)) + self.mdp.reward.tabulate(rows, actions)
+
+    def _search_densely(self, steps: int | Array, states: Array) -> Array:
+        means = torch.from_numpy(self._dynamics.over_actions(states, self._lattice.axes)).to(self.values.device)
+        return self._lattice.array[self._lattice_scores(steps, states, means).cpu().numpy().argmax(1)]
+
+    @torch.inference_mode()
+    def _search_and_zoom(self, steps: int | Array, rows: Array) -> Array:
+        lattice, resolution, states = self._lattice, self.layout.resolution, self._tensor(rows)
+        scores = self._lattice_scores(steps, rows, self._dynamics.tabulate(states, lattice.points))
+        best, _ = zoom(
+            lambda tried: self._q(steps, torch.cat([states[:, None].expand(-1, tried.shape[1], -1), tried], -1)),
+            lattice.points[scores.topk(resolution.search_starts).indices],
+            spacing=lattice.spacing,
+            box=lattice.box,
+            levels=resolution.search_zooms,
+            points=resolution.zoom_points,
+        )
+        return best.cpu().numpy().astype(np.float64)
+
+    def _lattice_scores(self, steps: int | Array, states: Array, means: Tensor) -> Tensor:
+        """Q over the lattice, but for any part that is the same for all actions."""
+        future, reward = self._future(steps, means), self.mdp.reward
+        return future if reward.ignores_actions else future + self._lattice.rewards(reward, self._tensor(states))
+
+    def _q(self, steps: int | Array, x: Tensor) -> Tensor:
+        """[n, m, inputs] -> [n, m]."""
+        flat = x.flatten(0, 1)
+        future = self._future(steps, self._dynamics.evaluate(flat).T.unflatten(1, x.shape[:2]))
+        return future.add_(self.mdp.reward.evaluate(flat[:, : self.mdp.task.input_dim]).view_as(future))
+
+    def _future(self, steps: int | Array, means: Tensor) -> Tensor:
+        """E V_{step+1}(mean + noise): [ds, n, m] -> [n, m]. Early steps may all use the longest plan."""
+        if isinstance(steps, np.ndarray):
+            return torch.stack(
+                [self._future(step, row) for step, row in zip(steps.tolist(), means.unbind(1), strict=True)]
+            )
+        left = max(0, min(self.mdp.task.horizon - steps, self.layout.steps, self.values.shape[0]) - 1)
+        blurred = self._blurred[left] if left in self._blurred else self._blur(left, self.values[left])
+        return self.layout.grid.look_up(blurred, means)
+
+    def _blur(self, left: int, values: Tensor) -> Tensor:
+        blurred = self.layout.grid.blur(values)
+        if left and self.layout.reward_detail is not None:
+            blurred += self.layout.reward_detail
+        if len(self._blurred) * blurred.numel() > CACHED_ENTRIES:
+            self._blurred.popitem()
+        self._blurred[left] = blurred
+        return blurred
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array.astype(np.float32)).to(self.values.device)

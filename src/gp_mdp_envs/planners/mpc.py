@@ -1,0 +1,125 @@
+"""Model-predictive control by sampling, for where a grid does not fit."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.planners.icem import Score, icem
+
+LARGEST_ROLLOUT = 2**27  # numbers held for one real state
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplingPlanner:
+    """At each step, search for the open-loop actions with the best mean return under noise; play the first.
+
+    lookahead: steps of reward that a plan is scored on, never past the end of the episode. By default 4 where
+        one step can reach anywhere, and 16 where steps add up (`mean="state"`).
+    population, elites, iterations: plans tried per round, plans that the next round starts from, and rounds.
+    particles: noise sequences per plan. All plans share them, so luck does not decide between plans. The first
+        half of the rounds spend the same effort on that many times more plans, without noise.
+    colour: the exponent of the power law that plans are perturbed by. By default 0 (white noise), and 2 (smooth)
+        where steps add up.
+    """
+
+    lookahead: int | None = None
+    population: int = 80
+    elites: int = 12
+    iterations: int = 6
+    particles: int = 4
+    colour: float | None = None
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        if self.lookahead is not None:
+            checks.integer("lookahead", self.lookahead, least=2, most=2000)
+        if self.colour is not None:
+            checks.positive("colour", self.colour, or_zero=True)
+        checks.integer("population", self.population, least=4)
+        checks.integer("elites", self.elites, least=2, most=self.population)
+        checks.integer("iterations", self.iterations)
+        checks.integer("particles", self.particles)
+
+    def plan(self, mdp: MDP, rng: np.random.Generator) -> "SamplingPolicy":
+        steps_add_up = mdp.scales.steps_add_up
+        lookahead = self.lookahead or (16 if steps_add_up else 4)
+        colour = 2.0 * steps_add_up if self.colour is None else self.colour
+        size = self.population * self.particles * lookahead * mdp.dynamics.input_dim
+        if size > LARGEST_ROLLOUT:
+            raise ValueError(
+                f"population × particles × lookahead × inputs is {size:,}, which will not fit in memory; "
+                f"the limit is {LARGEST_ROLLOUT:,}"
+            )
+        return SamplingPolicy(mdp, self, lookahead=lookahead, colour=colour, seed=int(rng.integers(2**63)))
+
+
+@dataclass(frozen=True)
+class SamplingPolicy:
+    """It keeps no state: the caller carries the last step's plans, and the random numbers depend on the step."""
+
+    mdp: MDP
+    settings: SamplingPlanner
+    lookahead: int
+    colour: float
+    seed: int
+
+    def act(self, step: int, states: Array) -> Array:
+        return self.act_with_memory(step, states, None)[0]
+
+    @torch.inference_mode()
+    def act_with_memory(self, step: int, states: Array, plans: Array | None) -> tuple[Array, Array]:
+        """Actions [n, da], and the plans [n, lookahead, controls] to start from at the next step.
+
+        Plans are in units in which every control spans [−1, 1]; zeros are a fresh start.
+        """
+        settings, task = self.settings, self.mdp.task
+        low, high = self.mdp.control_box
+        length = max(1, min(self.lookahead, task.horizon - step))
+        next_plans = np.zeros((len(states), self.lookahead, len(low)))
+        guesses = plans if plans is not None and plans.shape == next_plans.shape else next_plans
+        best = np.zeros((len(states), length, len(low)))
+        tensor = functools.partial(torch.tensor, dtype=torch.float32, device=settings.device)
+        rows = max(1, 2**13 // (settings.population * settings.particles))
+        for first in range(0, len(states), rows):
+            batch, rng = slice(first, first + rows), np.random.default_rng([self.seed, step])
+            noise = tensor(_balanced_normals(rng, (settings.particles, length, task.state_dim)))
+            noisy = functools.partial(self._returns, tensor(states[batch]), noise)
+            quiet = functools.partial(self._returns, tensor(states[batch]), 0 * noise[:1])
+            wide = settings.iterations // 2 if settings.particles > 1 else 0
+            rounds: list[tuple[Score, int]] = [(quiet, settings.population * settings.particles)] * wide
+            rounds += [(noisy, settings.population)] * (settings.iterations - wide)
+            found = icem(rounds, tensor(guesses[batch, :length]), elites=settings.elites, colour=self.colour, rng=rng)
+            best[batch] = found.cpu().numpy()
+        next_plans[:, : length - 1] = best[:, 1:]
+        return (low + (best[:, 0] + 1) / 2 * (high - low))[:, : task.action_dim], next_plans
+
+    def _returns(self, starts: Tensor, noise: Tensor, plans: Tensor) -> Tensor:
+        """Mean returns of plans [n, m, length, controls] from starts [n, ds] -> [n, m]."""
+        mdp, ds = self.mdp, self.mdp.task.state_dim
+        count, population, length, _ = plans.shape
+        low, high = (plans.new_tensor(bound) for bound in mdp.control_box)
+        x = plans.new_empty(length, count, population, len(noise), mdp.dynamics.input_dim)
+        x[..., ds:] = (low + (plans + 1) / 2 * (high - low)).permute(2, 0, 1, 3)[:, :, :, None]
+        x[0, ..., :ds] = starts[:, None, None]
+        continuations = []
+        for t in range(length - 1):
+            inputs = x[t] if t else x[0, :, :, :1]  # the particles have not parted yet
+            x[t + 1, ..., :ds], continuation = mdp.step(inputs[..., :ds], inputs[..., ds:], noise[:, t])
+            continuations.append(continuation)
+        if not x.isfinite().all():
+            raise ValueError("the dynamics returned NaN or infinity in the planner's rollouts")
+        rewards = mdp.reward.evaluate(x.flatten(0, 3)[:, : mdp.task.input_dim]).view(x.shape[:4])
+        return mdp.total(rewards, continuations).mean(-1)
+
+
+def _balanced_normals(rng: np.random.Generator, shape: tuple[int, int, int]) -> Array:
+    """Noise with mean 0 and variance 1 across particles exactly. A single particle gets none."""
+    normals = rng.standard_normal(shape)
+    normals -= normals.mean(0)
+    return normals / normals.std(0) if shape[0] > 1 else normals

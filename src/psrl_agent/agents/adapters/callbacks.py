@@ -1,0 +1,99 @@
+"""Progress bars, TensorBoard logs and Stable-Baselines3's callbacks during `learn`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gp_mdp_envs import RecordRegret
+from gp_mdp_envs.checks import Array
+from psrl_agent.agents.adapters.base import Adapter, Outcome
+from psrl_agent.agents.adapters.sb3_model import SB3Model
+from psrl_agent.progress import progress
+
+
+class Reporter:
+    """A callback sees an episode as what Stable-Baselines3 calls a rollout."""
+
+    def __init__(
+        self, agent: SB3Model, env: Adapter, callback: Any, *, bar: bool | None, total: int, unit: str, most_steps: int
+    ) -> None:
+        self._agent, self._env, self._unit = agent, env, unit
+        self._callbacks = [] if callback is None else list(_as_callbacks(callback))
+        self._logs = callback is not None or agent.settings.tensorboard_log is not None
+        self._locals = {"self": agent, "total_timesteps": agent.num_timesteps + most_steps}
+        self._bar = progress(bar, total=total, unit=unit)
+
+    def __enter__(self) -> "Reporter":
+        if self._logs:
+            _ = self._agent.logger  # so that a missing TensorBoard is reported before any trial is spent
+        self._tell("init_callback", self._agent)
+        self._tell("on_training_start", self._locals, {})
+        self._tell("on_rollout_start")
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *details: Any) -> None:
+        self._bar.close()
+        if error is None:
+            self._tell("on_training_end")
+
+    def stepped(
+        self, actions: Array, outcomes: list[Outcome], *, steps: int, ended: dict[int, Any], last: bool
+    ) -> bool:
+        """Whether to go on. `ended` has the record in `history` of each copy whose episode is over."""
+        self._bar.update(steps if self._unit == "step" else len(ended))
+        if ended:
+            self._bar.set_postfix({"return": self._agent.history[-1]["return"]}, refresh=False)
+            if self._logs:
+                self._agent.dump_logs()
+        if not self._callbacks:
+            return True
+        self._tell("update_locals", _step_locals(outcomes, ended) | {"actions": actions})
+        with self._env.watched() as uses:
+            go_on = all(answer is None or answer for answer in self._tell("on_step"))
+            if ended:
+                self._tell("on_rollout_end")
+                self._tell("on_rollout_start")
+        if uses:
+            self._take_back_env(cuts_episodes=len(ended) < steps and go_on and not last)
+        return go_on
+
+    def _take_back_env(self, *, cuts_episodes: bool) -> None:
+        if cuts_episodes or any(isinstance(layer, RecordRegret) for layer in self._env.layers()):
+            harm = "in the middle of an episode" if cuts_episodes else "and RecordRegret took that for training"
+            raise ValueError(
+                f"a callback played in the training environment {harm}; give it an environment of its own, "
+                "as in EvalCallback(gym.make(...))"
+            )
+        self._env.restart(np.ones(self._env.count, dtype=bool), everyone=True)
+
+    def _tell(self, event: str, *arguments: Any) -> list[Any]:
+        return [getattr(callback, event)(*arguments) for callback in self._callbacks]
+
+
+def _step_locals(outcomes: list[Outcome], ended: dict[int, Any]) -> dict[str, Any]:
+    infos = [dict(outcome.info) for outcome in outcomes]
+    for copy, record in ended.items():  # what Stable-Baselines3's own wrappers would have added
+        outcome = outcomes[copy]
+        infos[copy].setdefault("episode", {"r": record["return"], "l": record["steps"]})
+        infos[copy] |= {"terminal_observation": outcome.observation, "TimeLimit.truncated": not outcome.terminated}
+    return {
+        "new_obs": np.array([outcome.observation for outcome in outcomes]),
+        "rewards": np.array([outcome.reward for outcome in outcomes]),
+        "dones": np.array([copy in ended for copy in range(len(outcomes))]),
+        "infos": infos,
+    }
+
+
+def _as_callbacks(callback: Any) -> Iterator[Any]:
+    from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback  # slow to import
+
+    if isinstance(callback, list | tuple):
+        for each in callback:
+            yield from _as_callbacks(each)
+    elif isinstance(callback, BaseCallback) or callable(callback):
+        yield callback if isinstance(callback, BaseCallback) else ConvertCallback(callback)
+    else:
+        raise TypeError(
+            f"callback must be a BaseCallback, a list of them or a function(locals, globals), got {callback!r}"
+        )

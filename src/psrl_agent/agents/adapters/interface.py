@@ -1,0 +1,130 @@
+"""An environment as an agent knows it: spaces on one side, and a task and rows of states on the other."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
+from psrl_agent.agents.experience import Transitions, logged
+
+SUPPORTED = (
+    f"supported are Box observations and bounded floating-point Box actions, of up to {LARGEST_DIM} numbers each"
+)
+HUGE = 1e30  # a bound beyond it is a way of writing infinity
+
+
+@dataclass(frozen=True)
+class EnvInterface:
+    observation_space: gym.spaces.Box
+    action_space: gym.spaces.Box
+    horizon: int
+    stated: Task | None = None
+    """The task that the environment states. A time limit may make `horizon` shorter than its own."""
+
+    @functools.cached_property
+    def task(self) -> Task:
+        """The stated one, or as much of one as the spaces tell."""
+        if self.stated:
+            return self.stated if self.stated.horizon == self.horizon else replace(self.stated, horizon=self.horizon)
+        (low, high), actions = _corners(self.observation_space), _corners(self.action_space)
+        return Task(
+            state_dim=len(low),
+            horizon=self.horizon,
+            action_low=actions[0],
+            action_high=actions[1],
+            state_bounds=(low, high) if np.isfinite([low, high]).any() else None,
+            outlasts_horizon=True,
+        )
+
+    def states(self, observations: Any, name: str = "observation") -> Array:
+        """One observation or a batch, as rows [n, state_dim]."""
+        if self.stated:
+            states = self.stated.states_of(observations, name)
+            return states.reshape(math.prod(states.shape[:-1]), self.stated.state_dim)
+        return rows_of(name, observations, self.observation_space.shape)
+
+    def actions(self, actions: Any) -> Array:
+        rows = rows_of("actions", actions, self.action_space.shape)
+        return rows.clip(self.stated.action_low, self.stated.action_high) if self.stated else rows
+
+    def playable(self, actions: Any, count: int) -> Array:
+        """A policy's `count` actions as members of the action space."""
+        space = self.action_space
+        rows = rows_of("the policy's actions", actions, (math.prod(space.shape),))
+        return rows.reshape(count, *space.shape).astype(space.dtype).clip(space.low, space.high)
+
+    def transitions(self, states: Any, actions: Any, next_states: Any, rewards: Any, terminated: Any) -> Transitions:
+        """A user's log, checked."""
+        rows = self.actions(actions)
+        if not self.task.is_bandit:
+            before, after = self.states(states, "states"), self.states(next_states, "next_states")
+            return logged(before, rows, after, rewards, terminated)
+        if rewards is None and len(rows):
+            raise ValueError("rewards must be given: they are all that a bandit learns from")
+        return logged(rows[:, :0], rows, rows[:, :0], rewards, terminated)  # its states may be anything
+
+    def doubt_of_units(self, states: Array, actions: Array | None = None) -> str | None:
+        """A warning's text, if any row is well outside its space. A stated task's states have no bounds."""
+        for name, rows, space in (("state", states, self.observation_space), ("action", actions, self.action_space)):
+            if rows is None or self.stated:
+                continue
+            low, high = corners = _corners(space)
+            size = np.where(np.isfinite(corners), np.abs(corners), 1).max(0)
+            slack = 0.05 * np.where(np.isfinite(high - low) & (high > low), high - low, size)  # for a sensor's noise
+            for row, i in np.argwhere((rows < low - slack) | (rows > high + slack))[:1]:
+                return (
+                    f"{name} coordinate {i} is {rows[row, i]:g} here, but its space runs from {low[i]:g} "
+                    f"to {high[i]:g}; are the units the same?"
+                )
+        return None
+
+    def with_horizon(self, horizon: int | None, *, limit: int | None = None) -> "EnvInterface":
+        """Given the agent's `horizon=`, and the environment's time limit."""
+        if self.stated and horizon not in (None, self.stated.horizon, self.horizon, limit):
+            shortest = min(self.horizon, limit or self.horizon)
+            raise ValueError(f"horizon={horizon} contradicts the environment's horizon, {shortest}; leave it out")
+        wanted = self.horizon if self.stated else horizon or self.horizon
+        return replace(self, horizon=min(wanted, limit or wanted))
+
+    def require_same(self, other: "EnvInterface") -> None:
+        """Data from one environment would be wrong in another."""
+        for (name, old), new in zip(self._facts().items(), other._facts().values(), strict=True):
+            if old != new:
+                raise ValueError(
+                    f"this agent has learned another environment ({name} was {old} and is now {new}); make a new agent"
+                )
+
+    def _facts(self) -> dict[str, Any]:
+        return {
+            "the state dimension": self.task.state_dim,
+            "the action space": self.action_space,
+            "the prior": self.task.prior,
+            "the observation space": None if self.stated else self.observation_space,
+        }
+
+
+def rows_of(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    size = math.prod(shape)
+    if len(shape) != 1 and np.shape(value)[np.ndim(value) - len(shape) :] == shape:
+        value = np.reshape(value, (-1, size))
+    return checks.vectors(name, value, size).reshape(-1, size)
+
+
+def check_spaces(observation_space: Any, action_space: Any) -> None:
+    for name, space in (("observation", observation_space), ("action", action_space)):
+        fits = isinstance(space, gym.spaces.Box) and 0 < math.prod(space.shape) <= LARGEST_DIM + (name != "action")
+        if fits and name == "action":
+            fits = np.issubdtype(space.dtype, np.floating) and bool(np.isfinite(_corners(space)).all())
+        if not fits:
+            raise ValueError(f"the {name} space {space} is not supported; {SUPPORTED}")
+
+
+def _corners(space: gym.spaces.Box) -> Array:
+    corners = np.array([space.low.ravel(), space.high.ravel()], dtype=float)
+    return np.where(np.abs(corners) < HUGE, corners, np.copysign(np.inf, corners))

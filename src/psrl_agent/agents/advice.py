@@ -1,0 +1,34 @@
+"""Where an agent does what it was asked, and that is unlikely to be what was meant. Each gives a warning's text."""
+
+import numpy as np
+import torch
+
+from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
+from gp_mdp_envs.mdp.task import Task
+from psrl_agent.agents.experience import Transitions
+
+ENDS_ON_PURPOSE = (
+    "steps cost more than ending the episode does, so the agent will end its episodes on purpose wherever it can. "
+    "Unless ending is the goal, add a constant to the reward so that surviving pays, or make the terminal state pay "
+    "less than the rest of an episode would"
+)
+NO_REWARD = "the agent knows nothing of the reward, so it acts at random; give it reward=, or give observe the rewards"
+
+
+def random_reward(task: Task, batch: Transitions) -> str | None:
+    return NOT_REPEATABLE if task.reward and not task.reward.is_repeatable(torch.from_numpy(batch.inputs)) else None
+
+
+def ending_pays(task: Task, batch: Transitions, data: Transitions) -> str | None:
+    """If an episode ends in `batch`, and even the better steps in `data` would have cost more than that did."""
+    last = batch.where(_ends(task, batch))
+    if not last.size or not (usual := data.where(~_ends(task, data))).size:
+        return None
+    paid = task.reward(usual.states, usual.actions) if task.reward else usual.rewards
+    payoff = (task.reward(last.next_states, last.actions) if task.reward else last.rewards).max()
+    paid = paid[np.isfinite(paid)]
+    return ENDS_ON_PURPOSE if len(paid) and np.quantile(paid, 0.9) * task.horizon < payoff <= 0 else None
+
+
+def _ends(task: Task, data: Transitions) -> np.ndarray:
+    return data.terminated | (task.terminal is not None and task.terminal(torch.tensor(data.next_states)).numpy() > 0.5)

@@ -1,0 +1,66 @@
+"""The transitions that an agent has been given."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.checks import Array
+
+
+class Transitions(NamedTuple):
+    states: Array
+    actions: Array
+    next_states: Array
+    rewards: Array
+    """NaN where the user logged none."""
+    terminated: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.actions)
+
+    @property
+    def inputs(self) -> Array:
+        return np.concatenate([self.states, self.actions], axis=1)
+
+    def where(self, rows: Array | slice) -> "Transitions":
+        return Transitions(*(column[rows] for column in self))
+
+
+@dataclass(frozen=True)
+class Experience:
+    """It is what an agent keeps safe. Its belief follows from it, so an interrupted update loses nothing."""
+
+    data: Transitions | None = None
+    ends: tuple[int, ...] = (0,)
+    """Where each batch ends. Rounding depends on the batches, so they are kept apart."""
+    outliers: tuple[int, ...] = ()
+    """The rows that no model sees."""
+
+    @property
+    def size(self) -> int:
+        return self.ends[-1]
+
+    def extended(self, batch: Transitions) -> "Experience":
+        data = batch if self.data is None else Transitions(*map(np.concatenate, zip(self.data, batch, strict=True)))
+        return Experience(data, (*self.ends, data.size), self.outliers)
+
+    def kept(self, start: int = 0, stop: int | None = None) -> Transitions:
+        assert self.data is not None
+        rows = self.data.where(slice(start, stop))
+        return rows.where(~np.isin(start + np.arange(rows.size), self.outliers)) if self.outliers else rows
+
+
+def logged(states: Array, actions: Array, next_states: Array, rewards: Any, terminated: Any) -> Transitions:
+    """Rows of states and actions, and the optional columns, checked against each other."""
+    count = len(actions)
+    if states.shape != next_states.shape or len(states) != count:
+        raise ValueError(
+            "states, actions and next_states must have one row per transition, "
+            f"got shapes {states.shape}, {actions.shape} and {next_states.shape}"
+        )
+    paid = np.full(count, np.nan) if rewards is None else checks.vectors("rewards", np.ravel(rewards), count)
+    ended = np.zeros(count) if terminated is None else checks.vectors("terminated", np.ravel(terminated), count)
+    return Transitions(states, actions, next_states, paid, ended.astype(bool))

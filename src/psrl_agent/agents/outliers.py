@@ -1,0 +1,112 @@
+"""Finding glitches: rows so far from all others that one would decide a whole fit. docs/agents.md has the rules."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.mdp.scales import scales_of
+from gp_mdp_envs.mdp.task import Task
+from psrl_agent.agents.experience import Experience, Transitions
+from psrl_agent.models.learned import bounds
+
+FEWEST_ROWS = 10
+LARGEST_SHARE = 0.2  # of the rows; more than that are a part of the system
+MOVE_GAP, LEVEL_GAP = 5, 100  # times the next largest
+PRIOR_DEVIATIONS = 10
+MOST_NAMED = 20
+
+
+def screened(experience: Experience, task: Task, *, is_log: bool) -> Experience:
+    """With any outliers that its last batch has shown, and a warning that names them."""
+    assert experience.data is not None
+    start, data = experience.ends[-2], experience.data
+    if task.prior is None:
+        doubted = is_log & (np.arange(data.size) >= start)
+        rows = np.flatnonzero(_wild_moves(data, task, doubted) | _wild_values(data, task, doubted))
+    else:  # what such an environment itself shows is right by construction
+        rows = start + np.flatnonzero(is_log and _against_prior(data.where(slice(start, None)), task))
+    if not (new := sorted(set(rows.tolist()) - set(experience.outliers))):
+        return experience
+    in_batch = f" (this batch starts at row {start})" * bool(start)
+    named = ", ".join(map(str, new[:MOST_NAMED])) + f" and {len(new) - MOST_NAMED} more" * (len(new) > MOST_NAMED)
+    warnings.warn(
+        f"gross outliers are kept from the model: row{'s' * (len(new) > 1)} {named} of the agent's transitions"
+        f"{in_batch}. agent.outliers lists them; if they are real, make the agent with screen_outliers=False",
+        stacklevel=4,
+    )
+    return dataclasses.replace(experience, outliers=tuple(sorted([*experience.outliers, *new])))
+
+
+def _against_prior(log: Transitions, task: Task) -> Array:
+    x, targets = log.inputs, log.rewards[:, None] if task.is_bandit else log.next_states
+    misses = np.abs(
+        targets - x @ task.known_prior.mean_matrix(input_dim=task.input_dim, output_dim=task.output_dim)
+    ).max(1)
+    std = np.hypot(task.known_prior.variance(torch.from_numpy(x)).sqrt().numpy(), task.noise_std)
+    # A linear kernel allows anything at a huge state, so there the other rows must judge.
+    far: Any = (np.abs(log.states) > 10 * bounds.or_infinite(scales_of(task).box, 0)[1]).any(1)
+    return np.asarray((misses > PRIOR_DEVIATIONS * std) | (far & _wild_moves(log, task, far)))
+
+
+def _wild_moves(data: Transitions, task: Task, doubted: Array) -> Array:
+    """Changes of state far above all others, which nothing accounts for."""
+    moves = data.next_states - data.states
+    suspect = _above_a_gap(np.abs(moves), MOVE_GAP)
+    rows: Any = suspect.any(1)
+    if not rows.any() or rows.mean() > 0.5:
+        return np.zeros(data.size, dtype=bool)
+    usual = data.where(~rows)
+
+    x = np.column_stack([data.inputs - usual.inputs.mean(0), np.ones(data.size)])
+    unexplained = np.abs(moves - x @ np.linalg.lstsq(x[~rows], moves[~rows])[0]) > 0.5 * np.abs(moves)
+
+    # A real jump, as at a bounce or a wrapped angle, is not undone: the trajectory goes on from it.
+    joins = (data.next_states[:-1] == data.states[1:]).all(1)
+    lasts = np.r_[False, joins & ~rows[:-1]] & np.r_[joins & ~rows[1:], False]
+    at_a_limit = bounds.on_edge(data.next_states, bounds.or_infinite(task.state_bounds, task.state_dim)).any(1)
+    has_cause = lasts | at_a_limit | data.terminated | _beyond(data.actions, usual.actions, 1).any(1)
+
+    seen = np.concatenate([usual.states, usual.next_states])
+    remote = _beyond(data.states, seen, 10) | _beyond(data.next_states, seen, 10)
+    return np.asarray((suspect & unexplained & (remote | doubted[:, None])).any(1) & ~has_cause)
+
+
+def _wild_values(data: Transitions, task: Task, doubted: Array) -> Array:
+    """Readings far from all others, as from a sensor that sticks at an error code."""
+    found = _far_from_the_rest(data.states) | _far_from_the_rest(data.next_states)
+    found |= _far_from_the_rest(data.actions) & _beyond(
+        data.actions, np.array([task.action_low, task.action_high]), 1
+    ).any(1)
+    paid = np.flatnonzero(np.isfinite(data.rewards) & ~data.terminated)
+    found[paid] |= doubted[paid] & _far_from_the_rest(data.rewards[paid, None])
+    return np.asarray(found)
+
+
+def _far_from_the_rest(values: Array) -> Array:
+    if len(values) < FEWEST_ROWS:
+        return np.zeros(len(values), dtype=bool)
+    middle = np.median(values, 0)
+    distances = np.abs(values - middle)
+    distances = np.where(np.median(distances, 0) > 0, distances, np.maximum(distances, np.abs(middle)))
+    far = _above_a_gap(distances, LEVEL_GAP)
+    # Values that span many orders of magnitude, such as a peaked reward, have gaps by chance.
+    return np.asarray((far & ((distances * ~far).max(0) <= 30 * np.median(distances, 0))).any(1))
+
+
+def _above_a_gap(sizes: Array, ratio: float) -> Array:
+    """In each column, the few that are all `ratio` times the largest of the rest, if that is above zero."""
+    if len(sizes) < FEWEST_ROWS:
+        return np.zeros(sizes.shape, dtype=bool)
+    largest = -np.sort(-sizes, axis=0)[: int(LARGEST_SHARE * len(sizes)) + 1]
+    gaps = (largest[:-1] > ratio * largest[1:]) & (largest[1:] > 0)
+    return np.asarray(sizes >= np.where(gaps, largest[:-1], np.inf).min(0))
+
+
+def _beyond(values: Array, others: Array, widths: float) -> Array:
+    """Outside the range of `others`, by that many times its width."""
+    room = widths * np.ptp(others, axis=0)
+    return np.asarray((values < others.min(0) - room) | (values > others.max(0) + room))

@@ -1,0 +1,1 @@
+"""Saved agents. docs/formats.md describes the file."""

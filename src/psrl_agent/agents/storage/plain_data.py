@@ -1,0 +1,69 @@
+"""An agent's settings and environment as JSON values, and back."""
+
+import dataclasses
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gp_mdp_envs.functions.kernels.kernel import Kernel
+from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.mdp.bumps import Bump, Bumps
+from gp_mdp_envs.mdp.task import Task
+from gp_mdp_envs.planners.grid.planner import GridPlanner
+from gp_mdp_envs.planners.mpc import SamplingPlanner
+from psrl_agent.agents.adapters.interface import EnvInterface
+
+# The only classes that a file can name.
+CLASSES: dict[str, Any] = {cls.__name__: cls for cls in (Prior, Kernel, Bump, Bumps, GridPlanner, SamplingPlanner)}
+USERS_OWN = {"class": None}
+
+
+def encode(value: Any) -> Any:
+    """Anything that is not data becomes USERS_OWN, and has to be passed to `load` again."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [encode(item) for item in value]
+    if type(value) in CLASSES.values():
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        name = type(value).__name__
+    elif isinstance(value, dict):
+        fields, name = value, "dict"
+    else:
+        return USERS_OWN
+    encoded = {key: encode(item) for key, item in fields.items()}
+    return USERS_OWN if USERS_OWN in encoded.values() else {"class": name, "fields": encoded}
+
+
+def decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(decode, value))
+    if not isinstance(value, dict):
+        return value
+    if value == USERS_OWN:
+        return None
+    return (CLASSES | {"dict": dict})[value["class"]](**{key: decode(item) for key, item in value["fields"].items()})
+
+
+def encode_interface(interface: EnvInterface) -> dict[str, Any]:
+    spaces = [
+        {"low": space.low.tolist(), "high": space.high.tolist(), "dtype": np.dtype(space.dtype).name}
+        for space in (interface.observation_space, interface.action_space)
+    ]
+    if (task := interface.stated) is None:
+        return {"spaces": spaces, "horizon": interface.horizon, "task": None}
+    names = ("state_dim", "horizon", "action_low", "action_high", "prior", "noise_std", "reward_bound", "time_aware")
+    fields = {name: getattr(task, name) for name in names} | {"reward": task.reward and task.reward.function}
+    return {"spaces": spaces, "horizon": interface.horizon, "task": {name: encode(v) for name, v in fields.items()}}
+
+
+def decode_interface(data: dict[str, Any]) -> EnvInterface:
+    observations, actions = (
+        gym.spaces.Box(np.array(box["low"], box["dtype"]), np.array(box["high"], box["dtype"]), dtype=box["dtype"])
+        for box in data["spaces"]
+    )
+    task = data["task"] and Task(**{name: decode(value) for name, value in data["task"].items()})
+    return EnvInterface(observations, actions, data["horizon"], task)

@@ -1,0 +1,79 @@
+"""An episode that `learn` is playing, checked step by step against what the agent was told."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.envs.base import Receipt
+from gp_mdp_envs.mdp.task import Task
+from psrl_agent.agents.adapters.base import Outcome
+from psrl_agent.agents.adapters.interface import EnvInterface
+from psrl_agent.agents.episode import Episode
+from psrl_agent.agents.experience import Transitions
+from psrl_agent.agents.settings import Settings
+
+Row = tuple[Array, Array, Array, float, bool]
+
+
+@dataclass
+class Trial:
+    interface: EnvInterface
+    settings: Settings
+    episode: Episode
+    state: Array
+    total_reward: float = 0.0
+    rows: list[Row] = field(default_factory=list)
+    """The transitions that the agent has not been given yet."""
+
+    def record(self, action: Array, outcome: Outcome, receipt: Receipt | None) -> bool:
+        """Whether the episode is over."""
+        task, step = self.interface.task, self.episode.step
+        reached = self.interface.states(outcome.observation, f"the environment's observation after step {step}")[0]
+        reward = float(outcome.reward)
+        if not math.isfinite(reward):
+            raise ValueError(f"the environment's reward must be finite, got {reward} (NaN or infinity) at step {step}")
+        out_of_time, stopped = step == task.horizon, bool(outcome.terminated or outcome.truncated)
+        # Some environments report their time limit as termination, which says nothing of the state.
+        row = (
+            self.state,
+            self.interface.actions(action)[0],
+            reached,
+            reward,
+            bool(outcome.terminated) and not out_of_time,
+        )
+        if self.interface.stated and (
+            difference := self._difference(task, row, receipt, early=stopped and not out_of_time)
+        ):
+            raise ValueError(
+                f"the environment does not play the task that it states: at step {step}, {difference}. Something has "
+                "changed it, such as a wrapper; make the change with gym.make's arguments instead"
+            )
+        if not out_of_time or task.outlasts_horizon or task.is_bandit:  # a GP MDP's move after step H is not data
+            self.rows.append(row)
+        self.state, self.total_reward = reached, self.total_reward + reward
+        return stopped or out_of_time
+
+    def take_transitions(self) -> Transitions | None:
+        rows, self.rows = self.rows, []
+        return Transitions(*map(np.array, zip(*rows, strict=True))) if rows else None
+
+    def _difference(self, task: Task, row: Row, receipt: Receipt | None, *, early: bool) -> str | None:
+        """Between a step as the agent saw it and as it happened. The agent's own reward and terminal overrule."""
+        state, action, reached, reward, _ = row
+        x = np.concatenate([state, action])
+        step, played, paid, shown = receipt or (self.episode.step, x, task.reward.at_point(x), reached)
+        if step != self.episode.step:
+            return f"it is at its own step {step}, so one step is not what the task means by one"
+        if early and self.settings.terminal is None and task.terminal is None:
+            return f"the episode ended, though its horizon is {task.horizon}"
+        for name, seen, true in (
+            ("observation", [*state, *reached], [*played[: len(state)], *shown]),
+            ("action", action, played[len(state) :]),
+            ("reward", [reward], [paid if self.settings.reward is None else reward]),
+        ):
+            for ours, theirs in zip(seen, true, strict=True):
+                if not math.isclose(ours, theirs, rel_tol=1e-6, abs_tol=1e-9):  # float32 may lie between them
+                    return f"the {name} was {ours:.6g} for the agent and {theirs:.6g} for the environment"
+        return None

@@ -1,0 +1,1 @@
+"""From stored runs to a summary, tables and figures."""

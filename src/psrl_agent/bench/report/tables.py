@@ -1,0 +1,49 @@
+"""An environment's results as rows of text."""
+
+from typing import Any
+
+from psrl_agent.bench.report.summary import LAST_EPISODES
+from psrl_agent.bench.store.results import EnvResults
+from psrl_agent.reporting.tables import Captioned, Table, number, with_interval
+
+MOST_SEEDS_NAMED = 50
+
+
+def agent_table(env: EnvResults, summary: dict[str, Any]) -> Captioned:
+    edge = min(LAST_EPISODES, summary["episodes"])
+    total = f"cumulative {summary['measure']}"
+    rows = [["agent", "runs", total, f"per episode, first {edge}", f"last {edge}", "seconds"]]
+    for label, agent in summary["agents"].items():
+        runs = f"{agent['runs']}" + (f" of {agent['runs'] + len(agent['failures'])}" if agent["failures"] else "")
+        means = [number((agent[name] or {}).get("mean")) for name in ("first_episodes", "last_episodes", "seconds")]
+        rows.append([label, runs, with_interval(agent["cumulative"]), *means])
+    return Captioned(f"{env.label}, {summary['episodes']} episodes, means with 95% intervals", rows, notices(env))
+
+
+def difference_table(summary: dict[str, Any]) -> Table:
+    rows = [["agents", "pairs", f"difference in cumulative {summary['measure']}", "excludes zero"]]
+    for pair in summary["differences"]:
+        clear = "n/a" if pair["low"] is None else "yes" if pair["low"] > 0 or pair["high"] < 0 else "no"
+        rows.append([f"{pair['first']} − {pair['second']}", str(pair["pairs"]), with_interval(pair), clear])
+    return rows
+
+
+def notices(env: EnvResults) -> list[str]:
+    """What a reader must know before trusting the means."""
+    lines = []
+    for agent in env.agents:
+        lines += [f"{env.label}, {agent.label}: {warning}" for warning in agent.warnings]
+        seeds_by_reason: dict[str, list[int]] = {}
+        for seed, reason in agent.failures.items():
+            seeds_by_reason.setdefault(reason, []).append(seed)
+        for reason, seeds in seeds_by_reason.items():
+            named = ", ".join(map(str, seeds[:MOST_SEEDS_NAMED]))
+            more = f" and {len(seeds) - MOST_SEEDS_NAMED} more" * (len(seeds) > MOST_SEEDS_NAMED)
+            lines.append(f"{env.label}, {agent.label}: the means leave out mdp_seed {named}{more}: {reason}")
+    if len({(*sorted([*agent.seeds, *agent.failures]),) for agent in env.agents}) > 1:
+        lines.append(f"{env.label}: the agents were given different seeds, so compare them by the paired differences")
+    if env.disputed_seeds:
+        named = ", ".join(map(str, sorted(env.disputed_seeds)[:MOST_SEEDS_NAMED]))
+        lines.append(f"{env.label}: runs of mdp_seed {named} disagree on the optimal value; play them in a new folder")
+    mixed = {library: sorted(versions) for library, versions in env.versions.items() if len(versions) > 1}
+    return lines + [f"{env.label}: runs used {library} {' and '.join(each)}" for library, each in mixed.items()]

@@ -1,0 +1,1 @@
+"""From specs to stored runs, on local processes or a cluster."""

@@ -1,0 +1,102 @@
+"""Jobs on a Dask cluster. Runs and results travel through the scheduler, so the workers need no shared disk."""
+
+import pickle
+import site
+import sys
+import sysconfig
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from psrl_agent.bench.run.agents import factory_of
+from psrl_agent.bench.specs.spec import Run
+
+try:
+    import distributed
+except ImportError as error:
+    raise ImportError("a scheduler needs Dask: pip install 'gp-psrl[dask]'") from error
+
+CONNECT_SECONDS = 10
+
+
+class DaskWorkers:
+    """If a worker is lost, Dask gives its job to another. A job that kills four in a row counts as failed."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        try:
+            self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise ConnectionError(f"no Dask scheduler answers at {address!r}: {error}") from error
+        self._executor = self._client.get_executor(pure=False)
+        self._count, self._counted_at = -1, -1e9
+
+    @property
+    def capacity(self) -> int:
+        """One job per worker, as they come and go, and one while there are none so that the cluster sees demand."""
+        if time.monotonic() - self._counted_at > 1:
+            self._require_scheduler()
+            before, self._count, self._counted_at = self._count, len(self._client.nthreads()), time.monotonic()
+            if before and not self._count:
+                warnings.warn(f"the scheduler at {self._address} has no workers; waiting for one", stacklevel=1)
+        return max(1, self._count)
+
+    def submit(self, job: Callable[..., Any], *arguments: Any) -> Future:
+        self._require_scheduler()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # a solution, which must outlive any one worker
+            return self._executor.submit(_unpack_and_call, _packed(job, arguments))
+
+    def error_of(self, future: Future) -> BaseException | None:
+        self._require_scheduler(lost=future.cancelled())
+        return future.exception()
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _require_scheduler(self, *, lost: bool = False) -> None:
+        if lost or self._client.status != "running":
+            raise ConnectionError(f"lost the Dask scheduler at {self._address}")
+
+
+def _packed(job: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
+    """As bytes, so that the scheduler need not import anything. A user's own code goes with it."""
+    modules = _users_modules()
+    if isinstance(run := arguments[0], Run) and run.agent._has_factory:
+        arguments = replace(run, agent=replace(run.agent, factory=factory_of(run.agent))), *arguments[1:]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps((job, arguments))
+    except (TypeError, pickle.PicklingError) as error:
+        raise ValueError(f"your code cannot be sent to the workers; install it on them: {error}") from error
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _users_modules() -> list[ModuleType]:
+    """The imported modules that are not part of an installed package."""
+    installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    return [
+        module
+        for name, module in list(sys.modules.items())
+        if isinstance(module, ModuleType)
+        and isinstance(file := vars(module).get("__file__"), str)
+        and Path(file).is_absolute()
+        and not file.startswith(installed)
+        and name == module.__name__
+        and name.partition(".")[0] not in ("gp_mdp_envs", "psrl_agent")
+    ]
+
+
+def _unpack_and_call(packed: bytes) -> Any:
+    job, arguments = pickle.loads(packed)
+    return job(*arguments)

@@ -1,0 +1,109 @@
+"""Turning specs into runs. A mistake in a spec is raised here, before anything is run or written."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import gymnasium as gym
+
+from gp_mdp_envs.envs.catalog import CATALOG
+from gp_mdp_envs.functions.prior import Prior
+from psrl_agent.bench.baselines import BASELINES
+from psrl_agent.bench.run.agents import NAMES, default_agents, factory_keywords, factory_of, make_agent, setting_names
+from psrl_agent.bench.run.sealed_env import SealedEnv, make_env
+from psrl_agent.bench.specs.spec import MOST_EPISODES, MOST_RUNS, AgentSpec, Comparison, EnvSpec, Run
+from psrl_agent.bench.specs.spelling import keywords_of, known_keys, known_name, lower_choices
+from psrl_agent.importing import look_in_working_directory
+
+MOST_ENVS, MOST_AGENTS = 200, 100
+
+
+def plan_runs(comparisons: Sequence[Comparison]) -> list[Run]:
+    look_in_working_directory()
+    _refuse_past("environments", len(comparisons), MOST_ENVS)
+    envs = [complete_env(comparison.env) for comparison in comparisons]
+    _refuse_repeats("environment", (env.label for env in envs))
+    rows = [(env, _agents_on(env, comparison.agents)) for env, comparison in zip(envs, comparisons, strict=True)]
+    _refuse_past("runs", sum(env.seeds * len(agents) for env, agents in rows), MOST_RUNS)
+    _refuse_past("episodes", sum(env.seeds * len(agents) * (env.episodes or 0) for env, agents in rows), MOST_EPISODES)
+    return [Run(env, agent, seed) for env, agents in rows for seed in env.mdp_seeds for agent in agents]
+
+
+def default_episodes(env_id: str) -> int:
+    """Other people's episodes tend to be ten times as long as ours."""
+    return 50 if env_id.removeprefix("gp_mdp_envs:") in CATALOG else 10
+
+
+def complete_env(spec: EnvSpec) -> EnvSpec:
+    """With names spelled as Gymnasium knows them, and defaults filled in."""
+    env_id, arguments = spec.id.removeprefix("gp_mdp_envs:"), spec.arguments
+    if ":" not in env_id:  # otherwise making it imports the module that registers it
+        env_id = known_name("environment", env_id, gym.registry)
+    if env_id in CATALOG:
+        names, _ = keywords_of(gym.envs.registration.load_env_creator(str(gym.registry[env_id].entry_point)))
+        arguments = lower_choices(known_keys(f"argument of {env_id}", arguments, names))
+    if "mdp_seed" in arguments:
+        raise ValueError("mdp_seed is set for each run; use seeds and first_seed instead")
+    episodes = spec.episodes or default_episodes(env_id)
+    spec = dataclasses.replace(spec, _registration=None if env_id in CATALOG else gym.registry.get(env_id))
+    return dataclasses.replace(spec, id=env_id, arguments=arguments, episodes=episodes, label=_label(spec, env_id))
+
+
+def _agents_on(spec: EnvSpec, agents: Sequence[AgentSpec] | None) -> list[AgentSpec]:
+    try:
+        env = make_env(spec, spec.first_seed)
+    except (gym.error.Error, ImportError, TypeError) as error:
+        raise ValueError(f"cannot make {spec.id}: {error}") from error
+    with env:
+        sealed = SealedEnv(env, seed=0, episodes=1)
+        if not sealed.horizon:
+            raise ValueError(f"{spec.id} has no time limit; give it the argument max_episode_steps")
+        agents = [AgentSpec(name) for name in default_agents(env)] if agents is None else agents
+        if not agents:
+            raise ValueError("agents is empty; name some, or leave it out for those that suit the environment")
+        _refuse_past("agents on one environment", len(agents), MOST_AGENTS)
+        complete = [_complete_agent(agent, sealed, env) for agent in agents]
+    _refuse_repeats("agent", (agent.label for agent in complete))
+    return complete
+
+
+def _complete_agent(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> AgentSpec:
+    if spec._has_factory:
+        # It is not tried out: a user's factory may be slow, or fail for one seed and work for the next.
+        names, takes_any = keywords_of(factory_of(spec))
+        if "seed" in spec.settings:
+            raise ValueError(f"seed is set for each run; take it out of the settings of {spec.name}")
+        settings = known_keys(f"setting of {spec.name}", spec.settings, names[1:], strict=not takes_any)
+        spec = dataclasses.replace(spec, settings=settings, label=_label(spec, spec.name))
+        factory_keywords(spec, seed=0)
+        return spec
+    if "." in spec.name:
+        raise ValueError(f"unknown agent {spec.name!r}; name one of your own with a colon, as module:factory")
+    name = known_name("agent", spec.name, (*NAMES, "module:factory"))
+    settings = lower_choices(known_keys(f"setting of {name}", spec.settings, setting_names(name)))
+    if isinstance(settings.get("prior"), dict):
+        settings["prior"] = lower_choices(known_keys("key of prior", settings["prior"], keywords_of(Prior)[0]))
+    if name in BASELINES:
+        settings = BASELINES[name].settings_for(sealed) | settings
+    spec = AgentSpec(name, settings, label=_label(spec, name))
+    try:
+        make_agent(spec, sealed, seed=0, truth=env)
+    except Exception as error:
+        raise ValueError(f"agent {spec.label!r}: {error}") from error
+    return spec
+
+
+def _label(spec: EnvSpec | AgentSpec, name: str) -> str:
+    """A label that starts with a space, as a sweep's does, goes on from the name."""
+    return name + spec.label if spec.label[:1] in ("", " ") else spec.label
+
+
+def _refuse_repeats(kind: str, labels: Iterable[str]) -> None:
+    for label, count in Counter(labels).items():
+        if count > 1:
+            raise ValueError(f"the {kind} {label!r} is listed twice; give each its own label")
+
+
+def _refuse_past(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise ValueError(f"this benchmark has {count:,} {what}; the limit is {limit:,}")

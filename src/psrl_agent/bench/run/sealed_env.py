@@ -1,0 +1,87 @@
+"""The environment that a benchmarked agent is given."""
+
+import time
+from typing import Any
+
+import gymnasium as gym
+
+from gp_mdp_envs.envs import catalog
+from gp_mdp_envs.envs.layers import time_limit, truth_of
+from gp_mdp_envs.seeding import Stream, derived_seed
+from psrl_agent.bench.specs.spec import EnvSpec
+
+
+class BudgetSpent(BaseException):
+    """Not an Exception, so that it passes through an agent's own error handling."""
+
+
+def make_env(spec: EnvSpec, mdp_seed: int) -> gym.Env:
+    entry, known_as = catalog.CATALOG.get(spec.id), spec._registration or spec.id
+    if entry is None:
+        env = gym.make(known_as, **spec.arguments)
+        if (mdp := truth_of(env)) is None:
+            return env
+        bandit = mdp.task.is_bandit  # one of ours that the user registered under an id of their own
+    else:
+        bandit = entry.bandit
+    # Optimal play depends on the step, so every agent is shown it.
+    return gym.make(known_as, **({} if bandit else {"time_aware": True}) | spec.arguments, mdp_seed=mdp_seed)
+
+
+class SealedEnv(gym.Env):
+    """Gives every agent the same episodes, records them, and shows the agent only what a learner may know.
+
+    It is not a wrapper, so `unwrapped` and `get_wrapper_attr` lead neither to f nor to the regret.
+    """
+
+    def __init__(self, env: gym.Env, *, seed: int, episodes: int) -> None:
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.action_space.seed(derived_seed(seed, Stream.RANDOM_PLAY))
+        if mdp := truth_of(env):
+            self.task = self.gp_mdp_task = mdp.task
+            self.horizon = self.task.horizon
+        else:
+            self.horizon = time_limit(env) or 0
+            self.spec = gym.envs.registration.EnvSpec("SealedEnv-v0", max_episode_steps=self.horizon or None)
+        self.__env, self.__seed, self.__episodes = env, seed, episodes
+        self.__columns: dict[str, list[Any]] = {"steps": [], "return": [], "regret": [], "seconds": []}
+        self.__steps, self.__return, self.__clock = 0, 0.0, 0.0
+
+    def __getstate__(self) -> None:
+        raise TypeError("a benchmark's environment cannot be copied or pickled: a copy would simulate the true f")
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if self.__steps:
+            raise RuntimeError("the agent reset in the middle of an episode; a benchmark scores whole episodes")
+        return self.__env.reset(seed=derived_seed(self.__seed, Stream.BENCH_EPISODES, len(self.__columns["steps"])))
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if len(self.__columns["steps"]) == self.__episodes:
+            raise BudgetSpent
+        before = time.perf_counter()
+        observation, reward, terminated, truncated, info = self.__env.step(action)
+        self.__steps, self.__return = self.__steps + 1, self.__return + float(reward)
+        regret = None
+        if hasattr(self, "task"):
+            regret, self.gp_mdp_receipt = info.pop("regret", None), self.__env.get_wrapper_attr("gp_mdp_receipt")
+        if terminated or truncated:
+            # The last step is where scoring happens, and that is not the agent's time.
+            row = self.__steps, self.__return, regret, before - self.__clock
+            for column, value in zip(self.__columns.values(), row, strict=True):
+                column.append(value)
+            self.__steps, self.__return, self.__clock = 0, 0.0, time.perf_counter()
+        return observation, reward, terminated, truncated, info
+
+    def _record(self, train: Any) -> dict[str, list[Any]]:
+        """One column per measure and one row per episode, of all that `train()` plays."""
+        self.__clock = time.perf_counter()
+        try:
+            train()
+        except BudgetSpent:
+            pass
+        finally:
+            self.__env.close()
+        if len(self.__columns["steps"]) < self.__episodes:
+            raise RuntimeError(f"the agent stopped after {len(self.__columns['steps'])} of {self.__episodes} episodes")
+        return self.__columns

@@ -1,0 +1,1 @@
+"""What users ask a benchmark to run."""

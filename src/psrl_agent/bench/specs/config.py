@@ -1,0 +1,93 @@
+"""Benchmarks described in TOML. docs/benchmarks.md has the keys."""
+
+import itertools
+import json
+import math
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from psrl_agent.bench.specs.spec import LONGEST_LABEL, AgentSpec, Comparison, EnvSpec
+from psrl_agent.bench.specs.spelling import known_keys, lower_choices
+
+SHARED_KEYS = ("agents", "episodes", "seeds", "first_seed")
+LARGEST_FILE = 2**20
+LARGEST_SWEEP = 200
+Sweep = dict[str, Annotated[list[Any], msgspec.Meta(min_length=1)]]
+
+# Strings and comments match first, so that only bare words reach the group.
+_BOOLEANS = re.compile(r'''(?is)"""(?:\\.|.)*?"""|'{3}.*?'{3}|"(?:\\.|[^"\\])*"|'[^']*'|#[^\n]*|\b(true|false)\b''')
+
+
+def read_config(path: Path) -> list[Comparison]:
+    with path.open("rb") as file:
+        data = file.read(LARGEST_FILE + 1)
+    try:
+        if len(data) > LARGEST_FILE:
+            raise ValueError(f"it is larger than the limit of {LARGEST_FILE:,} bytes")
+        return parse_config(data.decode(json.detect_encoding(data)))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path}: save it as UTF-8; {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def parse_config(text: str) -> list[Comparison]:
+    text = _BOOLEANS.sub(lambda match: match[0].lower() if match[1] else match[0], text)
+    shared = known_keys("key", tomllib.loads(text), ("envs", *SHARED_KEYS))
+    if "envs" not in shared:
+        raise ValueError('it names no environment; add envs = ["GPMDP-v0"], or an [[envs]] table with an id')
+    comparisons = []
+    for table in _tables("envs", shared.pop("envs"), ("id", "arguments", "label", "sweep", *SHARED_KEYS)):
+        table = shared | table
+        agents = _agents(table.pop("agents")) if "agents" in table else None
+        comparisons += [Comparison(EnvSpec(**fields), agents) for fields in _swept(table, "id", "arguments")]
+    return comparisons
+
+
+def _agents(value: Any) -> list[AgentSpec]:
+    tables = _tables("agents", value, ("name", "settings", "label", "sweep"))
+    return [AgentSpec(**fields) for table in tables for fields in _swept(table, "name", "settings")]
+
+
+def _tables(section: str, value: Any, keys: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+    """A list of tables. One alone will do for the list, and the value of its first key for a table."""
+    if value == []:
+        raise ValueError(f"{section} is empty")
+    entries = value if isinstance(value, list) else [value]
+    for entry in _as(list[str | dict], entries, f"each of {section} must be a name or a table"):
+        table = {keys[0]: entry} if isinstance(entry, str) else known_keys(f"key in {section}", entry, keys)
+        if keys[0] not in table:
+            raise ValueError(f"each table in {section} needs the key {keys[0]!r}, got {entry!r}")
+        yield table
+
+
+def _swept(table: dict[str, Any], name: str, target: str) -> Iterator[dict[str, Any]]:
+    """One table for each combination of the values in `sweep`, which join those in `target` and the label."""
+    sweep = _as(
+        Sweep, table.pop("sweep", {}), "sweep must give a list of values for each name, as in noise_std = [0.1, 0.2]"
+    )
+    fixed = table.get(target, {})
+    if not sweep or not isinstance(fixed, dict):
+        yield table
+        return
+    if (size := math.prod(map(len, sweep.values()))) > LARGEST_SWEEP:
+        raise ValueError(f"a sweep has {size:,} combinations; the limit is {LARGEST_SWEEP}")
+    if both := sorted(sweep.keys() & fixed.keys()):
+        raise ValueError(f"{both[0]} is in both sweep and {target}")
+    for values in itertools.product(*sweep.values()):
+        varied = dict(zip(sweep, values, strict=True))
+        shown = lower_choices({key.lower(): value for key, value in varied.items()})
+        suffix = "".join(f" {key}={value}" for key, value in shown.items())[:LONGEST_LABEL]
+        yield table | {target: fixed | varied, "label": f"{table.get('label', '')}{suffix}"}
+
+
+def _as(kind: Any, value: Any, rule: str) -> Any:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        raise ValueError(f"{rule}, got {value!r}") from None

@@ -1,0 +1,74 @@
+"""What the files of a benchmark's folder must hold. Other keys are allowed."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+
+from psrl_agent.bench.specs.spec import MOST_EPISODES
+
+NotEmpty = Meta(min_length=1)
+
+
+class Header(Struct):
+    format: str
+    version: Annotated[int, Meta(ge=1)]
+
+
+class AgentEntry(Struct):
+    name: str
+    settings: dict[str, Any]
+    mdp_seeds: Annotated[list[int], NotEmpty]
+
+
+class EnvEntry(Struct):
+    id: str
+    arguments: dict[str, Any]
+    episodes: Annotated[int, Meta(gt=0, le=MOST_EPISODES)]
+    agents: Annotated[dict[str, AgentEntry], NotEmpty]
+
+
+class Index(Struct):
+    envs: Annotated[dict[str, EnvEntry], NotEmpty]
+
+
+class RunEnv(Struct):
+    label: str
+    id: str
+    arguments: dict[str, Any]
+
+
+class RunAgent(Struct):
+    label: str
+    name: str
+    settings: dict[str, Any]
+
+
+class AnyRun(Struct):
+    env: RunEnv
+    agent: RunAgent
+    mdp_seed: int
+    failure: str = ""
+
+
+class Episodes(Struct):
+    steps: list[int]
+    returns: list[float] = field(name="return")
+    regret: list[float | None]
+    seconds: list[float]
+
+    def __post_init__(self) -> None:
+        if not len(self.steps) == len(self.returns) == len(self.regret) == len(self.seconds):
+            raise ValueError("its columns differ in length")
+
+
+class Oracle(Struct):
+    value: float
+    error: float
+    exact: bool
+
+
+class FinishedRun(Struct):
+    episodes: Episodes
+    oracle: Oracle | None
+    warnings: list[str]
+    versions: dict[str, str]

@@ -1,1 +1,0 @@
-"""GP posteriors over dynamics, and the functions made from them."""

@@ -1,0 +1,1 @@
+"""Posteriors over dynamics, and the functions made from them."""

@@ -1,0 +1,47 @@
+"""Our own models. They enter an agent as a user's does: `model(task)` is the posterior before any data."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gp_mdp_envs.mdp.task import Task
+from psrl_agent.models.gp.base import GP
+from psrl_agent.models.gp.exact import ExactPosterior
+from psrl_agent.models.gp.sparse import AutoPosterior, SparsePosterior
+from psrl_agent.models.learned.fitted import FittedPosterior
+from psrl_agent.models.posterior import GPPosterior
+
+POSTERIORS: dict[str, Callable[[GP], GPPosterior]] = {
+    "auto": AutoPosterior,
+    "exact": ExactPosterior,
+    "sparse": SparsePosterior,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class GPModel:
+    posterior: str = "auto"
+    sampler: str = "auto"
+    device: str = "cpu"
+
+    def __call__(self, task: Task) -> GPPosterior:
+        if task.prior is not None and task.state_bounds is None:
+            return self.under(GP.of(task))
+        given = None if task.prior is None else GP.of(task)
+        # Fitted GPs model the change of state. A given prior has a mean of its own.
+        baseline = np.eye(task.input_dim, task.output_dim) * (given is None)
+        fewest_rows = 1 if given else 2 * task.input_dim + 2
+        return FittedPosterior.empty(self.under, baseline, task.state_bounds, given=given, fewest_rows=fewest_rows)
+
+    def of_reward(self, task: Task) -> FittedPosterior:
+        return FittedPosterior.empty(self.under, np.zeros((task.input_dim, 1)), None, given=None, fewest_rows=1)
+
+    def under(self, gp: GP) -> GPPosterior:
+        gp = dataclasses.replace(gp, device=self.device)
+        if self.sampler == "botorch":
+            from psrl_agent.models.gp.botorch_paths import BoTorchPosterior  # BoTorch is slow to import
+
+            return BoTorchPosterior(gp)
+        return POSTERIORS[self.posterior](gp)

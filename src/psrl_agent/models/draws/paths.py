@@ -1,0 +1,83 @@
+"""Draws and means, which use what their kernels say of their smoothness to be evaluated at fewer points."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy import special
+from scipy.interpolate import CubicSpline
+from torch import Tensor
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.base import Function, Sum
+from gp_mdp_envs.functions.kernels.kernel import Kernel
+from psrl_agent.models.draws.chebyshev import Chebyshev
+
+MOST_NODES = 2**18
+# A table feeds only the backups, which round actions to a lattice anyway. Real actions never come from it.
+TABLE_SLACK = 7
+
+
+class Path(Sum):
+    """A draw from a GP with these kernels, or its mean. Stand-ins for it may be off by about `tolerance`."""
+
+    def __init__(self, terms: Sequence[Function], kernels: Sequence[Kernel], *, tolerance: float) -> None:
+        super().__init__(terms)
+        self._kernels, self._tolerance = tuple(kernels), tolerance
+
+    def tabulate_axes(self, state_axes: Sequence[Tensor], actions: Tensor) -> Tensor:
+        """Along axes where a spline does well enough, only every other node is evaluated."""
+        splines = [
+            _spline_from_every_other(
+                self._kernels, i, self.input_dim, tuple(axis.tolist()), TABLE_SLACK * self._tolerance
+            )
+            for i, axis in enumerate(state_axes)
+        ]
+        if all(spline is None for spline in splines):
+            return super().tabulate_axes(state_axes, actions)
+        axes = [axis if spline is None else axis[::2] for axis, spline in zip(state_axes, splines, strict=True)]
+        values = super().tabulate_axes(axes, actions).transpose(0, 1)
+        for axis, spline in zip(axes, splines, strict=True):  # each step moves the leading axis to the end
+            values = values.reshape(len(axis), -1).T
+            values = values if spline is None else values @ spline.to(values).T
+        return values.reshape(self.output_dim, len(actions), -1).mT
+
+    def within(self, low: Array, high: Array, *, state_dim: int) -> Function:
+        if any(kernel.family not in ("rbf", "linear") for kernel in self._kernels):
+            return self
+        counts = np.full(self.input_dim, 4)
+        for kernel in self._kernels:
+            if kernel.stationary:
+                spans = (high - low) / 2 / kernel.lengthscales(self.input_dim)
+                counts = np.maximum(counts, [_rbf_nodes(s, self._tolerance / kernel.signal_std) for s in spans])
+        if math.prod(counts.tolist()) > MOST_NODES or counts.max() > 256:
+            return self
+        interpolant = Chebyshev(self, low, high, counts.tolist(), state_dim=state_dim)
+        # Data that the prior did not expect can make a path rougher than the prior says.
+        return interpolant if interpolant.last_coefficients() < 10 * self._tolerance else self
+
+
+@functools.lru_cache(maxsize=256)
+def _rbf_nodes(half_width: float, tolerance: float) -> int:
+    """Over ±half_width lengthscales, a draw's n-th Chebyshev coefficient has variance about 2·ive(n, width²)."""
+    omitted = np.cumsum(2 * special.ive(np.arange(300, 0, -1), half_width**2))[::-1]
+    return 1 + int(np.sum(omitted > tolerance**2)) if half_width < 100 else 300
+
+
+@functools.lru_cache(maxsize=16)
+def _spline_from_every_other(
+    kernels: tuple[Kernel, ...], column: int, input_dim: int, axis: tuple[float, ...], tolerance: float
+) -> Tensor | None:
+    """The matrix that fills in an axis from its even nodes, unless that misses a draw by more than `tolerance`."""
+    nodes = np.array(axis)
+    if len(nodes) % 2 == 0 or len(nodes) < 33 or not np.allclose(np.diff(nodes), nodes[1] - nodes[0], rtol=1e-2):
+        return None
+    spline = torch.from_numpy(CubicSpline(nodes[::2], np.eye(len(nodes[::2])))(nodes))
+    x = torch.zeros(len(nodes), input_dim, dtype=torch.float64)
+    x[:, column] = torch.from_numpy(nodes)
+    miss = torch.eye(len(nodes), dtype=torch.float64)
+    miss[:, ::2] -= spline
+    variance = sum((miss @ kernel.covariance(x, x) * miss).sum(1).mean() for kernel in kernels)
+    return spline if variance <= tolerance**2 else None

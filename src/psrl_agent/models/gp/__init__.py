@@ -1,0 +1,1 @@
+"""GP posteriors under a given prior."""

@@ -1,0 +1,76 @@
+"""What the exact and the sparse posterior share: one prior for all outputs, and paths built from weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.base import Affine, Function, in_chunks
+from gp_mdp_envs.functions.kernels.kernel import Kernel
+from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.mdp.task import Task
+from psrl_agent.models.draws.expansion import kernel_sums
+from psrl_agent.models.draws.paths import Path
+
+
+@dataclass(frozen=True)
+class GP:
+    """A prior at fixed sizes, on a device."""
+
+    prior: Prior
+    noise_std: float
+    input_dim: int
+    output_dim: int
+    device: str = "cpu"
+    frequencies: int = 512
+    """In the prior part of a draw."""
+
+    @classmethod
+    def of(cls, task: Task) -> "GP":
+        return cls(task.known_prior, task.noise_std, task.input_dim, task.output_dim)
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return self.prior.terms(self.input_dim)
+
+    @property
+    def tolerance(self) -> float:
+        """The error that planning may allow itself in a function's values."""
+        return 0.03 * self.noise_std
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.tensor(array, dtype=torch.float64, device=self.device)
+
+    def noise_variance(self, x: Tensor) -> Tensor:
+        """σ², raised only where rounding in k(x, x) would swamp it, so that a factor always exists."""
+        return (1e-11 * self.prior.variance(x)).clamp_(min=self.noise_std**2)
+
+    def prior_mean(self) -> Function:
+        return Affine(self.prior.mean_matrix(input_dim=self.input_dim, output_dim=self.output_dim))
+
+    def prior_draw(self, rng: np.random.Generator) -> Function:
+        if not isinstance(rng, np.random.Generator):
+            raise TypeError(f"rng must be a NumPy Generator such as np.random.default_rng(0), got {rng!r}")
+        return self.prior.draw(
+            rng, input_dim=self.input_dim, output_dim=self.output_dim, shared_frequencies=self.frequencies
+        )
+
+    def path(self, base: Function, centres: Tensor, weights: Tensor) -> Function:
+        """base(x) + k(x, centres) · weights."""
+        correction = kernel_sums(self.kernels, centres, weights, tolerance=self.tolerance)
+        return Path([base, *correction], self.kernels, tolerance=self.tolerance)
+
+
+class Std(Function):
+    """The square root of a variance that all outputs share. `size` is the scratch space it needs per point."""
+
+    def __init__(self, gp: GP, variance: Callable[[Tensor], Tensor], *, size: int) -> None:
+        self.input_dim, self.output_dim = gp.input_dim, gp.output_dim
+        self._device, self._variance, self._size = gp.device, variance, size
+
+    def evaluate(self, x: Tensor) -> Tensor:
+        variance = in_chunks(self._variance, x.to(self._device, torch.float64), width=self._size // 8)
+        return variance.clamp(min=1e-300).sqrt().to(x)[:, None].repeat(1, self.output_dim)

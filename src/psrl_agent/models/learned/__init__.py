@@ -1,0 +1,1 @@
+"""What is learned where the environment does not state it: prior, bounds, reward and endings."""

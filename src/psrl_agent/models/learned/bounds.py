@@ -1,0 +1,48 @@
+"""What the bounds of an observation space mean, judged by the states seen: real limits, or a way to write infinity."""
+
+import numpy as np
+
+from gp_mdp_envs.checks import Array, Box
+
+
+def or_infinite(stated: Box | None, size: int) -> Box:
+    return stated or (np.full(size, -np.inf), np.full(size, np.inf))
+
+
+def on_edge(states: Array, box: Box) -> Array:
+    # Compared in float32, in which most spaces state their bounds.
+    low, high = (bound.astype(np.float32) for bound in box)
+    return (states.astype(np.float32) == low) | (states.astype(np.float32) == high)
+
+
+def limits(stated: Box, reached: Array) -> Box:
+    """The bounds that states have kept to."""
+    slack = 1e-6 * np.abs(reached)
+    return _without(stated, ((reached < stated[0] - slack) | (reached > stated[1] + slack)).any(0))
+
+
+def kinks(stated: Box, reached: Array) -> Box:
+    """The limits that cut transitions short. A coordinate that lives on its bounds, like a flag, has none."""
+    return _without(limits(stated, reached), on_edge(reached, stated).sum(0) > 0.6 * len(reached))
+
+
+def _without(box: Box, coordinates: Array | np.bool) -> Box:
+    return np.where(coordinates, -np.inf, box[0]), np.where(coordinates, np.inf, box[1])
+
+
+def for_planning(stated: Box, seen: Array) -> Box | None:
+    """The space's bounds, narrowed to well beyond the data where they are far wider or absent."""
+    low, high = stated
+    if not len(seen):
+        return stated if np.isfinite([low, high]).all() and (low < high).all() else None
+    least, most = seen.min(0), seen.max(0)
+    room = np.where(are_useful(stated, seen), 10, 2) * np.where(most > least, most - least, 1e-3)
+    low, high = np.clip(low, least - room, least), np.clip(high, most, most + room)
+    return low, np.where(high > low, high, low + 1e-3 * np.maximum(1, np.abs(low)))
+
+
+def are_useful(stated: Box, seen: Array) -> Array:
+    """Per coordinate. Those that are hundreds of times wider than the data are not."""
+    low, high = stated
+    spread = np.ptp(seen, axis=0) if len(seen) else np.zeros(len(low))
+    return np.asarray(np.isfinite(high - low) & ((spread == 0) | (high - low < 300 * spread)))

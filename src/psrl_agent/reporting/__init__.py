@@ -1,0 +1,1 @@
+"""Statistics, figures, tables and pages, for whatever has results to show."""

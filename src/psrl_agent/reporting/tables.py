@@ -1,0 +1,29 @@
+"""Tables as rows of text."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+Table = list[list[str]]
+"""The first row is the header."""
+
+
+class Captioned(NamedTuple):
+    caption: str
+    rows: Table
+    notes: Sequence[str]
+
+
+def with_interval(interval: dict[str, Any] | None) -> str:
+    if interval is None or interval["high"] is None:
+        return number(interval["mean"] if interval else None)
+    half = interval["high"] - interval["mean"]
+    size = max(abs(interval["mean"]), half)
+    return f"{number(interval['mean'], like=size)} ± {number(half, like=size)}"
+
+
+def number(value: float | None, *, like: float | None = None) -> str:
+    """To the decimals that give `like`, by default the value itself, three digits; and no more than three."""
+    if value is None:
+        return "n/a"
+    decimals = sum(abs(value if like is None else like) < bound for bound in (1, 10, 100))
+    return f"{value:z.{decimals}f}".replace("-", "−")
