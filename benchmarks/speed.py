@@ -62,7 +62,7 @@ def episode_of(agent: GPPSRL, env: gym.Env) -> Work:
     def play() -> None:
         agent._episodes_started += 1
         twin = copy.copy(agent)
-        twin._batches, twin.history = list(agent._batches), []
+        twin.history = []
         twin.learn(env, episodes=1, progress_bar=False)
 
     return play
@@ -78,7 +78,7 @@ def against_botorch(kernel: str) -> Iterator[str]:
 
 
 class Interpolating(GPPSRL):
-    def _believe(self, posterior, rng, episode):
+    def believe(self, posterior, rng, episode):
         return Path([posterior.draw(rng)], posterior.gp.kernels, tolerance=posterior.gp.tolerance)
 
 

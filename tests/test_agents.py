@@ -14,6 +14,15 @@ from psrl_agent.models.draws.optimism import OptimisticDynamics
 SMALL = "GPMDP-1D-v0"
 
 
+def regrets_of(algorithm, env_id, episodes, solution, **settings):
+    """Of three seeds, since rounding alone can send one run another way."""
+    env = RecordRegret(gym.make(env_id), solution)
+    for seed in range(3):
+        algorithm(seed=seed, **settings).learn(env, episodes=episodes)
+    return env.regrets.reshape(3, episodes)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "settings", "env_id", "episodes"),
     [
@@ -29,9 +38,28 @@ SMALL = "GPMDP-1D-v0"
     ],
 )
 def test_regret_falls(algorithm, settings, env_id, episodes, solved):
-    env = RecordRegret(gym.make(env_id), solved(env_id))
-    algorithm(seed=0, **settings).learn(env, episodes=episodes)
-    assert env.regrets[-8:].mean() < 0.3 * env.regrets[:3].mean()
+    regrets = regrets_of(algorithm, env_id, episodes, solved(env_id), **settings)
+    assert regrets[:, -8:].mean() < 0.3 * regrets[:, :3].mean()
+
+
+@pytest.mark.slow
+def test_sampling_finds_the_far_reward_where_greed_settles_for_the_near_one():
+    def late_returns(algorithm):
+        for seed in range(4):
+            agent = algorithm(seed=seed).learn(gym.make("GPMDP-Explore-v0", mdp_seed=seed), episodes=40)
+            yield np.mean([record["return"] for record in agent.history[-8:]])
+
+    sampling, greedy = list(late_returns(GPPSRL)), list(late_returns(GPGreedy))
+    assert np.mean(sampling) > np.mean(greedy) + 2 and np.median(sampling) > 20 * 0.25  # all that the near one pays
+
+
+@pytest.mark.slow
+def test_four_states_are_learned():
+    agents = [
+        GPPSRL(seed=seed).learn(gym.make("GPMDP-4D-v0", mdp_seed=seed, horizon=10), episodes=20) for seed in range(3)
+    ]
+    returns = np.array([[record["return"] for record in agent.history] for agent in agents])
+    assert returns[:, -5:].mean() > 2.5 * returns[:, :3].mean()
 
 
 def test_an_episode_gives_one_draw_and_all_but_its_last_transition():
@@ -114,9 +142,20 @@ def test_the_extra_control_spans_the_confidence_region(region):
 
 
 @pytest.mark.parametrize("planner", ["grid", "mpc"])
-def test_ucrl_plays_in_two_dimensions_with_both_planners(planner):
-    agent = GPUCRL(seed=0, planner=planner).learn(gym.make("GPMDP-v0", horizon=4), episodes=2)
-    assert agent.posterior.inputs.shape == (6, 4) and np.abs(agent.posterior.inputs[:, 2:]).max() <= 1
+def test_ucrl_plays_the_most_hopeful_action_with_both_planners(planner):
+    env = gym.make("GPMDP-v0", horizon=2)
+    agent = GPUCRL(seed=0, planner=planner, beta=2).setup(env).observe(*reference.transitions(env, 12, spread=0.5))
+
+    def best_reward(actions):
+        """Of the next state that is nearest the goal, in the confidence ball."""
+        x = np.c_[np.zeros((len(actions), 2)), actions]
+        distance = np.linalg.norm(agent.posterior.mean(x) - 1, axis=1) - 2 * np.linalg.norm(
+            agent.posterior.std(x), axis=1
+        )
+        return np.exp(-2 * np.maximum(distance, 0) ** 2)
+
+    others = best_reward(np.random.default_rng(0).uniform(-1, 1, (2000, 2)))
+    assert best_reward(agent.start_episode().act([0, 0])[None]) > others.max() - 0.03 > others.min() + 0.3
 
 
 def test_ucb_plays_the_maximiser_of_its_bound():

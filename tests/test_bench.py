@@ -40,6 +40,7 @@ def rows(folder):
     return pd.read_csv(folder / "results.csv").drop(columns="seconds")
 
 
+@pytest.mark.slow
 def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_path, capsys):
     assert bench(f"{SMALL} --seeds 2 --workers 2", tmp_path / "a") == 0
     assert "cumulative regret" in capsys.readouterr().out
@@ -61,6 +62,7 @@ def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_
     assert Image.open(tmp_path / "a" / "regret.png").size == (832, 520)
 
 
+@pytest.mark.slow
 def test_a_run_that_crashes_is_named_and_the_rest_finish(tmp_path, monkeypatch, capsys):
     (tmp_path / "shaky.py").write_text(
         "import os\nfrom psrl_agent import GPGreedy\n"
@@ -73,6 +75,7 @@ def test_a_run_that_crashes_is_named_and_the_rest_finish(tmp_path, monkeypatch, 
     assert "2 of 3" in (tmp_path / "out" / "table.tex").read_text() and set(rows(tmp_path / "out").mdp_seed) == {0, 2}
 
 
+@pytest.mark.slow
 def test_other_environments_are_compared_by_return(tmp_path, capsys):
     options = "--env Pendulum-v1 --env-arg max_episode_steps=5 --episodes 2 --seeds 1 --workers 1"
     assert bench(options, tmp_path) == 0
@@ -146,6 +149,7 @@ def test_a_folder_with_other_settings_or_in_use_is_refused(tmp_path, capsys):
     assert "in use" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_functions_are_compared_from_python_and_unseeded_ones_still_reproduce(tmp_path):
     def careless(env):
         """It seeds nothing."""
@@ -169,6 +173,7 @@ def test_functions_are_compared_from_python_and_unseeded_ones_still_reproduce(tm
         assert len(benchmark(SMALL_ENV, changed, seeds=1, out=tmp_path)) == 5
 
 
+@pytest.mark.slow
 def test_python_raises_for_failed_runs_and_hands_over_the_rest():
     def picky(env, seed):
         return [GPPSRL(seed=0), None][seed] if seed < 2 else sys.exit("no more")
@@ -178,6 +183,7 @@ def test_python_raises_for_failed_runs_and_hands_over_the_rest():
     assert set(failed.value.results.mdp_seed) == {0}
 
 
+@pytest.mark.slow
 def test_an_environment_registered_only_in_this_process_reaches_the_workers(monkeypatch):
     def make(**arguments):
         return GPMDPEnv(state_dim=1, action_dim=1, horizon=3, reward=lambda s, a: 0 * s[:, 0] + 0.5, **arguments)

@@ -23,11 +23,19 @@ def samples(language):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", samples("python"))
-def test_python_samples_run_and_print(code, tmp_path, monkeypatch, capsys):
+def test_python_samples_print_what_they_say(code, tmp_path, monkeypatch, capsys):
+    """Each `print` ends in a comment with the number to expect, as "about 3.1", "above 5" or "below 0.2"."""
     monkeypatch.chdir(tmp_path)
     exec(code, {"__name__": "__main__"})
-    assert re.search(r"\d", capsys.readouterr().out)
+    claims = re.findall(r"(?m)^print\(.*# .*?(about|above|below) (-?[\d.]+\d|-?\d)", code)
+    for (relation, number), line in zip(claims, capsys.readouterr().out.splitlines(), strict=True):
+        value, bound = float(line), float(number)
+        assert {"about": value == pytest.approx(bound, rel=0.1), "above": value > bound, "below": value < bound}[
+            relation
+        ]
+    assert claims
 
 
 @pytest.mark.parametrize("code", samples("toml"))

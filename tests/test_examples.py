@@ -3,6 +3,7 @@ import re
 import own_agent
 import own_environment
 import own_loop
+import own_model
 import pendulum
 import pytest
 import quickstart
@@ -14,16 +15,25 @@ def printed_numbers(tmp_path, monkeypatch, capsys):
     return lambda: [float(x) for x in re.findall(r"-?\d+\.?\d*", capsys.readouterr().out.splitlines()[-1])]
 
 
+@pytest.mark.slow
 def test_quickstart(printed_numbers, tmp_path):
     quickstart.main(episodes=20)
     best, first, last = printed_numbers()
     assert best > first > last and (tmp_path / "belief.png").exists()
 
 
+@pytest.mark.slow
 def test_pendulum(printed_numbers):
-    pendulum.main(episodes=2, episode_steps=15, evaluations=2)
+    pendulum.main(evaluations=5)
     mean, _, steps = printed_numbers()
-    assert -16.3 * 15 < mean < 0 and steps == 30
+    assert mean > -350 and steps == 600  # hanging gives about -1,200
+
+
+@pytest.mark.slow
+def test_own_model(printed_numbers):
+    own_model.main()
+    first, last = printed_numbers()
+    assert last < 0.1 < 1 < first
 
 
 def test_own_environment(printed_numbers):
@@ -36,6 +46,7 @@ def test_own_loop(printed_numbers):
     assert printed_numbers()[1] == pytest.approx(60, abs=3)
 
 
+@pytest.mark.slow
 def test_own_agent(capsys):
     own_agent.main(seeds=1, episodes=8)
     regrets = dict(line.split() for line in capsys.readouterr().out.splitlines()[1:])

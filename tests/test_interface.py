@@ -38,12 +38,26 @@ def test_exactly_what_is_listed_is_exported():
     assert exported == {name for name in PROMISED["callables"] if "." not in name.partition(":")[2]}
 
 
+OTHER_VALUES = {
+    **{"mdp_seed": 1, "state_dim": 1, "action_dim": 1, "horizon": 2, "noise_std": 0.2, "action_bound": 0.1},
+    **{"kernel": "matern32", "lengthscale": 3.0, "signal_std": 2.0, "mean": "state", "time_aware": True},
+    **{"reward": lambda s, a: 0 * a[:, 0], "reward_bound": 5.0, "render_mode": "rgb_array"},
+}
+
+
+def first_steps(env):
+    seen, action = [env.render_mode, env.unwrapped.task.reward_bound, env.reset(seed=0)], env.action_space.high / 2
+    return repr(seen + [env.step(action) for _ in range(min(2, env.unwrapped.task.horizon))])
+
+
 def test_ids_and_their_arguments_remain():
     assert set(CATALOG) == set(PROMISED["ids"])
     for env_id, arguments in PROMISED["arguments of gym.make"].items():
         given, bare = gym.make(env_id, **arguments), gym.make(env_id)
-        assert repr(given.unwrapped.task.prior) == repr(bare.unwrapped.task.prior)
         assert (given.observation_space, given.action_space) == (bare.observation_space, bare.action_space)
+        assert first_steps(given) == first_steps(bare)
+        for name in arguments:  # and none is accepted only to be ignored
+            assert first_steps(gym.make(env_id, **arguments | {name: OTHER_VALUES[name]})) != first_steps(bare), name
 
 
 @pytest.mark.parametrize("command", PROMISED["flags"])

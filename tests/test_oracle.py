@@ -48,6 +48,7 @@ def test_the_value_matches_the_linear_quadratic_closed_form(state_dim, action_di
     np.testing.assert_allclose(solution.act(0, state), -gain @ state, atol=0.03)
 
 
+@pytest.mark.slow
 def test_the_value_is_the_return_of_its_own_policy(solved):
     solution, mdp, rng = solved(), gym.make("GPMDP-v0").unwrapped.mdp, np.random.default_rng(0)
     returns = rollout.returns(mdp, solution, rollout.start_states(mdp, 200, rng), rng)
@@ -55,6 +56,7 @@ def test_the_value_is_the_return_of_its_own_policy(solved):
     assert abs(returns.mean() - solution.value) < 3 * returns.std() / np.sqrt(200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["rbf", "matern32", "matern12"])
 def test_the_stated_error_covers_a_finer_solve(kernel):
     env = gym.make("GPMDP-1D-v0", kernel=kernel)
@@ -74,6 +76,7 @@ def test_v_is_the_largest_q_and_shapes_follow_the_arguments(solved):
         solution.act(20, states)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", ["GPMDP-v0", "GPMDP-Navigate-v0"])
 def test_recorded_regret_has_the_mean_of_value_minus_return(env_id, solved):
     """On Navigate, a constant action carries the state off the oracle's grid."""
@@ -105,6 +108,7 @@ def test_the_grid_planner_is_near_optimal_on_the_true_dynamics(solved):
     assert regret_of(GridPlanner().plan(env.unwrapped.mdp), env, solved(), 20) < 0.05
 
 
+@pytest.mark.slow
 def test_the_sampling_planner_gets_nine_tenths_of_the_optimum_on_average():
     regret = value = 0.0
     for mdp_seed in range(5):

@@ -65,6 +65,7 @@ class Awkward(gym.Env):
         return self.observation(), reward, False, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*Box")
 @pytest.mark.parametrize(
     ("algorithm", "arguments", "settings"),
@@ -120,6 +121,7 @@ class Cliff(gym.Env):
         return self.x, reward + self.prize * (self.x.item() > 1), self.x.item() > 1, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("prize", "at_least"), [(0, 19), (100, 115)])
 def test_termination_and_what_it_pays_are_learned(prize, at_least):
     """The best play waits by the edge, and jumps at the end if that pays."""
@@ -170,6 +172,7 @@ def test_what_is_unsupported_is_refused_before_the_first_step(spaces, message):
         GPPSRL().learn(type("Unplayable", (Tank,), spaces | {"reset": None})())
 
 
+@pytest.mark.slow
 def test_pendulum_is_swung_up_by_the_third_episode():
     agent = GPPSRL(seed=0, reward=pendulum_reward).learn(gym.make("Pendulum-v1"), 600)
     assert agent.history[2]["return"] > -400 and len(agent.posterior.inputs) == 600
@@ -186,6 +189,7 @@ def test_the_mountain_car_does_not_put_off_its_goal_even_if_predict_is_not_told_
     assert total > 90
 
 
+@pytest.mark.slow
 def test_the_inverted_pendulum_is_balanced():
     pytest.importorskip("mujoco")
     env = gym.make("InvertedPendulum-v5", max_episode_steps=200)

@@ -57,6 +57,7 @@ def test_the_state_mean_is_taken_off_the_targets_and_put_back():
     np.testing.assert_allclose(posterior.mean(x), x[..., :2] + expected, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "noise_std", "agent"),
     [

@@ -36,6 +36,7 @@ def test_gaussian_mixtures_match_matern(family, error):
     np.testing.assert_allclose(mixed, reference.covariance(family, r[:, None], [[0.0]])[:, 0], atol=error, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [None, 256])
 @pytest.mark.parametrize("family", reference.FAMILIES)
 def test_draws_have_the_kernels_covariance_and_unrelated_outputs(family, shared):

@@ -40,6 +40,7 @@ def folder(tmp_path):
     return shutil.copytree(FIXTURE, tmp_path / "out", ignore=shutil.ignore_patterns("*.csv"))
 
 
+@pytest.mark.slow
 def test_a_version_1_folder_opens_whole_and_gives_a_self_contained_report(folder):
     assert main(["report", str(folder)]) == 0
     assert (folder / "results.csv").read_text() == (FIXTURE / "results.csv").read_text()
@@ -99,6 +100,7 @@ def test_a_folder_with_no_finished_run_still_gets_a_report(folder, capsys):
     assert "0 of 2" in capsys.readouterr().out and "has not been run yet" in Page(folder / "report.html").text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [None, "", '{"format": "psrl-benchmark", "version": 1, "envs": {"a": []}}', "\0" * 99])
 def test_a_damaged_or_lost_index_is_made_again_from_the_runs(text, folder, capsys):
     (folder / "benchmark.json").unlink() if text is None else (folder / "benchmark.json").write_text(text)

@@ -91,6 +91,7 @@ def driver(tmp_path):
         driver.process.kill()
 
 
+@pytest.mark.slow
 def test_ctrl_c_a_kill_and_a_lost_dask_worker_change_nothing(driver, tmp_path_factory):
     """One test, since the undisturbed run is slow to share between test processes."""
     undisturbed = Driver(tmp_path_factory.mktemp("undisturbed")).start("--workers 2")
@@ -100,6 +101,7 @@ def test_ctrl_c_a_kill_and_a_lost_dask_worker_change_nothing(driver, tmp_path_fa
     os.killpg(driver.process.pid, signal.SIGINT)
     status, errors = driver.finish()
     assert status == 130 and "the same command resumes" in errors and "Traceback" not in errors
+    assert "semaphore" not in errors and "leaked" not in errors
     stored = {path: path.stat().st_mtime_ns for path in (driver.folder / "out" / "runs").iterdir()}
     assert len(stored) == 5 and has_ended(worker)
 
@@ -120,6 +122,7 @@ def test_ctrl_c_a_kill_and_a_lost_dask_worker_change_nothing(driver, tmp_path_fa
     pd.testing.assert_frame_equal(on_dask.rows(), undisturbed.rows())
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_stops_the_benchmark_without_blaming_its_runs(driver):
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=0, **loopback) as dask:
@@ -136,6 +139,7 @@ def test_an_address_that_is_no_scheduler_is_named(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_only_the_run_being_written(tmp_path, monkeypatch, capsys):
     command = f"bench --env GPBandit-v0 --episodes 3 --seeds 3 --agents random --workers 1 --out {tmp_path}".split()
     room = iter(range(3))  # for the index and two runs

@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 import os
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from own_environment import Tank
+from systems import Slider, slider_reward
 
 from psrl_agent import GPPSRL, GPTS, GPUCRL, GPGreedy, GridPlanner, Prior, SamplingPlanner
 from psrl_agent.models.gp.exact import ExactPosterior
@@ -24,6 +26,7 @@ def small(**arguments):
     return gym.make("GPMDP-1D-v0", horizon=6, **arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "settings", "make"),
     [
@@ -48,6 +51,7 @@ def test_saving_and_loading_in_the_middle_changes_nothing(algorithm, settings, m
     np.testing.assert_array_equal(loaded.posterior.inputs, straight.posterior.inputs)
 
 
+@pytest.mark.slow
 def test_ten_episodes_and_ten_more_in_a_new_process_equal_twenty(tmp_path):
     env, path = gym.make("GPMDP-v0"), tmp_path / "agent.zip"
     agent = GPPSRL(seed=0).learn(env, episodes=10)
@@ -142,3 +146,50 @@ def test_version_1_files_open_whole_and_go_on(name, make):
     assert agent.history == expected["history"]
     np.testing.assert_allclose(agent.posterior.mean([0.5, 0.5]), expected["mean"], atol=1e-7)
     assert len(agent.learn(make(), episodes=1).history) == 4
+
+
+def test_a_version_2_file_opens_whole_and_goes_on():
+    agent, expected = GPPSRL.load(FIXTURES / "agent-v2.zip"), json.loads((FIXTURES / "agent-v2.json").read_text())
+    assert agent.history == expected["history"] and agent.outliers == [5]
+    np.testing.assert_allclose(agent.posterior.mean([0.5, 0.5]), expected["mean"], atol=1e-7)
+    assert agent.learn(Slider(), episodes=1).history[-1]["return"] > -3
+
+
+def test_a_glitch_in_a_version_1_file_is_found_on_loading():
+    with pytest.warns(UserWarning, match="row 5 of"):
+        agent = GPPSRL.load(FIXTURES / "glitch-agent-v1.zip")
+    assert agent.posterior.mean([0, 1]) == pytest.approx(0.25, abs=0.01) and "40 transitions" in repr(agent)
+
+
+def test_file_objects_work_and_stay_open(tmp_path):
+    agent = GPPSRL(seed=0).learn(small(), episodes=1)
+    with (tmp_path / "agent").open("w+b") as file:
+        agent.save(file)
+        assert GPPSRL.load(file).history == GPPSRL.load(tmp_path / "agent").history == agent.history
+    with pytest.raises(TypeError, match="binary mode"):
+        agent.save(io.StringIO())
+
+
+def test_load_on_an_instance_fills_it_unless_that_would_lose_its_data(tmp_path):
+    saved = GPPSRL(seed=0, reward=slider_reward).learn(small(), episodes=2)
+    saved.save(tmp_path / "agent")
+    blank, trained = GPPSRL(reward=slider_reward), GPPSRL(reward=slider_reward).learn(small(), episodes=1)
+    assert blank.load(tmp_path / "agent") is blank
+    assert blank.learn(small(), episodes=1).history == saved.learn(small(), episodes=1).history
+    with pytest.warns(UserWarning, match=r"agent = GPPSRL.load"):
+        assert len(trained.load(tmp_path / "agent").history) == 2 and len(trained.history) == 1
+
+
+@pytest.mark.parametrize("copies", [0, 2])
+@pytest.mark.parametrize("stop", [2, 4, 9, 11])
+def test_no_seed_is_played_again_on_top_of_its_own_data(stop, copies):
+    def interrupt(names, _):
+        if next(calls) == stop:
+            raise KeyboardInterrupt
+
+    env = gym.vector.SyncVectorEnv([small] * copies) if copies else small()
+    agent, calls = GPPSRL(seed=0, redraw_every=2), itertools.count()
+    with pytest.raises(KeyboardInterrupt):
+        agent.learn(env, episodes=9, callback=interrupt)
+    states = agent.learn(env, episodes=2).posterior.inputs[:, 0]
+    assert len(set(states)) == len(states)

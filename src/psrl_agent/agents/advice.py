@@ -5,7 +5,7 @@ import torch
 
 from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
 from gp_mdp_envs.mdp.task import Task
-from psrl_agent.agents.experience import Transitions
+from psrl_agent.agents.experience import Experience, Transitions
 
 ENDS_ON_PURPOSE = (
     "steps cost more than ending the episode does, so the agent will end its episodes on purpose wherever it can. "
@@ -19,10 +19,13 @@ def random_reward(task: Task, batch: Transitions) -> str | None:
     return NOT_REPEATABLE if task.reward and not task.reward.is_repeatable(torch.from_numpy(batch.inputs)) else None
 
 
-def ending_pays(task: Task, batch: Transitions, data: Transitions) -> str | None:
-    """If an episode ends in `batch`, and even the better steps in `data` would have cost more than that did."""
-    last = batch.where(_ends(task, batch))
-    if not last.size or not (usual := data.where(~_ends(task, data))).size:
+def ending_pays(task: Task, experience: Experience) -> str | None:
+    """If an episode ends in the last batch, and even the better steps so far would have cost more than that did."""
+    batch = experience.kept(-1)
+    if not (last := batch.where(_ends(task, batch))).size:
+        return None
+    usual = experience.kept().where(~_ends(task, experience.kept()))
+    if not usual.size:
         return None
     paid = task.reward(usual.states, usual.actions) if task.reward else usual.rewards
     payoff = (task.reward(last.next_states, last.actions) if task.reward else last.rewards).max()

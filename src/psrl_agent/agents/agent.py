@@ -102,8 +102,10 @@ class Agent(SB3Model, aliases.RenamedMembers):
             if self._experience.size and not belief.task.reward and np.isnan(self._experience.kept().rewards).all():
                 self._say_once(advice.NO_REWARD)
             return random_play(belief.task, rng)
+        # A model with no mean is left to `believe`.
+        has_mean = on_mean and not missing_methods(belief.posterior, "mean_function")
         mdp, planner = belief.problem(
-            lambda posterior: posterior.mean_function() if on_mean else self.believe(posterior, rng, episode),
+            lambda posterior: posterior.mean_function() if has_mean else self.believe(posterior, rng, episode),
             lambda posterior: posterior.mean_function() if on_mean else self.believe_reward(posterior, rng, episode),
         )
         return planner.plan(mdp, rng)
@@ -240,10 +242,8 @@ class Agent(SB3Model, aliases.RenamedMembers):
         """
         (interface, belief), deterministic = self._ready(), bool(deterministic)
         if self._predictors.get(deterministic, (None,))[0] is not belief:
-            rng = generator(0 if deterministic else self._entropy, Stream.PREDICT, len(self._experience.ends) - 1)
-            # A model with no mean is left to `believe`, which these random numbers make repeatable too.
-            on_mean = deterministic and not missing_methods(belief.posterior, "mean_function")
-            policy = self._plan(rng, len(self.history) + 1, on_mean=on_mean)
+            rng = generator(0 if deterministic else self._entropy, Stream.PREDICT, len(self._experience.batches))
+            policy = self._plan(rng, len(self.history) + 1, on_mean=deterministic)
             self._predictors[deterministic] = belief, Predictor(interface, policy)
         return self._predictors[deterministic][1](observation, state, episode_start)
 
@@ -319,7 +319,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
         if not (batch := interface.transitions(*log)).size:
             return experience
         experience = self._reviewed(experience.extended(batch), interface, is_log=True)
-        kept = experience.kept(experience.ends[-2])
+        kept = experience.kept(-1)
         if doubt := interface.doubt_of_units(np.concatenate([kept.states, kept.next_states]), kept.actions):
             warnings.warn(doubt, stacklevel=3)
         return experience
@@ -328,11 +328,11 @@ class Agent(SB3Model, aliases.RenamedMembers):
         """With the outliers that its last batch shows. The user is told what else it does."""
         if self.settings.screen_outliers:
             experience = screened(experience, interface.task, is_log=is_log)
-        if self._belief and (batch := experience.kept(experience.ends[-2])).size:
+        if self._belief and (batch := experience.kept(-1)).size:
             if self._episodes_started <= 2:
                 self._say_once(advice.random_reward(self._belief.task, batch))
             if self._episodes_started and self._belief.can_plan and advice.ENDS_ON_PURPOSE not in self._said:
-                self._say_once(advice.ending_pays(self._belief.task, batch, experience.kept()))
+                self._say_once(advice.ending_pays(self._belief.task, experience))
         return experience
 
     def _say_once(self, warning: str | None) -> None:

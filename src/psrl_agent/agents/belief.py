@@ -68,8 +68,8 @@ class Belief:
         if experience is self._seen:
             return self
         new = copy.copy(self) if self._is_start_of(experience) else Belief(self._stated, self._settings)
-        for batch in range(len(new._seen.ends), len(experience.ends)):
-            new._absorb(experience.kept(*experience.ends[batch - 1 : batch + 1]))
+        for batch in range(len(new._seen.batches), len(experience.batches)):
+            new._absorb(experience.kept(batch))
         new._seen = experience
         return new
 

@@ -1,5 +1,6 @@
 """The transitions that an agent has been given."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ class Transitions(NamedTuple):
     def inputs(self) -> Array:
         return np.concatenate([self.states, self.actions], axis=1)
 
-    def where(self, rows: Array | slice) -> "Transitions":
+    def where(self, rows: Array) -> "Transitions":
         return Transitions(*(column[rows] for column in self))
 
 
@@ -33,23 +34,27 @@ class Transitions(NamedTuple):
 class Experience:
     """It is what an agent keeps safe. Its belief follows from it, so an interrupted update loses nothing."""
 
-    data: Transitions | None = None
-    ends: tuple[int, ...] = (0,)
-    """Where each batch ends. Rounding depends on the batches, so they are kept apart."""
+    batches: tuple[Transitions, ...] = ()
+    """Rounding depends on how the rows arrived, so they are kept that way."""
+    starts: tuple[int, ...] = (0,)
+    """The first row of each batch, and of the next."""
     outliers: tuple[int, ...] = ()
     """The rows that no model sees."""
 
     @property
     def size(self) -> int:
-        return self.ends[-1]
+        return self.starts[-1]
+
+    @functools.cached_property
+    def data(self) -> Transitions:
+        return Transitions(*map(np.concatenate, zip(*self.batches, strict=True)))
 
     def extended(self, batch: Transitions) -> "Experience":
-        data = batch if self.data is None else Transitions(*map(np.concatenate, zip(self.data, batch, strict=True)))
-        return Experience(data, (*self.ends, data.size), self.outliers)
+        return Experience((*self.batches, batch), (*self.starts, self.size + batch.size), self.outliers)
 
-    def kept(self, start: int = 0, stop: int | None = None) -> Transitions:
-        assert self.data is not None
-        rows = self.data.where(slice(start, stop))
+    def kept(self, batch: int | None = None) -> Transitions:
+        """One batch or all, without the outliers."""
+        rows, start = (self.data, 0) if batch is None else (self.batches[batch], self.starts[:-1][batch])
         return rows.where(~np.isin(start + np.arange(rows.size), self.outliers)) if self.outliers else rows
 
 

@@ -22,13 +22,12 @@ MOST_NAMED = 20
 
 def screened(experience: Experience, task: Task, *, is_log: bool) -> Experience:
     """With any outliers that its last batch has shown, and a warning that names them."""
-    assert experience.data is not None
-    start, data = experience.ends[-2], experience.data
+    start = experience.starts[-2]
     if task.prior is None:
-        doubted = is_log & (np.arange(data.size) >= start)
+        data, doubted = experience.data, is_log & (np.arange(experience.size) >= start)
         rows = np.flatnonzero(_wild_moves(data, task, doubted) | _wild_values(data, task, doubted))
     else:  # what such an environment itself shows is right by construction
-        rows = start + np.flatnonzero(is_log and _against_prior(data.where(slice(start, None)), task))
+        rows = start + np.flatnonzero(is_log and _against_prior(experience.batches[-1], task))
     if not (new := sorted(set(rows.tolist()) - set(experience.outliers))):
         return experience
     in_batch = f" (this batch starts at row {start})" * bool(start)
@@ -61,7 +60,8 @@ def _wild_moves(data: Transitions, task: Task, doubted: Array) -> Array:
         return np.zeros(data.size, dtype=bool)
     usual = data.where(~rows)
 
-    x = np.column_stack([data.inputs - usual.inputs.mean(0), np.ones(data.size)])
+    spread = np.ptp(usual.inputs, axis=0)
+    x = np.c_[(data.inputs - usual.inputs.mean(0)) / np.where(spread > 0, spread, np.inf), np.ones(data.size)]
     unexplained = np.abs(moves - x @ np.linalg.lstsq(x[~rows], moves[~rows])[0]) > 0.5 * np.abs(moves)
 
     # A real jump, as at a bounce or a wrapped angle, is not undone: the trajectory goes on from it.

@@ -62,8 +62,8 @@ class Snapshot:
             "outliers": experience.outliers,
             "fits": msgspec.to_builtins(self.fits),
         }
-        arrays = experience.data._asdict() if experience.data else {}
-        write_archive(file, header, arrays | {"batch_sizes": np.diff(experience.ends).astype(np.int64)})
+        arrays = experience.data._asdict() if experience.size else {}
+        write_archive(file, header, arrays | {"batch_sizes": np.diff(experience.starts).astype(np.int64)})
 
     @classmethod
     def read(cls, file: File, reader: Lineage, *, given: dict[str, Any], at_hand: dict[str, Any]) -> "Snapshot":
@@ -93,7 +93,7 @@ class Snapshot:
         experience, screens = self.experience, changes["settings"].get("screen_outliers", True)
         if not screens:
             experience = dataclasses.replace(experience, outliers=())
-        elif self.interface and experience.data and not (is_screened and self.settings.get("screen_outliers", True)):
+        elif self.interface and experience.size and not (is_screened and self.settings.get("screen_outliers", True)):
             whole = screened(
                 Experience().extended(experience.data), self.interface.task, is_log=bool(self.interface.stated)
             )
@@ -132,4 +132,6 @@ def _experience(arrays: dict[str, Array], interface: Any, outliers: tuple[int, .
         raise ValueError("its arrays have the wrong shapes")
     if not all(np.isfinite(column).all() for column in data[:3]):
         raise ValueError("its transitions are not finite")
-    return Experience(data, tuple(itertools.accumulate(sizes.tolist(), initial=0)), outliers)
+    starts = tuple(itertools.accumulate(sizes.tolist(), initial=0))
+    batches = map(Transitions, *(np.split(column, starts[1:-1]) for column in data))
+    return Experience(tuple(batches), starts, outliers)

@@ -41,7 +41,7 @@ def complete_env(spec: EnvSpec) -> EnvSpec:
         env_id = known_name("environment", env_id, gym.registry)
     if env_id in CATALOG:
         names, _ = keywords_of(gym.envs.registration.load_env_creator(str(gym.registry[env_id].entry_point)))
-        arguments = lower_choices(known_keys(f"argument of {env_id}", arguments, names))
+        arguments = lower_choices(known_keys(f"argument of {env_id}", arguments, [*names, "max_episode_steps"]))
     if "mdp_seed" in arguments:
         raise ValueError("mdp_seed is set for each run; use seeds and first_seed instead")
     episodes = spec.episodes or default_episodes(env_id)

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 import loky
+from tqdm import tqdm
 
 from gp_mdp_envs import checks
 
@@ -64,6 +65,7 @@ class LocalWorkers:
 def _serve(driver: int) -> None:
     """Leave Ctrl-C to the driver, and do not outlive it even if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    tqdm.set_lock(threading.RLock())  # its usual one is a semaphore, which a killed worker would leak
 
     def watch() -> None:
         while os.getppid() == driver:

@@ -1,0 +1,191 @@
+"""The oracle is right to within its stated error, or says that it cannot vouch for its value."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import reference
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gp_mdp_envs import RecordRegret, solve
+from gp_mdp_envs.envs.catalog import CATALOG
+from gp_mdp_envs.oracle import on_grid
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+WALK = {"mean": "state", "lengthscale": (4, 0.25), "signal_std": 0.5}
+
+
+def peak(values, centre, width):
+    return np.exp(-0.5 * ((values[:, 0] - centre) / width) ** 2)
+
+
+def assert_right(env, radius, **sizes):
+    solution, truth = solve(env), reference.optimal_value(env, radius, **sizes)
+    assert solution.exact and abs(solution.value - truth) <= solution.error + 2e-3 * abs(truth) + 1e-4
+    return solution
+
+
+@pytest.mark.slow
+@settings(max_examples=20)
+@given(
+    prior=st.fixed_dictionaries(
+        {
+            "mdp_seed": st.integers(0, 999),
+            "kernel": st.sampled_from(["rbf", "matern52"]),
+            "mean": st.sampled_from(["zero", "state"]),
+            "horizon": st.integers(1, 25),
+            "noise_std": st.floats(0.05, 0.3),
+            "signal_std": st.floats(0.3, 0.8),
+            "lengthscale": st.tuples(st.floats(0.5, 3), st.floats(0.2, 1)),
+        }
+    ),
+    goal=st.tuples(st.floats(-8, 8), st.floats(0.08, 1)),
+    habit=st.tuples(st.floats(-1, 1), st.floats(0.05, 1)),
+    shares=st.tuples(st.floats(0, 0.3), st.floats(-0.3, 0.3)),
+)
+def test_random_one_state_problems_agree_with_brute_force(prior, goal, habit, shares):
+    def reward(s, a):
+        return np.maximum(peak(s, *goal), shares[0] * peak(s, 0, 1)) + shares[1] * peak(a, *habit)
+
+    assert_right(gym.make("GPMDP-1D-v0", reward=reward, reward_bound=2, **prior), 16, actions=301)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_narrow_goal_far_beyond_a_decoy_is_found(side):
+    def reward(s, a):
+        return np.maximum(0.03 * peak(s, 0, 1), peak(s, 14 * side, 0.2) * (np.abs(a[:, 0]) > 0.05))
+
+    env = gym.make("GPMDP-1D-v0", reward=reward, horizon=55, mdp_seed=5, **WALK)
+    assert assert_right(env, 22).value > 2 * 0.03 * 55
+
+
+@pytest.mark.slow
+def test_a_far_goal_is_found_in_two_dimensions():
+    def reward(s, a):
+        return np.maximum(0.02 * peak(s, 0, 1), peak(s, -12, 0.4) * (np.abs(a[:, 0]) > 0.05))
+
+    arguments = WALK | {"lengthscale": (6, np.inf, 0.15)}  # the second state has no effect on the first
+    plane = gym.make("GPMDP-v0", action_dim=1, reward=reward, horizon=35, mdp_seed=1, **arguments)
+    core = plane.unwrapped
+
+    class FirstState:
+        task = gym.make("GPMDP-1D-v0", reward=reward, horizon=35).unwrapped.task
+        mdp = type(core.mdp)(task, lambda x: core.mdp.dynamics.evaluate(x[:, [0, 0, 1]])[:, :1])
+
+    FirstState.unwrapped = FirstState
+    assert assert_close(solve(plane), reference.optimal_value(FirstState, 18, spacing=0.03, actions=101)) > 3
+
+
+def assert_close(solution, truth):
+    assert abs(solution.value - truth) <= solution.error + 0.005 * truth
+    return truth
+
+
+@pytest.mark.slow
+def test_a_reward_that_is_narrow_in_the_action_or_the_state_is_seen():
+    narrow = gym.make(
+        "GPMDP-1D-v0", horizon=6, reward=lambda s, a: 0.3 * peak(s, 1, 1) + 0.6 * (abs(a[:, 0] + 0.337) < 0.0015)
+    )
+    assert assert_right(narrow, 5, spacing=0.02, actions=2001).value > 6 * 0.6
+    assert_right(
+        gym.make("GPMDP-1D-v0", horizon=6, reward=lambda s, a: 1.0 * (abs(s[:, 0] - 0.41) < 0.007)), 5, spacing=0.001
+    )
+
+
+@pytest.mark.slow
+def test_a_peak_that_no_lattice_can_afford_is_doubted_and_scores_become_gaps():
+    def reward(s, a):
+        return 0.1 * peak(s, 0, 1) + 0.9 * (np.abs(a - 0.317).max(1) < 0.004)
+
+    env = gym.make("GPMDP-v0", horizon=3, reward=reward)
+    with pytest.warns(UserWarning, match="cannot vouch.*too narrow"):
+        solution = solve(env)
+    assert not solution.exact and solution.value + solution.error > 3 * 0.9
+    with pytest.warns(UserWarning, match="cannot vouch"):
+        RecordRegret(env, solution)
+
+
+def test_the_audit_catches_a_solve_that_is_wrong_at_every_resolution(monkeypatch):
+    class Biased(on_grid.GridPolicy):
+        def _blur(self, left, values):
+            return super()._blur(left, values + 0.2)
+
+    truth = solve(gym.make("GPMDP-1D-v0", horizon=8)).value
+    monkeypatch.setattr(on_grid, "GridPolicy", Biased)
+    with pytest.warns(UserWarning, match="cannot vouch"):
+        solution = solve(gym.make("GPMDP-1D-v0", horizon=8))
+    assert 1 < solution.value - truth <= 1.01 * solution.error
+
+
+@pytest.mark.parametrize("env_id", ["GPMDP-1D-v0", "GPMDP-4D-v0"])
+@pytest.mark.parametrize("kind", ["noisy", "depends on other rows"])
+def test_a_reward_that_is_no_function_of_its_row_is_refused(env_id, kind):
+    rng = np.random.default_rng(0)
+
+    def reward(s, a):
+        return 0.1 * rng.standard_normal(len(s)) if kind == "noisy" else np.tanh(s[:, 0] - s[:, 0].mean())
+
+    with pytest.raises(ValueError, match="different values for the same state"):
+        solve(gym.make(env_id, reward=reward))
+
+
+@pytest.mark.slow
+def test_a_bandit_with_many_peaks_finds_the_highest():
+    env = gym.make("GPBandit-v0", lengthscale=0.02, mdp_seed=2)
+    axis = np.linspace(-1, 1, 700)
+    best = max(env.unwrapped.mean_reward(np.c_[np.full(700, a), axis]).max() for a in axis)
+    assert best <= solve(env).value < best + 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("env_id", [name for name in CATALOG if name not in ("GPMDP-4D-v0", "GPMDP-8D-v0")])
+def test_the_registered_ids_are_vouched_for(env_id, solved):
+    assert solved(env_id).exact
+
+
+def play(env, policy, episodes):
+    for episode in range(episodes):
+        state, step, done = env.reset(seed=episode)[0], 0, False
+        while not done:
+            state, _, terminated, truncated, _ = env.step(policy(step, state))
+            step, done = step + 1, terminated or truncated
+    return env
+
+
+def test_a_time_limit_inside_makes_a_shorter_mdp():
+    short = solve(gym.make("GPMDP-1D-v0", horizon=3))
+    for env in (gym.make("GPMDP-1D-v0", max_episode_steps=3), gym.wrappers.TimeLimit(gym.make("GPMDP-1D-v0"), 3)):
+        assert solve(env).value == short.value
+        assert np.abs(play(RecordRegret(env), short.act, 4).regrets).max() < 1e-4
+
+
+def test_a_time_limit_outside_and_an_early_end_are_named():
+    class Quits(gym.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:2], True, False, {}
+
+    with pytest.warns(UserWarning, match="time limit is outside"):
+        play(gym.wrappers.TimeLimit(RecordRegret(gym.make("GPMDP-1D-v0")), 3), lambda *_: [0.0], 3)
+    with pytest.raises(ValueError, match="after 1 of the MDP's 20 steps"):
+        play(RecordRegret(Quits(gym.make("GPMDP-1D-v0"))), lambda *_: [0.0], 1)
+    with pytest.warns(UserWarning, match="changes the rewards"):
+        play(RecordRegret(gym.wrappers.TransformReward(gym.make("GPMDP-1D-v0"), lambda r: r + 1)), lambda *_: [0.0], 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"mdp_seed": 1}, "dynamics differ"),
+        ({"signal_std": 1.1}, "dynamics differ"),
+        ({"horizon": 19}, "horizon"),
+        ({"max_episode_steps": 5}, "horizon"),
+        ({"noise_std": 0.2}, "noise_std"),
+        ({"action_bound": 0.5}, "action_low"),
+        ({"reward": lambda s, a: peak(s, 1.5, 0.31)}, "reward differs"),
+    ],
+)
+def test_a_solution_of_another_mdp_is_refused(change, message, solved):
+    with pytest.raises(ValueError, match=message):
+        RecordRegret(gym.make("GPMDP-1D-v0", **change), solved("GPMDP-1D-v0"))
+    RecordRegret(gym.make("GPMDP-1D-v0", time_aware=True, reward=lambda s, a: peak(s, 1.5, 0.3)), solved("GPMDP-1D-v0"))
