@@ -1,4 +1,4 @@
-"""Search for the baselines' settings by successive halving, on GPMDP-v0 with mdp_seed 1000 and up.
+"""Search for the baselines' settings by successive halving, with mdp_seed 1000 and up.
 
 The candidates are a starting point and random changes to it. Each round keeps those with the least cumulative regret,
 and tries them on more MDPs. The same command resumes.
@@ -12,7 +12,7 @@ import pandas as pd
 
 from psrl_agent.bench import AgentSpec, EnvSpec, benchmark
 
-FIRST_SEED, EPISODES = 1000, 50
+FIRST_SEED = 1000
 CHANGES_PER_CANDIDATE = 3
 
 # The first value of each setting is the starting point.
@@ -46,11 +46,22 @@ SPACES = {
         "ent_coef": [0.0, 0.01],
         "net_arch": [[64, 64], [128, 128]],
     },
+    # From the winner on GPMDP-v0. Each action now earns a quarter of the reward, so entropy should pay less too.
+    "sac-factored": {
+        "ent_coef": [0.008, 0.002, 0.004, 0.02],
+        "gamma": [0.8, 0.5, 0.65, 0.9],
+        "learning_rate": [6e-3, 1e-3, 3e-3],
+        "learning_starts": [60, 200],
+        "tau": [0.05, 0.01],
+        "n_steps": [1, 2],
+    },
 }
+TASKS = {"sac-factored": ("GPMDP-Factored-v0", 100)}  # the others: GPMDP-v0, 50 episodes
 ROUNDS = {  # (candidates, MDPs); the slower the algorithm, the fewer
     "sac": [(16, 2), (6, 5), (3, 10)],
     "td3": [(16, 2), (6, 5), (3, 10)],
     "ppo": [(32, 3), (10, 6), (4, 12)],
+    "sac-factored": [(10, 1), (5, 2), (3, 4)],
 }
 
 
@@ -68,9 +79,10 @@ def search(name: str, options: argparse.Namespace) -> None:
     tried = candidates(SPACES[name], ROUNDS[name][0][0])
     if name == "ppo":
         tried = [settings | {"batch_size": settings["n_steps"]} for settings in tried]
-    ranked = agents = [AgentSpec(name, settings, label=f"{name}-{number}") for number, settings in enumerate(tried)]
+    algorithm, (env_id, episodes) = name.partition("-")[0], TASKS.get(name, ("GPMDP-v0", 50))
+    ranked = agents = [AgentSpec(algorithm, each, label=f"{name}-{number}") for number, each in enumerate(tried)]
     for count, seeds in ROUNDS[name]:
-        env = EnvSpec("GPMDP-v0", episodes=EPISODES, seeds=seeds, first_seed=FIRST_SEED)
+        env = EnvSpec(env_id, episodes=episodes, seeds=seeds, first_seed=FIRST_SEED)
         frame = benchmark(env, ranked[:count], out=options.out / name, workers=options.workers)
         regret = frame.groupby("agent")["regret"].sum() / seeds
         ranked = sorted(ranked[:count], key=lambda agent: regret[agent.label])
@@ -88,10 +100,11 @@ def changes(settings: dict, start: dict) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SPACES, default=list(SPACES))
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--out", type=Path, default=Path("results", "tuning"))
     options = parser.parse_args()
-    for name in SPACES:
+    for name in options.only:
         search(name, options)
 
 

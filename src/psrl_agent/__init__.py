@@ -6,6 +6,7 @@ The names in `__all__` are the package's public interface.
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.mpc import SamplingPlanner
+from gp_mdp_envs.planners.value.planner import ValuePlanner
 from psrl_agent.agents.agent import Agent
 from psrl_agent.agents.algorithms import GPPSRL, GPTS, GPUCB, GPUCRL, GPGreedy
 from psrl_agent.models.posterior import Posterior
@@ -22,5 +23,6 @@ __all__ = [
     "Posterior",
     "Prior",
     "SamplingPlanner",
+    "ValuePlanner",
     "plot_belief",
 ]

@@ -12,7 +12,13 @@ from gp_mdp_envs.mdp.bumps import Bump, Bumps
 class Entry:
     question: str
     arguments: dict[str, Any] = field(default_factory=dict)
-    bandit: bool = False
+    single: str = "gp_mdp_envs.env:GPMDPEnv"
+    vector: str | None = "gp_mdp_envs.vector:GPMDPVectorEnv"
+    """Entry points. Users' stored specs hold them, so they never change; see aliases.py."""
+
+    @property
+    def bandit(self) -> bool:
+        return self.vector is None
 
 
 CATALOG = {
@@ -71,16 +77,15 @@ CATALOG = {
             "_scales": {"lengthscale": (2.5,) * 8 + (1.0,) * 2},
         },
     ),
-    "GPBandit-v0": Entry("What is left without states?", bandit=True),
+    "GPMDP-Factored-v0": Entry(
+        "What is the true regret in many dimensions?",
+        single="gp_mdp_envs.envs.factored:FactoredEnv",
+        vector="gp_mdp_envs.envs.factored:FactoredVectorEnv",
+    ),
+    "GPBandit-v0": Entry("What is left without states?", single="gp_mdp_envs.bandit:GPBanditEnv", vector=None),
 }
 
 
 def register() -> None:
-    """The entry points are those of the first release, which users' stored specs hold; see aliases.py."""
     for env_id, entry in CATALOG.items():
-        gym.register(
-            env_id,
-            entry_point="gp_mdp_envs.bandit:GPBanditEnv" if entry.bandit else "gp_mdp_envs.env:GPMDPEnv",
-            vector_entry_point=None if entry.bandit else "gp_mdp_envs.vector:GPMDPVectorEnv",
-            kwargs=dict(entry.arguments),
-        )
+        gym.register(env_id, entry_point=entry.single, vector_entry_point=entry.vector, kwargs=dict(entry.arguments))

@@ -52,11 +52,16 @@ class GPMDPEnv(DrawnEnv):
             reward_bound=checks.positive("reward_bound", reward_bound),
             time_aware=checks.flag("time_aware", time_aware),
         )
-        super().__init__(task, mdp_seed=mdp_seed, render_mode=render_mode)
+        super().__init__(self._whole(task), mdp_seed=mdp_seed, render_mode=render_mode)
+        state_dim = self.task.state_dim
         lowest = np.array([-np.inf] * state_dim + [0.0] * time_aware)
         highest = np.array([np.inf] * state_dim + [1.0] * time_aware)
         self.observation_space = gym.spaces.Box(lowest, highest, dtype=np.float64)
         self._state = np.zeros(state_dim)
+
+    def _whole(self, task: Task) -> Task:
+        """The environment's task, given the one that its arguments describe."""
+        return task
 
     def dynamics(self, states: Any, actions: Any) -> Array:
         """The true mean next state, for oracles and plots. Actions are clipped as in `step`."""

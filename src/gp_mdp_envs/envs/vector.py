@@ -24,6 +24,7 @@ class GPMDPVectorEnv(VectorEnv):
     All copies end together, and the step after that resets them, as Gymnasium's own vector environments do.
     """
 
+    single_class: type[GPMDPEnv] = GPMDPEnv
     metadata = {  # noqa: RUF012
         "autoreset_mode": AutoresetMode.NEXT_STEP,
         "render_modes": [],
@@ -33,7 +34,7 @@ class GPMDPVectorEnv(VectorEnv):
         if render_mode is not None:
             raise ValueError(f'render_mode={render_mode!r} needs make_vec(..., vectorization_mode="sync")')
         self.num_envs = checks.integer("num_envs", num_envs, most=MOST_COPIES)
-        single = GPMDPEnv(**arguments)
+        single = self.single_class(**arguments)
         self.task, self.mdp, self.dynamics = single.task, single.mdp, single.dynamics
         self.single_observation_space, self.single_action_space = single.observation_space, single.action_space
         self.observation_space = batch_space(single.observation_space, num_envs)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import grid_sample
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
@@ -174,6 +175,18 @@ def product(axes: Sequence[Tensor]) -> Tensor:
 def all_pairs(states: Tensor, actions: Tensor) -> Tensor:
     """[S, ds], [A, da] -> [S·A, ds + da]."""
     return torch.cat([states.repeat_interleave(len(actions), 0), actions.repeat(len(states), 1)], -1)
+
+
+def interpolate(tables: Tensor, unit: Tensor) -> Tensor:
+    """Tables [n, channels, *axes] that span [−1, 1]^d, at points [n, m, d] -> [n, channels, m]. d ≤ 3."""
+    # Torch needs two axes or three, and takes the first coordinate for the last of them.
+    if unit.shape[-1] == 3:
+        tables, unit = tables.transpose(2, 4), unit[:, None, None]
+    elif unit.shape[-1] == 2:
+        tables, unit = tables.mT, unit[:, None]
+    else:
+        tables, unit = tables[:, :, None], unit[:, None].expand(-1, -1, -1, 2)
+    return grid_sample(tables, unit, padding_mode="border", align_corners=True).flatten(2)
 
 
 def in_chunks(compute: Callable[[Tensor], Tensor], x: Tensor, *, width: int, dim: int = 0) -> Tensor:

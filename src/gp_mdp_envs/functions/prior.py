@@ -11,6 +11,7 @@ from torch import Tensor
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Affine, Function, Sum
+from gp_mdp_envs.functions.blocks import Blockwise
 from gp_mdp_envs.functions.kernels.kernel import Kernel, checked_lengthscale
 from gp_mdp_envs.functions.spectral import draw_shared_spectral_sum, draw_spectral_sum, uniform
 
@@ -22,6 +23,7 @@ class Prior:
     kernel: a family's name, which `lengthscale` and `signal_std` complete, or a GPyTorch kernel.
     mean: "zero", or "state" for the state itself.
     noise_std: None leaves it to the environment.
+    blocks: states and actions split into that many equal, independent blocks. The kernel is that of one block.
     """
 
     kernel: Any = "rbf"
@@ -29,10 +31,12 @@ class Prior:
     signal_std: float = 1.0
     mean: str = "zero"
     noise_std: float | None = None
+    blocks: int = 1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lengthscale", checked_lengthscale(self.lengthscale))
         object.__setattr__(self, "signal_std", checks.positive("signal_std", self.signal_std))
+        object.__setattr__(self, "blocks", checks.integer("blocks", self.blocks))
         checks.one_of("mean", self.mean, ("zero", "state"))
         if self.noise_std is not None:
             object.__setattr__(self, "noise_std", checks.positive("noise_std", self.noise_std))
@@ -44,15 +48,23 @@ class Prior:
                 "a GPyTorch kernel carries its own, so set them there or pass 1.0"
             )
 
+    @property
+    def of_block(self) -> "Prior":
+        return self if self.blocks == 1 else dataclasses.replace(self, blocks=1)
+
     def frozen(self, input_dim: int) -> "Prior":
         """This prior, checked against the number of inputs and cut loose from any GPyTorch module."""
-        terms = self.terms(input_dim)
+        terms = self.of_block.terms(input_dim // self.blocks)
         for term in terms:
-            term.lengthscales(input_dim)
+            term.lengthscales(input_dim // self.blocks)
         return self if isinstance(self.kernel, str) else dataclasses.replace(self, kernel=terms)
 
     def terms(self, input_dim: int) -> tuple[Kernel, ...]:
         """The kernels whose sum is the covariance."""
+        if self.blocks > 1:
+            raise ValueError(
+                f"each of this prior's {self.blocks} blocks has a covariance of its own; use prior.of_block"
+            )
         if isinstance(self.kernel, str):
             return (Kernel(self.kernel, self.lengthscale, self.signal_std),)
         if _is_terms(self.kernel):
@@ -83,6 +95,11 @@ class Prior:
         self, rng: np.random.Generator, *, input_dim: int, output_dim: int, shared_frequencies: int | None = None
     ) -> Function:
         """One function from the prior, mean included. Its outputs have their own frequencies, or share that many."""
+        if self.blocks > 1:
+            block = {"input_dim": input_dim // self.blocks, "output_dim": output_dim // self.blocks}
+            return Blockwise(
+                [self.of_block.draw(rng, shared_frequencies=shared_frequencies, **block) for _ in range(self.blocks)]
+            )
         parts: list[Function] = []
         sizes = {"input_dim": input_dim, "output_dim": output_dim}
         matrix = self.mean_matrix(**sizes)
@@ -105,7 +122,7 @@ def float32_suffices(prior: Prior, noise_std: float, x: Tensor) -> bool:
     # Rounding grows with the phase, and a rough draw has more of its variance at large phases.
     rounding = sum(
         term.signal_std * (1 + reach / np.min(term.lengthscale)) * (100 if term.smoothness < 1 else 3)
-        for term in prior.terms(x.shape[1])
+        for term in prior.of_block.terms(x.shape[1] // prior.blocks)
     )
     return bool(1e-7 * (rounding + reach) < 1e-3 * noise_std)
 

@@ -41,3 +41,16 @@ class Bumps:
             value = bump.height * math.exp(-0.5 * distance * distance)
             gain, loss = (max(gain, value), loss) if bump.height > 0 else (gain, loss + value)
         return gain + loss
+
+
+@dataclass(frozen=True)
+class BlockMean:
+    """The mean over blocks of one block's reward."""
+
+    of_block: Any
+    blocks: int
+
+    def __call__(self, states: Any, actions: Any) -> Any:
+        rows = (part.reshape(-1, part.shape[-1] // self.blocks) for part in (states, actions))
+        values = self.of_block(*rows)
+        return (values if isinstance(values, torch.Tensor) else np.asarray(values)).reshape(-1, self.blocks).mean(1)

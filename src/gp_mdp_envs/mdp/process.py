@@ -46,6 +46,20 @@ class MDP:
         ones = np.ones(self.extra_controls)
         return np.concatenate([self.task.action_low, -ones]), np.concatenate([self.task.action_high, ones])
 
+    def allowed(self, controls: Tensor) -> Tensor:
+        """Controls in their box, with any discrete actions rounded."""
+        if not self.task.discrete:
+            return controls
+        return torch.cat([controls[..., : self.task.action_dim].round(), controls[..., self.task.action_dim :]], -1)
+
+    def stand_in(self, box: Box | None) -> Function:
+        """The dynamics, in a form that may be cheaper for states in `box`."""
+        if box is None:
+            return self.dynamics
+        low, high = (np.concatenate(bounds) for bounds in zip(box, self.control_box, strict=True))
+        room = 1e-3 * np.maximum(1, np.abs(low)) * (low == high)  # a box needs some width to interpolate in
+        return self.dynamics.within(low - room, high + room, state_dim=self.task.state_dim)
+
     def step(self, states: Tensor, controls: Tensor, normals: Tensor) -> tuple[Tensor, Tensor]:
         """The next states [..., ds], and the weight [...] of all that is paid after them.
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import all_pairs, in_chunks
-from gp_mdp_envs.mdp.bumps import Bumps
+from gp_mdp_envs.mdp.bumps import BlockMean, Bumps
 
 NUDGE = 1e-6  # for slopes by central differences
 
@@ -25,10 +25,12 @@ class Reward:
     def __init__(self, function: Callable[[Array, Array], Any], *, state_dim: int, action_dim: int) -> None:
         if not callable(function):
             raise ValueError(f"reward must be a function reward(states, actions), got {function!r}")
-        self.ignores_actions = isinstance(function, Bumps)
+        self._is_ours = isinstance(function.of_block if isinstance(function, BlockMean) else function, Bumps)
+        self.ignores_actions = self._is_ours
         if isinstance(function, Bumps) and any(len(bump.centre) > state_dim for bump in function.bumps):
             raise ValueError(f"state_dim={state_dim} is too small for this id's reward; pass reward= too")
-        self.function, self.state_dim, self.action_dim = function, state_dim, action_dim
+        self.function: Any = function
+        self.state_dim, self.action_dim = state_dim, action_dim
 
     def __call__(self, states: Any, actions: Any) -> Array:
         """[..., state_dim], [..., action_dim] -> [...]."""
@@ -42,7 +44,7 @@ class Reward:
 
     def evaluate(self, x: Tensor) -> Tensor:
         """[n, state_dim + action_dim] -> [n]. A user's NumPy function gets its gradients from differences."""
-        if x.requires_grad and isinstance(self.function, Bumps):
+        if x.requires_grad and self._is_ours:
             return self.function(x[:, : self.state_dim], x[:, self.state_dim :])
         rows = x.detach().cpu().numpy().astype(np.float64)
         if not x.requires_grad:

@@ -27,6 +27,8 @@ class Scales:
     """The dynamics have the derivatives of lower order."""
     steps_add_up: bool = True
     """True where a step changes the state by a little, and False where one step can lead anywhere."""
+    visited: Array | None = None
+    """States that were seen, where the task does not say that episodes start at the origin."""
 
 
 @functools.lru_cache(maxsize=8)
@@ -35,6 +37,14 @@ def scales_of(task: Task, *, deviations: float = 3.5) -> Scales:
     if (prior := task.prior) is None:
         finite = task.state_bounds is not None and np.isfinite(task.state_bounds).all()
         return scales_within(task, task.state_bounds if finite else None)
+    if prior.blocks > 1:
+        block = scales_of(task.of_block, deviations=deviations)
+        assert block.box is not None
+        low, high, *parts = (
+            np.tile(each, prior.blocks)
+            for each in (*block.box, *np.split(block.lengthscales, [task.of_block.state_dim]))
+        )
+        return Scales((low, high), np.concatenate(parts), block.smoothness, block.steps_add_up)
     stationary = [term.lengthscales(task.input_dim) for term in prior.terms(task.input_dim) if term.stationary]
     corner = np.full(task.state_dim, _radius(task, prior, deviations))
     finest = np.min([np.full(task.input_dim, np.inf), *stationary], axis=0)

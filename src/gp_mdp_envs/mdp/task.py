@@ -1,5 +1,6 @@
 """What a learner may know."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.mdp.bumps import BlockMean
 from gp_mdp_envs.mdp.rewards import Reward, Terminal
 
 LARGEST_DIM = 64  # of states, and of actions
@@ -25,6 +27,8 @@ class Task:
     horizon: int
     action_low: Array
     action_high: Array
+    discrete: bool = False
+    """Whether actions are the whole numbers between those bounds."""
     prior: Prior | None = None
     noise_std: Any = None
     """One number, or one per state coordinate."""
@@ -47,6 +51,8 @@ class Task:
         low, high = (checks.vectors(name, getattr(self, name), size) for name in ("action_low", "action_high"))
         if (low > high).any():
             raise ValueError(f"action_low must not be above action_high, got {low} and {high}")
+        if self.prior and (size % self.prior.blocks or self.output_dim % self.prior.blocks):
+            raise ValueError(f"{self.state_dim} states and {size} actions do not split into blocks={self.prior.blocks}")
         kept: dict[str, Any] = {"action_low": low, "action_high": high}
         if self.reward is not None and not isinstance(self.reward, Reward):
             kept["reward"] = Reward(self.reward, state_dim=self.state_dim, action_dim=size)
@@ -61,6 +67,22 @@ class Task:
         if self.prior is None:
             raise ValueError("this task states no prior")
         return self.prior
+
+    @functools.cached_property
+    def of_block(self) -> "Task":
+        """The task of one of the prior's blocks. It has a reward if this one's is a mean over them."""
+        if (blocks := self.known_prior.blocks) == 1:
+            return self
+        reward, size = getattr(self.reward, "function", None), self.action_dim // blocks
+        return Task(
+            state_dim=self.state_dim // blocks,
+            horizon=self.horizon,
+            action_low=self.action_low[:size],
+            action_high=self.action_high[:size],
+            prior=self.known_prior.of_block,
+            noise_std=self.noise_std,
+            reward=reward.of_block if isinstance(reward, BlockMean) else None,
+        )
 
     @property
     def action_dim(self) -> int:

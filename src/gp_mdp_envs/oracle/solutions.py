@@ -2,6 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array, Box
+from gp_mdp_envs.functions.blocks import block_columns
 from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.task import Task
@@ -149,6 +151,35 @@ class GridSolution(Solution):
 
     def _act(self, step: int, states: Array) -> Array:
         return self._policy.act(step, states)
+
+
+class FactoredSolution(Solution):
+    """Blocks do not touch and their rewards are averaged, so every value is the mean of theirs."""
+
+    def __init__(self, mdp: MDP, blocks: Sequence[Solution]) -> None:
+        value, error = np.mean([(block.value, block.error) for block in blocks], 0).tolist()
+        super().__init__(mdp.task, value=value, error=error)
+        self._mdp, self._blocks = mdp, blocks
+        self._columns = block_columns(len(blocks), state_dim=mdp.task.state_dim, input_dim=mdp.task.input_dim)
+        self.doubt = next((block.doubt for block in blocks if block.doubt), "")
+        self.exact = not self.doubt
+
+    def episode_regret(self, inputs: Array) -> float:
+        return float(np.mean([block.episode_regret(x) for block, x in self._split(inputs)]))
+
+    def _v(self, step: int, states: Array) -> Array:
+        return np.mean([block._v(step, x) for block, x in self._split(states)], 0)
+
+    def _q(self, step: int, inputs: Array) -> Array:
+        return np.mean([block._q(step, x) for block, x in self._split(inputs)], 0)
+
+    def _act(self, step: int, states: Array) -> Array:
+        return np.hstack([block._act(step, x) for block, x in self._split(states)])
+
+    def _split(self, rows: Array) -> Iterator[tuple[Solution, Array]]:
+        """Each block with its own columns of states, or of inputs."""
+        for block, columns in zip(self._blocks, self._columns, strict=True):
+            yield block, rows[:, columns[columns < rows.shape[1]]]
 
 
 class ReferenceSolution(Solution):

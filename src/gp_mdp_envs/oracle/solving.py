@@ -8,11 +8,12 @@ import torch
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.envs.layers import truth_of
+from gp_mdp_envs.functions.blocks import Blockwise
 from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
 from gp_mdp_envs.oracle.on_grid import solve_on_grid
-from gp_mdp_envs.oracle.solutions import BanditSolution, ReferenceSolution, Solution, probe_inputs
+from gp_mdp_envs.oracle.solutions import BanditSolution, FactoredSolution, ReferenceSolution, Solution, probe_inputs
 from gp_mdp_envs.planners.grid.layout import grid_supports
 from gp_mdp_envs.planners.mpc import SamplingPlanner
 from gp_mdp_envs.planners.search import maximise
@@ -40,6 +41,8 @@ def solve(env: Any, *, resolution: float = 1.0) -> Solution:
 def _solve(mdp: MDP, resolution: float) -> Solution:
     if mdp.task.is_bandit:
         return _solve_bandit(mdp, resolution)
+    if isinstance(mdp.dynamics, Blockwise):
+        return FactoredSolution(mdp, [_solve(MDP(mdp.task.of_block, part), resolution) for part in mdp.dynamics.parts])
     _require_repeatable(mdp, probe_inputs(mdp, mdp.scales.box))
     if not grid_supports(mdp):
         return _play_reference(mdp, resolution)

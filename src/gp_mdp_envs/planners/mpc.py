@@ -11,6 +11,7 @@ from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.planners.icem import Score, icem
+from gp_mdp_envs.planners.search import balanced_normals
 
 LARGEST_ROLLOUT = 2**27  # numbers held for one real state
 
@@ -88,7 +89,7 @@ class SamplingPolicy:
         rows = max(1, 2**13 // (settings.population * settings.particles))
         for first in range(0, len(states), rows):
             batch, rng = slice(first, first + rows), np.random.default_rng([self.seed, step])
-            noise = tensor(_balanced_normals(rng, (settings.particles, length, task.state_dim)))
+            noise = tensor(balanced_normals(rng, (settings.particles, length, task.state_dim)))
             noisy = functools.partial(self._returns, tensor(states[batch]), noise)
             quiet = functools.partial(self._returns, tensor(states[batch]), 0 * noise[:1])
             wide = settings.iterations // 2 if settings.particles > 1 else 0
@@ -97,7 +98,8 @@ class SamplingPolicy:
             found = icem(rounds, tensor(guesses[batch, :length]), elites=settings.elites, colour=self.colour, rng=rng)
             best[batch] = found.cpu().numpy()
         next_plans[:, : length - 1] = best[:, 1:]
-        return (low + (best[:, 0] + 1) / 2 * (high - low))[:, : task.action_dim], next_plans
+        controls = self.mdp.allowed(torch.from_numpy(low + (best[:, 0] + 1) / 2 * (high - low)))
+        return controls[:, : task.action_dim].numpy(), next_plans
 
     def _returns(self, starts: Tensor, noise: Tensor, plans: Tensor) -> Tensor:
         """Mean returns of plans [n, m, length, controls] from starts [n, ds] -> [n, m]."""
@@ -105,7 +107,7 @@ class SamplingPolicy:
         count, population, length, _ = plans.shape
         low, high = (plans.new_tensor(bound) for bound in mdp.control_box)
         x = plans.new_empty(length, count, population, len(noise), mdp.dynamics.input_dim)
-        x[..., ds:] = (low + (plans + 1) / 2 * (high - low)).permute(2, 0, 1, 3)[:, :, :, None]
+        x[..., ds:] = mdp.allowed(low + (plans + 1) / 2 * (high - low)).permute(2, 0, 1, 3)[:, :, :, None]
         x[0, ..., :ds] = starts[:, None, None]
         continuations = []
         for t in range(length - 1):
@@ -116,10 +118,3 @@ class SamplingPolicy:
             raise ValueError("the dynamics returned NaN or infinity in the planner's rollouts")
         rewards = mdp.reward.evaluate(x.flatten(0, 3)[:, : mdp.task.input_dim]).view(x.shape[:4])
         return mdp.total(rewards, continuations).mean(-1)
-
-
-def _balanced_normals(rng: np.random.Generator, shape: tuple[int, int, int]) -> Array:
-    """Noise with mean 0 and variance 1 across particles exactly. A single particle gets none."""
-    normals = rng.standard_normal(shape)
-    normals -= normals.mean(0)
-    return normals / normals.std(0) if shape[0] > 1 else normals

@@ -77,3 +77,10 @@ def _sobol(dim: int, exponent: int) -> Tensor:
 def row_argmax(scores: Tensor) -> Tensor:
     # NumPy's argmax is vectorised and torch's, on the CPU, is not.
     return torch.from_numpy(scores.numpy().argmax(1)) if scores.device.type == "cpu" else scores.argmax(1)
+
+
+def balanced_normals(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """Noise with mean 0 and variance 1 exactly, across the particles on the first axis. A single one gets none."""
+    normals = rng.standard_normal(shape)
+    normals -= normals.mean(0)
+    return normals / normals.std(0) if shape[0] > 1 else normals

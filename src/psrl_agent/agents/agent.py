@@ -11,6 +11,8 @@ from gp_mdp_envs import aliases, checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.mdp.planning import Policy
+from gp_mdp_envs.planners.value.planner import ValuePlanner
+from gp_mdp_envs.planners.value.policy import ValuePolicy
 from gp_mdp_envs.seeding import Stream, derived_seed, generator
 from psrl_agent.agents import advice
 from psrl_agent.agents.adapters import adapt
@@ -52,7 +54,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
         model: `model(task)` returns a `Posterior` of your own, before any data.
         horizon: steps per episode, where the environment states none.
         redraw_every: steps after which to draw and plan again within an episode.
-        planner: "auto", "grid", "mpc", or an object with `plan(mdp, rng)`.
+        planner: "auto", "grid", "value", "mpc", or an object with `plan(mdp, rng)`.
         posterior: "auto", "exact" or "sparse".
         sampler: "auto" or "botorch".
         screen_outliers: False lets the model see every transition.
@@ -72,7 +74,8 @@ class Agent(SB3Model, aliases.RenamedMembers):
         self.num_timesteps = 0
         self._entropy: Any = np.random.SeedSequence(self.settings.seed).entropy
         self._episodes_started = 0
-        self._counts_at_last_update = 0, 0
+        self._warm_start: dict[str, Array] = {}
+        self._mark_progress()
         self._experience = Experience()
         self._early_logs: list[tuple[Any, ...]] = []
         self._interface: EnvInterface | None = None
@@ -108,6 +111,8 @@ class Agent(SB3Model, aliases.RenamedMembers):
             lambda posterior: posterior.mean_function() if has_mean else self.believe(posterior, rng, episode),
             lambda posterior: posterior.mean_function() if on_mean else self.believe_reward(posterior, rng, episode),
         )
+        if isinstance(planner, ValuePlanner):
+            return planner.plan(mdp, rng, warm_start=self._warm_start)
         return planner.plan(mdp, rng)
 
     def _play(self, env: Adapter, reporter: Reporter, *, steps: float, episodes: float) -> None:
@@ -138,14 +143,14 @@ class Agent(SB3Model, aliases.RenamedMembers):
                     break
         except KeyboardInterrupt:  # an episode that has left no data will be played again
             trials.clear()
-            self._episodes_started, self.num_timesteps = self._counts_at_last_update
+            self._episodes_started, self.num_timesteps, self._warm_start = self._progress_at_last_update
             raise
         finally:  # trials are expensive: keep what unfinished ones have shown, even after an error
             for trial in trials.values():
                 self._update(trial)
 
     def _update(self, trial: Trial, *, is_over: bool = False) -> None:
-        self._counts_at_last_update = self._episodes_started, self.num_timesteps
+        self._mark_progress()
         if batch := trial.take_transitions():
             self._experience = self._experience.extended(batch)
         if is_over:
@@ -178,7 +183,8 @@ class Agent(SB3Model, aliases.RenamedMembers):
         wanted = total_timesteps if by_steps else DEFAULT_EPISODES if episodes is None else episodes
         total = checks.integer("total_timesteps" if by_steps else "episodes", wanted, least=0)
         horizon, adapter = self.setup(env)._ready()[0].horizon, adapt(env)
-        self._env, self._counts_at_last_update = env, (self._episodes_started, self.num_timesteps)
+        self._env = env
+        self._mark_progress()
         unit, most = ("step", total) if by_steps else ("episode", total * horizon)
         with Reporter(self, adapter, callback, bar=progress_bar, total=total, unit=unit, most_steps=most) as reporter:
             self._play(adapter, reporter, **{"steps": math.inf, "episodes": math.inf} | {f"{unit}s": total})
@@ -210,7 +216,9 @@ class Agent(SB3Model, aliases.RenamedMembers):
         index = self._episodes_started
 
         def plan(step: int) -> Policy:
-            return self._plan(generator(self._entropy, Stream.AGENT, index, step), index + 1)
+            policy = self._plan(generator(self._entropy, Stream.AGENT, index, step), index + 1)
+            self._warm_start = policy.warm_start if isinstance(policy, ValuePolicy) else {}
+            return policy
 
         episode = Episode(self._ready()[0], plan, redraw_every=self.settings.redraw_every)
         self._episodes_started += 1
@@ -269,6 +277,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
             timesteps=self.num_timesteps,
             history=self.history,
             experience=self._experience,
+            warm_start=self._warm_start,
             fits=self._belief.fits(self._experience) if self._belief else {},
         ).write(path)
 
@@ -295,6 +304,10 @@ class Agent(SB3Model, aliases.RenamedMembers):
 
     # Bookkeeping.
 
+    def _mark_progress(self) -> None:
+        """What an interrupt goes back to."""
+        self._progress_at_last_update = self._episodes_started, self.num_timesteps, self._warm_start
+
     def _restore(self, saved: Snapshot) -> None:
         self._entropy, self._episodes_started, self.num_timesteps = (
             saved.entropy,
@@ -302,6 +315,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
             saved.timesteps,
         )
         self.history, self._experience, self._interface = saved.history, saved.experience, saved.interface
+        self._warm_start = saved.warm_start
         self._belief = self._first_belief(saved.interface, saved.fits) if saved.interface else None
 
     def _first_belief(self, interface: EnvInterface, fits: Any = None) -> Belief:

@@ -103,6 +103,7 @@ class Belief:
         )
         stated = bounds.or_infinite(self.task.state_bounds, size)
         scales = self._learned_scales(np.concatenate([inputs[:, :size], reached]))
+        scales = dataclasses.replace(scales, visited=inputs[:, :size] if data else None)
         terminal = self.task.terminal or _learned_ending(data)
         task = dataclasses.replace(
             self.task,

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.blocks import block_columns
 from gp_mdp_envs.mdp.scales import scales_of
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.agents.experience import Experience, Transitions
@@ -45,7 +46,9 @@ def _against_prior(log: Transitions, task: Task) -> Array:
     misses = np.abs(
         targets - x @ task.known_prior.mean_matrix(input_dim=task.input_dim, output_dim=task.output_dim)
     ).max(1)
-    std = np.hypot(task.known_prior.variance(torch.from_numpy(x)).sqrt().numpy(), task.noise_std)
+    columns = block_columns(task.known_prior.blocks, state_dim=task.state_dim, input_dim=task.input_dim)
+    variance = np.max([task.known_prior.of_block.variance(torch.from_numpy(x[:, each])).numpy() for each in columns], 0)
+    std = np.sqrt(variance + task.noise_std**2)
     # A linear kernel allows anything at a huge state, so there the other rows must judge.
     far: Any = (np.abs(log.states) > 10 * bounds.or_infinite(scales_of(task).box, 0)[1]).any(1)
     return np.asarray((misses > PRIOR_DEVIATIONS * std) | (far & _wild_moves(log, task, far)))

@@ -3,11 +3,13 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.models.gp.base import GP
+from psrl_agent.models.gp.blocks import BlockPosterior
 from psrl_agent.models.gp.exact import ExactPosterior
 from psrl_agent.models.gp.sparse import AutoPosterior, SparsePosterior
 from psrl_agent.models.learned.fitted import FittedPosterior
@@ -39,6 +41,11 @@ class GPModel:
         return FittedPosterior.empty(self.under, np.zeros((task.input_dim, 1)), None, given=None, fewest_rows=1)
 
     def under(self, gp: GP) -> GPPosterior:
+        if (blocks := gp.prior.blocks) > 1:
+            sizes: Any = {"input_dim": gp.input_dim // blocks, "output_dim": gp.output_dim // blocks}
+            return BlockPosterior(
+                tuple(self.under(dataclasses.replace(gp, prior=gp.prior.of_block, **sizes)) for _ in range(blocks))
+            )
         gp = dataclasses.replace(gp, device=self.device)
         if self.sampler == "botorch":
             from psrl_agent.models.gp.botorch_paths import BoTorchPosterior  # BoTorch is slow to import

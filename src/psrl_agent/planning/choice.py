@@ -10,6 +10,7 @@ from gp_mdp_envs.mdp.planning import Planner
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.mpc import SamplingPlanner
+from gp_mdp_envs.planners.value.planner import ValuePlanner
 from psrl_agent.planning.open_loop import BestArm
 from psrl_agent.planning.regulator import RegulatorFirst
 
@@ -42,14 +43,20 @@ def _mpc(situation: Situation) -> Planner:
     )
 
 
+def _value(situation: Situation) -> Planner:
+    return ValuePlanner(device=situation.device)
+
+
 def _auto(situation: Situation) -> Planner:
     task, seen = situation.task, situation.seen
     if situation.bounded and task.state_dim <= 3 and task.input_dim <= 4:
         return _grid(situation)
-    return _mpc(situation) if seen is None or not len(seen) else RegulatorFirst(seen, otherwise=_mpc(situation))
+    if seen is None:
+        return _value(situation)
+    return _mpc(situation) if not len(seen) else RegulatorFirst(seen, otherwise=_mpc(situation))
 
 
-PLANNERS: dict[str, Callable[[Situation], Planner]] = {"auto": _auto, "grid": _grid, "mpc": _mpc}
+PLANNERS: dict[str, Callable[[Situation], Planner]] = {"auto": _auto, "grid": _grid, "mpc": _mpc, "value": _value}
 
 
 def choose_planner(choice: str | Planner, situation: Situation) -> Planner:

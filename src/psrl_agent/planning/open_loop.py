@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.process import MDP
@@ -32,5 +33,7 @@ class BestArm:
 def random_play(task: Task, rng: np.random.Generator) -> OpenLoop:
     """Actions that are correlated in time, which reach much further than independent ones."""
     low, high = task.action_low, task.action_high
-    unit = coloured_noise(rng, (1, min(task.horizon, 1000), len(low)), colour=1.0)[0].clip(-1, 1)
-    return OpenLoop(low + (unit + 1) / 2 * (high - low))
+    normals = coloured_noise(rng, (1, min(task.horizon, 1000), len(low)), colour=1.0)[0]
+    if task.discrete:  # all values equally often
+        return OpenLoop(np.minimum(high, low + np.floor(special.ndtr(normals) * (high - low + 1))))
+    return OpenLoop(low + (normals.clip(-1, 1) + 1) / 2 * (high - low))

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d, max_pool2d, max_pool3d
 
-from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.functions.base import Function, interpolate
 from gp_mdp_envs.planners.grid.layout import Layout
-from gp_mdp_envs.planners.grid.states import StateGrid, interpolate
+from gp_mdp_envs.planners.grid.states import StateGrid
 from gp_mdp_envs.planners.search import row_argmax, zoom
 
 Backup = Callable[[Tensor], Tensor]

@@ -44,6 +44,8 @@ class Lattice:
 
     def __init__(self, mdp: MDP, counts: list[int], device: torch.device) -> None:
         low, high = (torch.tensor(bound, dtype=torch.float32, device=device) for bound in mdp.control_box)
+        choices = np.arange(len(counts)) < mdp.task.action_dim * mdp.task.discrete
+        counts = np.where(choices, np.ptp(mdp.control_box, axis=0) + 1, counts).astype(int).tolist()
         counts = np.where(np.less(*mdp.control_box), counts, 1).tolist()  # a control with equal bounds is no choice
         ends = zip(*mdp.control_box, counts, strict=True)
         self.counts, self.box = counts, (low, high)
@@ -52,7 +54,7 @@ class Lattice:
         self.array = self.points.cpu().numpy().astype(np.float64)
         self._repeats = math.prod(counts[mdp.task.action_dim :])
         self._actions = self.points[:: self._repeats, : mdp.task.action_dim]
-        self.spacing = (high - low) / (low.new_tensor(counts) - 1).clamp(min=1)
+        self.spacing = (high - low) / (low.new_tensor(counts) - 1).clamp(min=1) * low.new_tensor(~choices)
 
     def rewards(self, reward: Reward, states: Tensor) -> Tensor:
         """[S, points], or [S, 1] where the action makes no difference. Extra controls never make one."""

@@ -25,9 +25,7 @@ class GridPolicy:
     @torch.inference_mode()
     def __init__(self, mdp: MDP, layout: Layout) -> None:
         self.mdp, self.layout = mdp, layout
-        low, high = (np.concatenate(bounds) for bounds in zip(layout.grid.box, mdp.control_box, strict=True))
-        room = 1e-3 * np.maximum(1, np.abs(low)) * (low == high)  # a box needs some width to interpolate in
-        self._dynamics = mdp.dynamics.within(low - room, high + room, state_dim=mdp.task.state_dim)
+        self._dynamics = mdp.stand_in(layout.grid.box)
         self._lattice = (self._dynamics.is_cheap and layout.dense_lattice) or layout.search_lattice
         self._blurred: dict[int, Tensor] = {}
         self.values = backward_induction(self._dynamics, layout, blur=self._blur)

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from scipy import special
 from torch import Tensor
-from torch.nn.functional import grid_sample
 
 from gp_mdp_envs.checks import Array, Box
-from gp_mdp_envs.functions.base import product
+from gp_mdp_envs.functions.base import interpolate, product
 
 
 class StateGrid:
@@ -70,18 +69,6 @@ class StateGrid:
         # With coordinates as rows, since arithmetic along a short last axis is several times slower.
         unit = torch.addcmul(self._offset, means.reshape(self.dim, -1), self._scale)
         return interpolate(blurred[None, None], unit.T[None]).view(means.shape[1:])
-
-
-def interpolate(tables: Tensor, unit: Tensor) -> Tensor:
-    """Tables [n, channels, *axes] that span [−1, 1]^d, at points [n, m, d] -> [n, channels, m]. d ≤ 3."""
-    # Torch needs two axes or three, and takes the first coordinate for the last of them.
-    if unit.shape[-1] == 3:
-        tables, unit = tables.transpose(2, 4), unit[:, None, None]
-    elif unit.shape[-1] == 2:
-        tables, unit = tables.mT, unit[:, None]
-    else:
-        tables, unit = tables[:, :, None], unit[:, None].expand(-1, -1, -1, 2)
-    return grid_sample(tables, unit, padding_mode="border", align_corners=True).flatten(2)
 
 
 def expectation_weights(centres: Array, nodes: Array, std: float) -> Array:

@@ -13,8 +13,10 @@ from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
 from psrl_agent.agents.experience import Transitions, logged
 
+MOST_CHOICES = 32
 SUPPORTED = (
-    f"supported are Box observations and bounded floating-point Box actions, of up to {LARGEST_DIM} numbers each"
+    f"supported are Box observations, and bounded floating-point Box actions, of up to {LARGEST_DIM} numbers each; "
+    f"or a Discrete action with up to {MOST_CHOICES} values"
 )
 HUGE = 1e30  # a bound beyond it is a way of writing infinity
 
@@ -22,7 +24,8 @@ HUGE = 1e30  # a bound beyond it is a way of writing infinity
 @dataclass(frozen=True)
 class EnvInterface:
     observation_space: gym.spaces.Box
-    action_space: gym.spaces.Box
+    action_space: Any
+    """A Box, or Discrete. The latter is one coordinate of x, which takes whole numbers."""
     horizon: int
     stated: Task | None = None
     """The task that the environment states. A time limit may make `horizon` shorter than its own."""
@@ -38,6 +41,7 @@ class EnvInterface:
             horizon=self.horizon,
             action_low=actions[0],
             action_high=actions[1],
+            discrete=isinstance(self.action_space, gym.spaces.Discrete),
             state_bounds=(low, high) if np.isfinite([low, high]).any() else None,
             outlasts_horizon=True,
         )
@@ -51,12 +55,16 @@ class EnvInterface:
 
     def actions(self, actions: Any) -> Array:
         rows = rows_of("actions", actions, self.action_space.shape)
+        if self.task.discrete and len(wrong := rows[rows != rows.round().clip(*_corners(self.action_space))]):
+            raise ValueError(f"actions must be members of {self.action_space}, got {wrong[0]:g}")
         return rows.clip(self.stated.action_low, self.stated.action_high) if self.stated else rows
 
     def playable(self, actions: Any, count: int) -> Array:
         """A policy's `count` actions as members of the action space."""
         space = self.action_space
         rows = rows_of("the policy's actions", actions, (math.prod(space.shape),))
+        if self.task.discrete:
+            return rows.round().clip(*_corners(space)).reshape(count).astype(space.dtype)
         return rows.reshape(count, *space.shape).astype(space.dtype).clip(space.low, space.high)
 
     def transitions(self, states: Any, actions: Any, next_states: Any, rewards: Any, terminated: Any) -> Transitions:
@@ -121,10 +129,14 @@ def check_spaces(observation_space: Any, action_space: Any) -> None:
         fits = isinstance(space, gym.spaces.Box) and 0 < math.prod(space.shape) <= LARGEST_DIM + (name != "action")
         if fits and name == "action":
             fits = np.issubdtype(space.dtype, np.floating) and bool(np.isfinite(_corners(space)).all())
+        if name == "action" and isinstance(space, gym.spaces.Discrete):
+            fits = bool(space.n <= MOST_CHOICES)
         if not fits:
             raise ValueError(f"the {name} space {space} is not supported; {SUPPORTED}")
 
 
-def _corners(space: gym.spaces.Box) -> Array:
+def _corners(space: Any) -> Array:
+    if isinstance(space, gym.spaces.Discrete):
+        return np.array([[space.start], [space.start + space.n - 1]], dtype=float)
     corners = np.array([space.low.ravel(), space.high.ravel()], dtype=float)
     return np.where(np.abs(corners) < HUGE, corners, np.copysign(np.inf, corners))

@@ -39,7 +39,7 @@ class Predictor:
                 after = after or (np.zeros((count, *memory.shape[1:])),)
                 after[0][rows] = memory
         batch = np.shape(observation)[: np.ndim(observation) - len(interface.observation_space.shape)]
-        return interface.playable(actions, count).reshape(*batch, *interface.action_space.shape), (steps + 1, *after)
+        return interface.playable(actions, count).reshape((*batch, *interface.action_space.shape)), (steps + 1, *after)
 
 
 def _per_row(name: str, value: Any, count: int, dtype: type) -> Array:

@@ -8,14 +8,17 @@ import numpy as np
 
 from gp_mdp_envs.functions.kernels.kernel import Kernel
 from gp_mdp_envs.functions.prior import Prior
-from gp_mdp_envs.mdp.bumps import Bump, Bumps
+from gp_mdp_envs.mdp.bumps import BlockMean, Bump, Bumps
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.mpc import SamplingPlanner
+from gp_mdp_envs.planners.value.planner import ValuePlanner
 from psrl_agent.agents.adapters.interface import EnvInterface
 
 # The only classes that a file can name.
-CLASSES: dict[str, Any] = {cls.__name__: cls for cls in (Prior, Kernel, Bump, Bumps, GridPlanner, SamplingPlanner)}
+CLASSES: dict[str, Any] = {
+    cls.__name__: cls for cls in (Prior, Kernel, Bump, Bumps, BlockMean, GridPlanner, SamplingPlanner, ValuePlanner)
+}
 USERS_OWN = {"class": None}
 
 
@@ -49,10 +52,7 @@ def decode(value: Any) -> Any:
 
 
 def encode_interface(interface: EnvInterface) -> dict[str, Any]:
-    spaces = [
-        {"low": space.low.tolist(), "high": space.high.tolist(), "dtype": np.dtype(space.dtype).name}
-        for space in (interface.observation_space, interface.action_space)
-    ]
+    spaces = [_encode_space(space) for space in (interface.observation_space, interface.action_space)]
     if (task := interface.stated) is None:
         return {"spaces": spaces, "horizon": interface.horizon, "task": None}
     names = ("state_dim", "horizon", "action_low", "action_high", "prior", "noise_std", "reward_bound", "time_aware")
@@ -61,9 +61,19 @@ def encode_interface(interface: EnvInterface) -> dict[str, Any]:
 
 
 def decode_interface(data: dict[str, Any]) -> EnvInterface:
-    observations, actions = (
-        gym.spaces.Box(np.array(box["low"], box["dtype"]), np.array(box["high"], box["dtype"]), dtype=box["dtype"])
-        for box in data["spaces"]
-    )
+    observations, actions = map(_decode_space, data["spaces"])
     task = data["task"] and Task(**{name: decode(value) for name, value in data["task"].items()})
     return EnvInterface(observations, actions, data["horizon"], task)
+
+
+def _encode_space(space: Any) -> dict[str, Any]:
+    if isinstance(space, gym.spaces.Discrete):
+        return {"n": int(space.n), "start": int(space.start), "dtype": np.dtype(space.dtype).name}
+    return {"low": space.low.tolist(), "high": space.high.tolist(), "dtype": np.dtype(space.dtype).name}
+
+
+def _decode_space(data: dict[str, Any]) -> Any:
+    dtype = data["dtype"]
+    if "n" in data:  # older releases of Gymnasium take no dtype
+        return gym.spaces.Discrete(data["n"], start=data["start"], **{} if dtype == "int64" else {"dtype": dtype})
+    return gym.spaces.Box(np.array(data["low"], dtype), np.array(data["high"], dtype), dtype=dtype)

@@ -18,6 +18,8 @@ from psrl_agent.agents.storage.migrations import MIGRATIONS
 from psrl_agent.agents.storage.plain_data import USERS_OWN, decode, decode_interface, encode, encode_interface
 from psrl_agent.models.learned.hyperparameters import Fit
 
+WARM = "warm_start/"
+
 
 class Lineage(NamedTuple):
     algorithm: str
@@ -47,6 +49,7 @@ class Snapshot:
     history: list[dict[str, Any]]
     experience: Experience
     fits: dict[str, Fit]
+    warm_start: dict[str, Array]
 
     def write(self, file: File) -> None:
         settings, experience = dict(self.settings), self.experience
@@ -63,6 +66,7 @@ class Snapshot:
             "fits": msgspec.to_builtins(self.fits),
         }
         arrays = experience.data._asdict() if experience.size else {}
+        arrays |= {WARM + name: array for name, array in self.warm_start.items()}
         write_archive(file, header, arrays | {"batch_sizes": np.diff(experience.starts).astype(np.int64)})
 
     @classmethod
@@ -119,6 +123,7 @@ def _decoded(header: dict[str, Any], arrays: dict[str, Array]) -> Snapshot:
         history=list(header["history"]),
         experience=experience,
         fits=fits,
+        warm_start={name.removeprefix(WARM): array for name, array in arrays.items() if name.startswith(WARM)},
     )
 
 

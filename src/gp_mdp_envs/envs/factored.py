@@ -1,0 +1,72 @@
+"""Independent copies of the usual construction, side by side, whose optimal values add up."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.envs.gpmdp import GPMDPEnv
+from gp_mdp_envs.envs.vector import GPMDPVectorEnv
+from gp_mdp_envs.mdp.bumps import BlockMean
+from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
+from gp_mdp_envs.planners.grid import layout
+
+
+class FactoredEnv(GPMDPEnv):
+    """Every argument but `blocks` describes one block. The reward is the mean of theirs."""
+
+    def __init__(
+        self,
+        *,
+        mdp_seed: int = 0,
+        blocks: int = 4,
+        block_states: int = 2,
+        block_actions: int = 1,
+        horizon: int = 20,
+        noise_std: float = 0.1,
+        action_bound: float = 1.0,
+        kernel: Any = "rbf",
+        lengthscale: Any = None,
+        signal_std: float | None = None,
+        mean: str = "zero",
+        reward: Callable[[Array, Array], Any] | None = None,
+        reward_bound: float = 1.0,
+        time_aware: bool = False,
+        render_mode: str | None = None,
+    ) -> None:
+        states = checks.integer("block_states", block_states, most=layout.LARGEST_DIM)
+        actions = checks.integer("block_actions", block_actions, most=layout.LARGEST_DIM)
+        self._blocks = checks.integer("blocks", blocks, most=LARGEST_DIM // max(states, actions))
+        super().__init__(
+            mdp_seed=mdp_seed,
+            state_dim=states,
+            action_dim=actions,
+            horizon=horizon,
+            noise_std=noise_std,
+            action_bound=action_bound,
+            kernel=kernel,
+            lengthscale=lengthscale,
+            signal_std=signal_std,
+            mean=mean,
+            reward=reward,
+            reward_bound=reward_bound,
+            time_aware=time_aware,
+            render_mode=render_mode,
+        )
+
+    def _whole(self, block: Task) -> Task:
+        return dataclasses.replace(
+            block,
+            state_dim=self._blocks * block.state_dim,
+            action_low=np.tile(block.action_low, self._blocks),
+            action_high=np.tile(block.action_high, self._blocks),
+            prior=dataclasses.replace(block.known_prior, blocks=self._blocks),
+            reward=BlockMean(block.reward.function, self._blocks),
+        )
+
+
+class FactoredVectorEnv(GPMDPVectorEnv):
+    single_class = FactoredEnv

@@ -1,0 +1,1 @@
+"""Backward induction on a fitted value function, for any number of dimensions."""

@@ -1,0 +1,44 @@
+"""The posterior under a prior of independent blocks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.functions.blocks import Blockwise, block_columns
+from psrl_agent.models.posterior import GPPosterior
+
+
+@dataclass(frozen=True)
+class BlockPosterior(GPPosterior):
+    parts: tuple[GPPosterior, ...]
+
+    @property
+    def inputs(self) -> Array:
+        by_block = np.hstack([part.inputs for part in self.parts])
+        return by_block[:, self._columns(by_block, self.targets).argsort(axis=None)]
+
+    @property
+    def targets(self) -> Array:
+        return np.hstack([part.targets for part in self.parts])
+
+    @property
+    def information_gain(self) -> float:
+        return float(np.mean([part.information_gain for part in self.parts]))
+
+    def conditioned(self, inputs: Array, targets: Array) -> "BlockPosterior":
+        shares = zip(self.parts, self._columns(inputs, targets), np.hsplit(targets, len(self.parts)), strict=True)
+        return BlockPosterior(tuple(part.conditioned(inputs[:, columns], y) for part, columns, y in shares))
+
+    def draw(self, rng: np.random.Generator) -> Function:
+        return Blockwise([part.draw(rng) for part in self.parts])
+
+    def mean_function(self) -> Function:
+        return Blockwise([part.mean_function() for part in self.parts])
+
+    def std_function(self) -> Function:
+        return Blockwise([part.std_function() for part in self.parts])
+
+    def _columns(self, inputs: Array, targets: Array) -> Array:
+        return block_columns(len(self.parts), state_dim=targets.shape[1], input_dim=inputs.shape[1])
