@@ -221,3 +221,30 @@ def test_botorchs_draws_seed_no_cuda_generator(monkeypatch):
     monkeypatch.setattr(torch.cuda, "manual_seed_all", lambda seed: pytest.fail("the CUDA generators were seeded"))
     posterior = GPPSRL(sampler="botorch").setup(small()).posterior
     assert posterior.draw(np.random.default_rng(0))([0, 0]) == posterior.draw(np.random.default_rng(0))([0, 0])
+
+
+@pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv, DummyVecEnv])
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [({"mdp_seed": 1}, "mdp_seed"), ({"kernel": "matern32"}, "prior"), ({"reward": lambda s, a: 0 * s[:, 0]}, "reward")],
+)
+def test_copies_that_are_different_problems_are_refused(vector, change, named):
+    if vector is AsyncVectorEnv and named == "reward":
+        change = {"reward": slider_reward}  # it must travel
+    env = vector([small, lambda: small(**change)])
+    with pytest.raises(ValueError, match=f"differ in their {named}"):
+        GPPSRL().setup(env)
+    env.close()
+
+
+@pytest.mark.parametrize("event", ["_on_training_start", "_on_training_end"])
+def test_a_callback_may_not_play_under_record_regret_before_or_after_training(event):
+    env = RecordRegret(small())
+
+    class Plays(BaseCallback):
+        def _on_step(self):
+            return True
+
+    setattr(Plays, event, lambda self: evaluate_policy(self.model, env, 1, warn=False))
+    with pytest.raises(ValueError, match="RecordRegret took that for training"):
+        GPPSRL(seed=0).learn(env, episodes=1, callback=Plays())

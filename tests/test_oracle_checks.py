@@ -189,3 +189,24 @@ def test_a_solution_of_another_mdp_is_refused(change, message, solved):
     with pytest.raises(ValueError, match=message):
         RecordRegret(gym.make("GPMDP-1D-v0", **change), solved("GPMDP-1D-v0"))
     RecordRegret(gym.make("GPMDP-1D-v0", time_aware=True, reward=lambda s, a: peak(s, 1.5, 0.3)), solved("GPMDP-1D-v0"))
+
+
+def test_solve_says_that_it_ignores_a_reward_wrapper():
+    with pytest.warns(UserWarning, match="TransformReward changes returns"):
+        solve(gym.wrappers.TransformReward(gym.make("GPMDP-1D-v0", horizon=2), lambda r: 2 * r))
+
+
+@pytest.mark.parametrize("cost", [lambda a: a**2, lambda a: np.abs(a - 0.3)])
+def test_a_reward_whose_best_is_zero_everywhere_is_vouched_for(cost):
+    solution = solve(gym.make("GPMDP-1D-v0", horizon=5, reward=lambda s, a: -cost(a[:, 0]), reward_bound=2))
+    assert solution.exact and abs(solution.value) <= solution.error + 1e-6 < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("actions", "radius"), [(2, 0.002), (3, 0.02)])
+def test_a_tiny_target_among_several_actions_is_not_passed_over(actions, radius):
+    def reward(s, a):
+        return 0.1 * peak(s, 0, 1) + 0.9 * (np.abs(a - 0.317).max(1) < radius)
+
+    with pytest.warns(UserWarning, match="cannot vouch.*too narrow"):
+        solve(gym.make("GPMDP-v0", state_dim=1, action_dim=actions, horizon=2, reward=reward))

@@ -69,6 +69,43 @@ def test_stuck_sensors_wild_actions_and_wild_rewards_are_found():
     assert outliers_of(states, actions, reached, rewards) == [*range(20, 26), 40, 70]
 
 
+@pytest.mark.parametrize(
+    ("first", "stop", "value", "noise"), [(7, 9, 50, 0), (7, 14, -40, 0.01), (7, 60, 9999, 0), (80, 101, 50, 0)]
+)
+def test_a_glitch_that_lasts_several_readings_is_found(first, stop, value, noise):
+    states, actions, reached = slider_log(100)
+    series = np.r_[states, reached[-1:]]
+    series[first:stop] = value + noise * np.random.default_rng(0).normal(size=(stop - first, 1))
+    assert outliers_of(series[:-1], actions, series[1:]) == list(range(first - 1, min(stop, 100)))
+
+
+def test_spikes_of_many_sizes_are_found():
+    states, actions, reached = slider_log(100)
+    reached[10:70:10, 0] = 0.9 * 3.0 ** np.arange(6)
+    assert {40, 50, 60} <= set(outliers_of(states, actions, reached)) <= set(range(10, 70, 10))
+
+
+def test_a_jump_is_no_glitch_for_being_the_last_row_or_in_a_set_point():
+    time = np.arange(33)[:, None]
+    wrapped, set_point = (0.1 * time + np.pi) % (2 * np.pi) - np.pi, 0.01 * (time > 9) + 1.0 * (time > 20)
+    wrapped[:9] -= 0.3 * (9 - time[:9])
+    noisy_levels = 1.0 * (time > 27) + 0.01 * np.random.default_rng(0).normal(size=time.shape)
+    for series in (wrapped, set_point, noisy_levels):
+        assert not outliers_of(series[:-1], 0.0 * time[1:], series[1:])
+
+
+@pytest.mark.parametrize(("paid", "outliers"), [(1e7, [16]), (200.0, [])])
+def test_in_play_an_absurd_reward_is_left_out_and_a_bonus_is_not(paid, outliers):
+    class Jackpot(Slider):
+        def step(self, action):
+            position, reward, *rest = super().step(action)
+            self.total = getattr(self, "total", 0) + 1
+            return position, paid if self.total == 17 else reward, *rest
+
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        assert GPPSRL(seed=0, horizon=12).learn(Jackpot(), episodes=2).outliers == outliers
+
+
 def test_real_jumps_are_kept():
     time = np.arange(201)[:, None]
     idle, pulses = np.zeros((200, 1)), 1.0 * (time[:-1] % 50 == 7)
@@ -152,3 +189,14 @@ def test_acting_in_other_units_warns_once_and_sensor_noise_does_not(low, high, w
         with pytest.warns(UserWarning, match=f"state coordinate 0 is {wrong}"):
             act([wrong])
         act([wrong])
+
+
+def test_acting_or_logging_in_other_units_warns_on_a_stated_task_too():
+    env = gym.make("GPMDP-1D-v0")
+    agent, (states, actions, reached) = GPPSRL(seed=0).setup(env), reference.transitions(env, 30)
+    agent.observe(states, 2 * actions, reached).start_episode().act([4.0])
+    with pytest.warns(UserWarning, match="is 3000 here.*units"):
+        agent.start_episode().act([3000.0])
+    with pytest.warns(UserWarning, match="action coordinate 0.*units"):
+        agent.observe(states, 100 * actions, reached)
+    GPPSRL(seed=0).setup(gym.make("GPMDP-1D-v0", kernel="linear")).start_episode().act([3000.0])

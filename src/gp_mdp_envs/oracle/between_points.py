@@ -33,7 +33,7 @@ def tallest_needle(mdp: MDP, box: Box, action_points: int, rng: np.random.Genera
     lattice = Lattice(mdp, [action_points] * task.action_dim, torch.device("cpu"))
     corners = product([torch.arange(2)] * task.action_dim).numpy()
     height = span = 0.0
-    for some in states.split(16):
+    for some in states.split(1):  # each with actions of its own, so that a million are tried
         unit = rng.random((SCANNED_ACTIONS, task.action_dim))
         tried = mdp.reward.tabulate(some, torch.from_numpy(low + (high - low) * unit))
         known = mdp.reward.tabulate(some, lattice.points.double()).expand(-1, len(lattice.points))

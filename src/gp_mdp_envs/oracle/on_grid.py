@@ -46,9 +46,12 @@ class _Attempt:
 
     @property
     def stake(self) -> float:
-        rewards = self.policy.layout.rewards
-        paid = self.policy.mdp.reward(self.play.states, self.play.actions)
-        return max(self.policy.layout.steps * (float(rewards.max()) - paid.min()), abs(self.value), 1e-300)
+        layout, reward = self.policy.layout, self.policy.mdp.reward
+        # With other actions too, or there would be nothing at stake where the best ones cost nothing.
+        states = torch.from_numpy(self.play.states.reshape(-1, reward.state_dim))
+        others = reward.tabulate(states[:: len(states) // 64 + 1], layout.backup_lattice.points.double())
+        least = min(reward(self.play.states, self.play.actions).min(), float(others.quantile(0.5, dim=1).min()))
+        return max(layout.steps * (float(layout.rewards.max()) - least), abs(self.value), 1e-300)
 
 
 def solve_on_grid(mdp: MDP, resolution: float) -> GridSolution:

@@ -1,13 +1,15 @@
 """Optimal values of the true MDP, with an estimate of their error."""
 
 import math
+import warnings
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 
 from gp_mdp_envs import checks
-from gp_mdp_envs.envs.layers import truth_of
+from gp_mdp_envs.envs.layers import layers, truth_of
 from gp_mdp_envs.functions.blocks import Blockwise
 from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.mdp.process import MDP
@@ -21,6 +23,8 @@ from gp_mdp_envs.seeding import Stream, generator
 
 # A bandit's first candidates are to lie this many lengthscales apart, which puts some on the slopes of every peak.
 ARM_SPACING, FEWEST_ARMS, MOST_ARMS = 0.25, 2**15, 2**19
+_CHANGE_REWARDS = gym.RewardWrapper, gym.vector.VectorRewardWrapper
+_CHANGE_RETURNS = "NormalizeReward", "RepeatAction", "MaxAndSkipObservation"  # by name, as older Gymnasium lacks some
 
 
 def solve(env: Any, *, resolution: float = 1.0) -> Solution:
@@ -30,6 +34,9 @@ def solve(env: Any, *, resolution: float = 1.0) -> Solution:
     """
     if (mdp := truth_of(env)) is None:
         raise TypeError(f"env must be a gp_mdp_envs environment such as GPMDP-v0, got {env!r}")
+    for layer in layers(env):
+        if isinstance(layer, _CHANGE_REWARDS) or type(layer).__name__ in _CHANGE_RETURNS:
+            warnings.warn(f"{type(layer).__name__} changes returns; these values are of the unwrapped MDP", stacklevel=2)
     resolution = checks.positive("resolution", resolution)
     solutions, key = env.unwrapped._solutions, (resolution, mdp.task.horizon)
     if key not in solutions:

@@ -334,7 +334,8 @@ class Agent(SB3Model, aliases.RenamedMembers):
             return experience
         experience = self._reviewed(experience.extended(batch), interface, is_log=True)
         kept = experience.kept(-1)
-        if doubt := interface.doubt_of_units(np.concatenate([kept.states, kept.next_states]), kept.actions):
+        actions = rows_of("actions", log[1], interface.action_space.shape) if interface.stated else kept.actions
+        if doubt := interface.doubt_of_units(np.concatenate([kept.states, kept.next_states]), actions):
             warnings.warn(doubt, stacklevel=3)
         return experience
 

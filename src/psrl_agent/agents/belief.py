@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import as_function
@@ -130,7 +131,7 @@ class Belief:
     def _learned_noise(self, scales: Scales) -> Any:
         for source in (self.posterior, self.task.prior):
             if (noise_std := getattr(source, "noise_std", None)) is not None:
-                return np.asarray(noise_std, dtype=float)
+                return _noise_stds(noise_std, self.task.state_dim)
         return 0.0 if scales.box is None else 1e-3 * (scales.box[1] - scales.box[0])
 
     def _learned_reward(self, believe: Believe, terminal: Terminal | None) -> LearnedReward:
@@ -149,6 +150,16 @@ def _agents_prior(stated: Task, settings: Settings) -> Prior | None:
     if prior.noise_std is None and stated.noise_std is None:
         raise ValueError("prior needs a noise_std here, as this environment states none; or leave prior out")
     return prior
+
+
+def _noise_stds(given: Any, state_dim: int) -> Array:
+    try:
+        values = np.asarray(given.detach().cpu() if isinstance(given, Tensor) else given, dtype=float).squeeze()
+    except (TypeError, ValueError):
+        values = np.array(np.nan)
+    if values.shape not in ((), (state_dim,)) or not (np.isfinite(values) & (values >= 0)).all():
+        raise ValueError(f"the model's noise_std must be one number from 0 up, or one per state; got {given!r}")
+    return values
 
 
 def _learned_ending(data: Transitions | None) -> Terminal | None:

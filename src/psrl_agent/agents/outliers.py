@@ -17,7 +17,9 @@ from psrl_agent.models.learned import bounds
 FEWEST_ROWS = 10
 LARGEST_SHARE = 0.2  # of the rows; more than that are a part of the system
 MOVE_GAP, LEVEL_GAP = 5, 100  # times the next largest
-PRIOR_DEVIATIONS = 10
+PLAYED_REWARD_GAP = 10_000  # a smaller one may be a rare bonus
+REMOTE = 10  # times the range of the other states
+PRIOR_DEVIATIONS = 7
 MOST_NAMED = 20
 
 
@@ -57,7 +59,7 @@ def _against_prior(log: Transitions, task: Task) -> Array:
 def _wild_moves(data: Transitions, task: Task, doubted: Array) -> Array:
     """Changes of state far above all others, which nothing accounts for."""
     moves = data.next_states - data.states
-    suspect = _above_a_gap(np.abs(moves), MOVE_GAP)
+    suspect = _above_a_gap(np.abs(moves), MOVE_GAP) | _leaps_from_the_crowd(data)
     rows: Any = suspect.any(1)
     if not rows.any() or rows.mean() > 0.5:
         return np.zeros(data.size, dtype=bool)
@@ -71,11 +73,42 @@ def _wild_moves(data: Transitions, task: Task, doubted: Array) -> Array:
     joins = (data.next_states[:-1] == data.states[1:]).all(1)
     lasts = np.r_[False, joins & ~rows[:-1]] & np.r_[joins & ~rows[1:], False]
     at_a_limit = bounds.on_edge(data.next_states, bounds.or_infinite(task.state_bounds, task.state_dim)).any(1)
-    has_cause = lasts | at_a_limit | data.terminated | _beyond(data.actions, usual.actions, 1).any(1)
+    has_cause = at_a_limit | data.terminated | _beyond(data.actions, usual.actions, 1).any(1)
+    suspect &= unexplained & ~has_cause[:, None]
 
     seen = np.concatenate([usual.states, usual.next_states])
-    remote = _beyond(data.states, seen, 10) | _beyond(data.next_states, seen, 10)
-    return np.asarray((suspect & unexplained & (remote | doubted[:, None])).any(1) & ~has_cause)
+    remote, unusual = (_beyond(data.states, seen, n) | _beyond(data.next_states, seen, n) for n in (REMOTE, 1))
+    # The last row cannot show that its jump lasts, and a set-point does nothing but hold and jump.
+    is_last, moves_often = np.arange(data.size) == data.size - 1, np.median(np.abs(moves), 0) > 0
+    is_enough = remote | (doubted[:, None] & moves_often & (unusual | ~is_last[:, None]))
+    found = (suspect & is_enough).any(1) & ~lasts
+    for i in np.flatnonzero(suspect.any(0)):
+        found |= _spell_away(data.states[:, i], data.next_states[:, i], jumps=suspect[:, i])
+    return np.asarray(found)
+
+
+def _leaps_from_the_crowd(data: Transitions) -> Array:
+    """Between where most states lie and far beyond. Spikes of many sizes leave no gap, but do that."""
+    if data.size < FEWEST_ROWS:
+        return np.zeros(data.states.shape, dtype=bool)
+    both = np.array([data.states, data.next_states])
+    crowd = np.quantile(both, [LARGEST_SHARE / 2, 1 - LARGEST_SHARE / 2], axis=(0, 1))
+    return np.asarray(_beyond(both, crowd, REMOTE).any(0) & ~_beyond(both, crowd, 1).all(0) & (crowd[0] < crowd[1]))
+
+
+def _spell_away(before: Array, after: Array, *, jumps: Array) -> Array:
+    """The rows in which one coordinate is far off for several readings, if it sticks there or soon jumps back."""
+    none, moving = np.zeros(len(before), dtype=bool), (before != after) & ~jumps
+    if moving.sum() < FEWEST_ROWS / 2:
+        return none
+    middle = np.quantile(before[moving], 0.5, method="lower")
+    home = np.r_[before, after][np.abs(np.r_[before, after] - middle) < np.abs(after - before)[jumps].min() / 2]
+    left, reached = (_beyond(values, home, REMOTE) for values in (before, after))
+    away, stays = left | reached, left & reached
+    if moving[~away].mean() < 0.5 or not jumps[left != reached].all():
+        return none
+    sticks = stays.any() and not moving[stays].any()
+    return away if sticks or ((left & ~reached).any() and away.mean() <= LARGEST_SHARE) else none
 
 
 def _wild_values(data: Transitions, task: Task, doubted: Array) -> Array:
@@ -85,17 +118,18 @@ def _wild_values(data: Transitions, task: Task, doubted: Array) -> Array:
         data.actions, np.array([task.action_low, task.action_high]), 1
     ).any(1)
     paid = np.flatnonzero(np.isfinite(data.rewards) & ~data.terminated)
-    found[paid] |= doubted[paid] & _far_from_the_rest(data.rewards[paid, None])
+    far, absurd = (_far_from_the_rest(data.rewards[paid, None], gap) for gap in (LEVEL_GAP, PLAYED_REWARD_GAP))
+    found[paid] |= absurd | (far & doubted[paid])
     return np.asarray(found)
 
 
-def _far_from_the_rest(values: Array) -> Array:
+def _far_from_the_rest(values: Array, gap: float = LEVEL_GAP) -> Array:
     if len(values) < FEWEST_ROWS:
         return np.zeros(len(values), dtype=bool)
     middle = np.median(values, 0)
     distances = np.abs(values - middle)
     distances = np.where(np.median(distances, 0) > 0, distances, np.maximum(distances, np.abs(middle)))
-    far = _above_a_gap(distances, LEVEL_GAP)
+    far = _above_a_gap(distances, gap)
     # Values that span many orders of magnitude, such as a peaked reward, have gaps by chance.
     return np.asarray((far & ((distances * ~far).max(0) <= 30 * np.median(distances, 0))).any(1))
 

@@ -20,15 +20,16 @@ TRIAL_STEPS = 100
 
 @dataclass(frozen=True)
 class Regulator:
-    """a = action − gain · (s − state), within the bounds."""
+    """a = action − gain · (s − state), within the bounds, and rounded if actions are discrete."""
 
     state: Array
     action: Array
     gain: Array
-    bounds: tuple[Array, Array]
+    mdp: MDP
 
     def act(self, step: int, states: Array) -> Array:
-        return (self.action - (states - self.state) @ self.gain.T).clip(*self.bounds)
+        actions = (self.action - (states - self.state) @ self.gain.T).clip(*self.mdp.control_box)
+        return self.mdp.allowed(torch.from_numpy(actions)).numpy()
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,13 @@ class RegulatorFirst:
         return bool(low > 0 and high - low < 1e-3 * high)
 
     def _regulator(self, mdp: MDP) -> Regulator | None:
-        ds, bounds = mdp.task.state_dim, mdp.control_box
+        ds = mdp.task.state_dim
         centre, ranges = np.median(self.inputs, 0), np.ptp(self.inputs, axis=0)
         scale = np.where(ranges > 0, ranges, 1.0)  # the unit of each input, in which all cost the same
 
         def change(z: Array) -> Array:
             x = centre + scale * z
-            return (mdp.dynamics(x) - x[..., :ds]) / scale[:ds]
+            return (_mean_next_state(mdp, x) - x[..., :ds]) / scale[:ds]
 
         def slopes(z: Array) -> Array:
             nudges = 0.02 * np.eye(len(z))
@@ -80,7 +81,7 @@ class RegulatorFirst:
             return None
         gain = np.linalg.solve(effort + b.T @ cost @ b, b.T @ cost @ a)
         state, action = np.split(centre + scale * rest, [ds])
-        return Regulator(state, action, scale[ds:, None] * gain / scale[:ds], bounds)
+        return Regulator(state, action, scale[ds:, None] * gain / scale[:ds], mdp)
 
     def _survives(self, mdp: MDP, regulator: Regulator, rng: np.random.Generator) -> bool:
         """From most of the seen states that are nearest its equilibrium. Those far from it were falling already."""
@@ -93,3 +94,13 @@ class RegulatorFirst:
             visited.append(states)
         survival = mdp.continuation(torch.from_numpy(np.array(visited))) / mdp.task.discount
         return float(survival.prod(0).mean()) >= 0.5
+
+
+def _mean_next_state(mdp: MDP, x: Array) -> Array:
+    """Between two discrete actions, that of switching between them: the model has seen nothing there."""
+    if not mdp.task.discrete:
+        return mdp.dynamics(x)
+    states, actions = np.split(x, [mdp.task.state_dim], axis=-1)
+    below = np.floor(actions).clip(mdp.task.action_low, mdp.task.action_high - 1)
+    first, second = (mdp.dynamics(np.concatenate([states, each], -1)) for each in (below, below + 1))
+    return first + (actions - below) * (second - first)

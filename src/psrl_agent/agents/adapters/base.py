@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 from gp_mdp_envs import RecordRegret
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import Receipt
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.mdp.task import Task
+from gp_mdp_envs.seeding import Stream, generator
 from psrl_agent.agents.adapters.interface import EnvInterface, check_spaces
 
 # Wrappers that say what they do. Any other that changes a step is caught by the step's receipt.
@@ -105,7 +107,9 @@ class Adapter(ABC):
 
     def _stated_task(self) -> Task | None:
         # A subprocess is asked only for our own name: another's `task` may be anything, and fail to travel.
-        found = [*self.attribute("gp_mdp_task"), *(getattr(layer.unwrapped, "task", None) for layer in self.layers())]
+        if copies := self.attribute("gp_mdp_task"):
+            _require_one_problem(copies, self.attribute("mdp_seed"))
+        found = [*copies, *(getattr(layer.unwrapped, "task", None) for layer in self.layers())]
         return next((task for task in found if isinstance(task, Task) and task.prior is not None), None)
 
     def _time_limit(self) -> int | None:
@@ -134,6 +138,21 @@ class Adapter(ABC):
             None
             if same and np.allclose([actions.low, actions.high], [task.action_low, task.action_high])
             else "A wrapper"
+        )
+
+
+def _require_one_problem(tasks: list[Task], mdp_seeds: list[int]) -> None:
+    """One posterior holds the data of all copies."""
+    first = tasks[0]
+    x = torch.from_numpy(generator(0, Stream.ORACLE).normal(size=(64, first.input_dim)))
+    differ = ["mdp_seed"] * (len(set(mdp_seeds)) > 1)
+    for task in tasks[1:]:
+        differ += [name for name in ("prior", "noise_std", "horizon") if getattr(task, name) != getattr(first, name)]
+        if task is not first and task.reward and first.reward:
+            differ += ["reward"] * (not torch.allclose(task.reward.evaluate(x), first.reward.evaluate(x)))
+    if differ:
+        raise ValueError(
+            f"the copies in this vector differ in their {differ[0]}, but an agent learns one MDP; make them all alike"
         )
 
 

@@ -27,15 +27,19 @@ class Reporter:
     def __enter__(self) -> "Reporter":
         if self._logs:
             _ = self._agent.logger  # so that a missing TensorBoard is reported before any trial is spent
-        self._tell("init_callback", self._agent)
-        self._tell("on_training_start", self._locals, {})
-        self._tell("on_rollout_start")
+        with self._env.watched() as uses:
+            self._tell("init_callback", self._agent)
+            self._tell("on_training_start", self._locals, {})
+            self._tell("on_rollout_start")
+        self._refuse_harm(uses)
         return self
 
     def __exit__(self, error: type[BaseException] | None, *details: Any) -> None:
         self._bar.close()
         if error is None:
-            self._tell("on_training_end")
+            with self._env.watched() as uses:
+                self._tell("on_training_end")
+            self._refuse_harm(uses)
 
     def stepped(
         self, actions: Array, outcomes: list[Outcome], *, steps: int, ended: dict[int, Any], last: bool
@@ -55,17 +59,18 @@ class Reporter:
                 self._tell("on_rollout_end")
                 self._tell("on_rollout_start")
         if uses:
-            self._take_back_env(cuts_episodes=len(ended) < steps and go_on and not last)
+            self._refuse_harm(uses, cuts_episodes=len(ended) < steps and go_on and not last)
+            self._env.restart(np.ones(self._env.count, dtype=bool), everyone=True)
         return go_on
 
-    def _take_back_env(self, *, cuts_episodes: bool) -> None:
-        if cuts_episodes or any(isinstance(layer, RecordRegret) for layer in self._env.layers()):
+    def _refuse_harm(self, uses: list[str], *, cuts_episodes: bool = False) -> None:
+        scored = set(uses) - {"reset"} and any(isinstance(layer, RecordRegret) for layer in self._env.layers())
+        if cuts_episodes or scored:
             harm = "in the middle of an episode" if cuts_episodes else "and RecordRegret took that for training"
             raise ValueError(
                 f"a callback played in the training environment {harm}; give it an environment of its own, "
                 "as in EvalCallback(gym.make(...))"
             )
-        self._env.restart(np.ones(self._env.count, dtype=bool), everyone=True)
 
     def _tell(self, event: str, *arguments: Any) -> list[Any]:
         return [getattr(callback, event)(*arguments) for callback in self._callbacks]

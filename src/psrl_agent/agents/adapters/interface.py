@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
@@ -18,6 +19,7 @@ SUPPORTED = (
     f"supported are Box observations, and bounded floating-point Box actions, of up to {LARGEST_DIM} numbers each; "
     f"or a Discrete action with up to {MOST_CHOICES} values"
 )
+UNREACHABLE = 10  # prior standard deviations in a step
 HUGE = 1e30  # a bound beyond it is a way of writing infinity
 
 
@@ -78,13 +80,16 @@ class EnvInterface:
         return logged(rows[:, :0], rows, rows[:, :0], rewards, terminated)  # its states may be anything
 
     def doubt_of_units(self, states: Array, actions: Array | None = None) -> str | None:
-        """A warning's text, if any row is well outside its space. A stated task's states have no bounds."""
+        """A warning's text, if any row is well outside its space, or beyond all that a stated prior allows."""
+        if self.stated and len(wrong := states[_impossible(states, self.stated)]):
+            return f"a state coordinate is {wrong[0]:g} here, which this task's prior rules out; are the units the same?"
         for name, rows, space in (("state", states, self.observation_space), ("action", actions, self.action_space)):
-            if rows is None or self.stated:
+            if rows is None or (self.stated and name == "state"):
                 continue
             low, high = corners = _corners(space)
             size = np.where(np.isfinite(corners), np.abs(corners), 1).max(0)
             slack = 0.05 * np.where(np.isfinite(high - low) & (high > low), high - low, size)  # for a sensor's noise
+            slack *= 50 if self.stated else 1  # such an environment clips actions, so policies need not
             for row, i in np.argwhere((rows < low - slack) | (rows > high + slack))[:1]:
                 return (
                     f"{name} coordinate {i} is {rows[row, i]:g} here, but its space runs from {low[i]:g} "
@@ -115,6 +120,16 @@ class EnvInterface:
             "the prior": self.task.prior,
             "the observation space": None if self.stated else self.observation_space,
         }
+
+
+def _impossible(states: Array, task: Task) -> Array:
+    """Coordinates that no episode of a stated task reaches."""
+    if task.is_bandit or not len(states):
+        return np.zeros(states.shape, dtype=bool)
+    prior = task.known_prior.of_block
+    x = np.full((1, task.input_dim // task.known_prior.blocks), max(np.abs(states).max(), task.action_bound))
+    step = UNREACHABLE * math.sqrt(float(prior.variance(torch.from_numpy(x))[0]) + task.noise_std**2)
+    return np.asarray(np.abs(states) > step * (task.horizon if prior.mean == "state" else 1))
 
 
 def rows_of(name: str, value: Any, shape: tuple[int, ...]) -> Array:

@@ -27,6 +27,8 @@ class GP:
     device: str = "cpu"
     frequencies: int = 512
     """In the prior part of a draw."""
+    is_fitted: bool = False
+    """Then no one expects its posterior to be exact."""
 
     @classmethod
     def of(cls, task: Task) -> "GP":

@@ -145,5 +145,6 @@ class AutoPosterior(ExactPosterior):
         message = f'past {CHANGE_OVER:,} transitions, posterior="auto" changes over from exact to sparse'
         if len(sparse.z) == MOST_INDUCING:
             message += f'. It is full, so regret may rise; "exact" is slower, but holds {MOST_POINTS:,} transitions'
-        warnings.warn(message, stacklevel=1)
+        if len(sparse.z) == MOST_INDUCING or not self.gp.is_fitted:
+            warnings.warn(message, stacklevel=1)
         return sparse

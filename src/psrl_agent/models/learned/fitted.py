@@ -105,7 +105,10 @@ class FittedPosterior(GPPosterior):
 
     def _started_again(self, fit: Fit | None, x: Array, y: Array) -> "FittedPosterior":
         new = dataclasses.replace(self, fit=fit, x=x, y=y, box=bounds.kinks(self.stated_bounds, y))
-        gps = [GP(h.prior, h.noise_std, len(self.matrix), 1, frequencies=FREQUENCIES) for h in new._hyperparameters]
+        gps = [
+            GP(each.prior, each.noise_std, len(self.matrix), 1, frequencies=FREQUENCIES, is_fitted=True)
+            for each in new._hyperparameters
+        ]
         new = dataclasses.replace(new, parts=tuple(map(self.posterior_under, [self.given] if self.given else gps)))
         return dataclasses.replace(new, parts=new._parts_after(x, y)) if len(x) else new
 
