@@ -1,8 +1,9 @@
 """A picture of each id, and its optimal, myopic and random returns.
 
-The optimal values are read from what `psrl bench --config benchmarks/suite.toml` leaves, so run that first.
+The optimal values are read from what `psrl bench --config` leaves of suite.toml and factored.toml, so run those first.
 """
 
+import argparse
 import json
 from pathlib import Path
 
@@ -48,11 +49,17 @@ def draw(env_id: str) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=CATALOG, default=list(CATALOG))
+    parser.add_argument("--results", type=Path, default=Path("results"))
+    options = parser.parse_args()
+    summaries = [options.results / name / "summary.json" for name in ("suite", "factored")]
+    envs = {key: env for path in summaries for key, env in json.loads(path.read_text())["envs"].items()}
     torch.set_num_threads(1)
     PICTURES.mkdir(exist_ok=True)
-    for env_id in CATALOG:
+    for env_id in options.only:
         draw(env_id)
-        summary = json.loads(Path("results/suite/summary.json").read_text())["envs"][env_id]
+        summary = envs[env_id]
         seeds = range(max(agent["runs"] for agent in summary["agents"].values()))
         myopic, random = np.mean([myopic_and_random(env_id, seed) for seed in seeds], 0)
         oracle = summary["oracle"]

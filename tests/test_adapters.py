@@ -226,7 +226,11 @@ def test_botorchs_draws_seed_no_cuda_generator(monkeypatch):
 @pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv, DummyVecEnv])
 @pytest.mark.parametrize(
     ("change", "named"),
-    [({"mdp_seed": 1}, "mdp_seed"), ({"kernel": "matern32"}, "prior"), ({"reward": lambda s, a: 0 * s[:, 0]}, "reward")],
+    [
+        ({"mdp_seed": 1}, "mdp_seed"),
+        ({"kernel": "matern32"}, "prior"),
+        ({"reward": lambda s, a: 0 * s[:, 0]}, "reward"),
+    ],
 )
 def test_copies_that_are_different_problems_are_refused(vector, change, named):
     if vector is AsyncVectorEnv and named == "reward":

@@ -12,10 +12,10 @@ from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.functions.blocks import block_columns
 from gp_mdp_envs.mdp import rollout
+from gp_mdp_envs.mdp.planning import Policy
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.grid.policy import GridPolicy
-from gp_mdp_envs.planners.mpc import SamplingPolicy
 from gp_mdp_envs.seeding import Stream, generator
 
 
@@ -30,6 +30,8 @@ class Solution(ABC):
     exact = True
     doubt = ""
     """Why a solve that should have been exact is not."""
+    reference = ""
+    """The planner whose return `value` is, if it is one's. Gaps to different references cannot be compared."""
     _mdp: MDP | None = None
 
     def __init__(self, task: Task, *, value: float, error: float) -> None:
@@ -183,24 +185,26 @@ class FactoredSolution(Solution):
 
 
 class ReferenceSolution(Solution):
-    """A sampling planner on the true dynamics. `v` and `q` are slow Monte Carlo means of its returns."""
+    """The value planner on the true dynamics. `v` and `q` are slow Monte Carlo means of its returns."""
 
     exact = False
+    reference = "value planner"
     ROLLOUTS = 8
+    _mdp: MDP
 
-    def __init__(self, policy: SamplingPolicy, *, value: float, error: float) -> None:
-        super().__init__(policy.mdp.task, value=value, error=error)
-        self._policy, self._mdp = policy, policy.mdp
+    def __init__(self, mdp: MDP, policy: Policy, *, value: float, error: float) -> None:
+        super().__init__(mdp.task, value=value, error=error)
+        self._policy, self._mdp = policy, mdp
 
     def episode_regret(self, inputs: Array) -> float:
         """The gap from the reference's mean return to this episode's return."""
-        return self._gap(self._policy.mdp, inputs)
+        return self._gap(self._mdp, inputs)
 
     def _v(self, step: int, states: Array) -> Array:
         return self._q(step, np.concatenate([states, self._act(step, states)], -1))
 
     def _q(self, step: int, inputs: Array) -> Array:
-        mdp, rng = self._policy.mdp, generator(0, Stream.ORACLE, step)
+        mdp, rng = self._mdp, generator(0, Stream.ORACLE, step)
         states, actions = np.split(inputs.repeat(self.ROLLOUTS, 0), [self._task.state_dim], axis=1)
         later = rollout.returns(mdp, self._policy, rollout.move(mdp, states, actions, rng), rng, first_step=step + 1)
         return (mdp.reward(states, actions) + later).reshape(-1, self.ROLLOUTS).mean(1)

@@ -17,8 +17,9 @@ from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
 from gp_mdp_envs.oracle.on_grid import solve_on_grid
 from gp_mdp_envs.oracle.solutions import BanditSolution, FactoredSolution, ReferenceSolution, Solution, probe_inputs
 from gp_mdp_envs.planners.grid.layout import grid_supports
-from gp_mdp_envs.planners.mpc import SamplingPlanner
 from gp_mdp_envs.planners.search import maximise
+from gp_mdp_envs.planners.value.deeper import Deeper
+from gp_mdp_envs.planners.value.planner import ValuePlanner
 from gp_mdp_envs.seeding import Stream, generator
 
 # A bandit's first candidates are to lie this many lengthscales apart, which puts some on the slopes of every peak.
@@ -36,7 +37,9 @@ def solve(env: Any, *, resolution: float = 1.0) -> Solution:
         raise TypeError(f"env must be a gp_mdp_envs environment such as GPMDP-v0, got {env!r}")
     for layer in layers(env):
         if isinstance(layer, _CHANGE_REWARDS) or type(layer).__name__ in _CHANGE_RETURNS:
-            warnings.warn(f"{type(layer).__name__} changes returns; these values are of the unwrapped MDP", stacklevel=2)
+            warnings.warn(
+                f"{type(layer).__name__} changes returns; these values are of the unwrapped MDP", stacklevel=2
+            )
     resolution = checks.positive("resolution", resolution)
     solutions, key = env.unwrapped._solutions, (resolution, mdp.task.horizon)
     if key not in solutions:
@@ -63,13 +66,13 @@ def _require_repeatable(mdp: MDP, x: torch.Tensor) -> None:
         raise ValueError(NOT_REPEATABLE)
 
 
-def _play_reference(mdp: MDP, resolution: float, episodes: int = 16) -> Solution:
-    rng = generator(0, Stream.ORACLE)
-    planner = SamplingPlanner(population=max(32, round(256 * resolution)), elites=24)
-    policy = planner.plan(mdp, rng)
+def _play_reference(mdp: MDP, resolution: float, episodes: int = 32) -> Solution:
+    rng, dim = generator(0, Stream.ORACLE), mdp.task.state_dim
+    samples, waves = min(max(800, 200 * dim), 3200), min(max(256, 96 * dim), 768)
+    policy = Deeper(ValuePlanner(samples=max(64, round(resolution * samples)), waves=waves).plan(mdp, rng))
     returns = rollout.returns(mdp, policy, rollout.start_states(mdp, episodes, rng), rng)
     error = 2 * returns.std(ddof=1) / math.sqrt(episodes)
-    return ReferenceSolution(policy, value=float(returns.mean()), error=float(error))
+    return ReferenceSolution(mdp, policy, value=float(returns.mean()), error=float(error))
 
 
 def _solve_bandit(mdp: MDP, resolution: float) -> Solution:

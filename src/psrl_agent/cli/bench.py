@@ -25,7 +25,7 @@ def add_to(commands: Any) -> None:
         "--agents",
         metavar="A,B",
         action="append",
-        help="of psrl, greedy, ucrl, ucb, ts, oracle, random, sac, tqc, td3, ppo and module:factory; "
+        help="of psrl, greedy, ucrl, ucb, ts, oracle, random, sac, tqc, td3, ppo, dqn and module:factory; "
         "default: those that suit the environment",
     )
     parser.add_argument("--seeds", metavar="N", type=int, help="run mdp_seed 0 to N-1; default: 4")

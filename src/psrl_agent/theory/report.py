@@ -44,8 +44,9 @@ def claims_reported(folder: Path, sizes: Sizes) -> list[Any]:
     try:
         summary = json.loads(path.read_bytes())
         if summary["version"] <= VERSION:
-            return [each["name"] for each in summary["findings"] if summary["sizes"] == dataclasses.asdict(sizes)]
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+            same_size = summary["sizes"].items() <= dataclasses.asdict(sizes).items()  # older files name fewer
+            return [each["name"] for each in summary["findings"] if same_size]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return []
     raise ValueError(f"{path} has format version {summary['version']}, newer than {VERSION}; upgrade gp-psrl")
 

@@ -17,6 +17,7 @@ class Sizes:
     prior_draws: int
     searches: int
     tries_per_search: int
+    most_blocks: int
 
 
 QUICK = Sizes(
@@ -31,6 +32,7 @@ QUICK = Sizes(
     prior_draws=100,
     searches=3,
     tries_per_search=9,
+    most_blocks=4,
 )
 FULL = Sizes(
     mdps=20,
@@ -44,4 +46,5 @@ FULL = Sizes(
     prior_draws=500,
     searches=8,
     tries_per_search=60,
+    most_blocks=8,
 )

@@ -12,11 +12,11 @@ from gp_mdp_envs.mdp.process import MDP
 MOST_JOINT = 2  # up to this many controls, every combination is tried
 
 Score = Callable[[Tensor], Tensor]
-"""Controls [n, m, d] -> scores [n, m], for n states at once."""
+"""Controls [n, m, d] -> scores [n, m], for n states at once. Controls [1, m, d] are shared by all, which is cheaper."""
 
 
 class ControlSearch:
-    """Each method takes the best controls so far, [n, d], and returns some that are no worse."""
+    """Each method takes the best controls so far, [n, d], and improves on them."""
 
     def __init__(self, mdp: MDP, *, like: Tensor) -> None:
         self._mdp, (self._low, self._high) = mdp, map(like.new_tensor, mdp.control_box)
@@ -35,11 +35,15 @@ class ControlSearch:
         return _best_of(tried, score(tried))[0]
 
     def sweep(self, score: Score, best: Tensor, *, points: int) -> Tensor:
-        """Try each coordinate over its whole range."""
+        """Try each coordinate over its whole range. With few, it starts afresh."""
         if self._mdp.task.discrete:
             points = max(int((self._high - self._low).max()) + 1, points if self._mdp.extra_controls else 1)
         shares = torch.linspace(0, 1, points, dtype=best.dtype, device=best.device)[:, None]
-        return self._among(score, best, self._low.lerp(self._high, shares).expand(len(best), -1, -1))
+        options = self._low.lerp(self._high, shares)
+        if best.shape[1] > MOST_JOINT:
+            return self._among(score, best, options.expand(len(best), -1, -1))
+        lattice = torch.cat([self.middle[None], self._mdp.allowed(product(options.unbind(1)))])  # the first wins ties
+        return lattice[score(lattice[None]).argmax(1)]
 
     def refine(self, score: Score, best: Tensor, *, spacing: float, reach: int = 1) -> Tensor:
         """Try each coordinate up to `reach` steps either way. `spacing` is a share of its range."""

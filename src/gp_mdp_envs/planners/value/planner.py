@@ -20,6 +20,7 @@ MOST_NUMBERS = 2**28  # that a fit holds
 LONGEST_WANDER = 50
 COLD_PASSES = 3
 FEW_ROUNDS, MANY_ROUNDS = 8, 20
+MOST_CYCLING = 4  # states
 WARM_START = "frequencies", "phases", "states"
 
 
@@ -31,8 +32,8 @@ class ValuePlanner:
 
     samples: states at which actions are searched in each round; by default 100 per state coordinate, from 800
         to 3,200.
-    rounds: by default 20, or 8 with more than two controls unless steps add up (`mean="state"`). Where the horizon has
-        more steps, the backups between rounds keep their actions.
+    rounds: by default 20, or 8 past four states or two controls unless steps add up (`mean="state"`). Where the
+        horizon has more steps, the backups between rounds keep their actions.
     waves: the size of the fit.
     """
 
@@ -67,8 +68,9 @@ class ValuePlanner:
             frequencies, phases, states = (like.new_tensor(warm_start[name]) for name in WARM_START)
             waves, passes = Waves(frequencies, phases, waves.amplitudes), 1
 
-        # Optimal play often cycles, and then its values depend on the exact step. With many controls that averages out.
-        timing_matters = mdp.scales.steps_add_up or len(lookahead.search.middle) <= MOST_JOINT
+        # Optimal play often cycles, and then its values depend on the exact step. In many dimensions that averages out.
+        is_small = dim <= MOST_CYCLING and len(lookahead.search.middle) <= MOST_JOINT
+        timing_matters = mdp.scales.steps_add_up or is_small
         rounds = self.rounds or (MANY_ROUNDS if timing_matters else FEW_ROUNDS)
         induction = Induction(lookahead, dynamics, starts, rng)
         for each in [min(rounds, FEW_ROUNDS)] * (passes - 1) + [rounds]:

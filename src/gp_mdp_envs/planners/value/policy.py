@@ -52,20 +52,26 @@ class Lookahead:
         """Q, less a part that no action changes. With `rest` None, no step follows."""
 
         def score(controls: Tensor) -> Tensor:
-            x = torch.cat([states[:, None].expand(-1, controls.shape[1], -1), controls], 2).flatten(0, 1)
+            rows = len(states), controls.shape[1], -1
+            x = torch.cat([states[:, None].expand(rows), controls.expand(rows)], 2).flatten(0, 1)
             total = x.new_zeros(len(x))
             if not self.mdp.reward.ignores_actions:
                 total += self.mdp.reward.evaluate(x[:, : self.mdp.task.input_dim])
             if rest is not None:
-                means = self.means(dynamics, x)
+                if len(controls) < len(states):
+                    means = self._within_bounds(dynamics.tabulate(states, controls[0]).flatten(1).T)
+                else:
+                    means = self.means(dynamics, x)
                 rewards, continuation = self.after(means, normals[:, None])
                 total += rewards.addcmul_(continuation, rest(self.scaled(means)))
-            return total.view(controls.shape[:2])
+            return total.view(rows[:2])
 
         return score
 
     def means(self, dynamics: Function, x: Tensor) -> Tensor:
-        means = dynamics.evaluate(x)
+        return self._within_bounds(dynamics.evaluate(x))
+
+    def _within_bounds(self, means: Tensor) -> Tensor:
         if not means.sum().isfinite():
             raise ValueError("the dynamics returned NaN or infinity in the planner's search")
         return means if self.mdp.task.state_bounds is None else self.mdp.task.arrive(means, 0.0)

@@ -82,7 +82,9 @@ class EnvInterface:
     def doubt_of_units(self, states: Array, actions: Array | None = None) -> str | None:
         """A warning's text, if any row is well outside its space, or beyond all that a stated prior allows."""
         if self.stated and len(wrong := states[_impossible(states, self.stated)]):
-            return f"a state coordinate is {wrong[0]:g} here, which this task's prior rules out; are the units the same?"
+            return (
+                f"a state coordinate is {wrong[0]:g} here, which this task's prior rules out; are the units the same?"
+            )
         for name, rows, space in (("state", states, self.observation_space), ("action", actions, self.action_space)):
             if rows is None or (self.stated and name == "state"):
                 continue

@@ -1,6 +1,6 @@
 """The agents that ours are compared with. benchmarks/tune_baselines.py tunes them, on MDPs that no report uses."""
 
-from psrl_agent.bench.baselines import ppo, random_play, sac, td3
+from psrl_agent.bench.baselines import dqn, ppo, random_play, sac, td3
 from psrl_agent.bench.baselines.base import Baseline
 
 BASELINES: dict[str, Baseline] = {
@@ -9,4 +9,5 @@ BASELINES: dict[str, Baseline] = {
     "tqc": sac.TQC,
     "td3": td3.TD3,
     "ppo": ppo.PPO,
+    "dqn": dqn.DQN,
 }

@@ -45,5 +45,7 @@ def notices(env: EnvResults) -> list[str]:
     if env.disputed_seeds:
         named = ", ".join(map(str, sorted(env.disputed_seeds)[:MOST_SEEDS_NAMED]))
         lines.append(f"{env.label}: runs of mdp_seed {named} disagree on the optimal value; play them in a new folder")
+    if env.outdated_runs:
+        lines.append(f"{env.label}: {env.outdated_runs} runs hold gaps to a weaker reference planner than today's")
     mixed = {library: sorted(versions) for library, versions in env.versions.items() if len(versions) > 1}
     return lines + [f"{env.label}: runs used {library} {' and '.join(each)}" for library, each in mixed.items()]

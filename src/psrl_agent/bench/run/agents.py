@@ -26,7 +26,7 @@ NAMES = (*ALGORITHMS, "oracle", *BASELINES)
 
 def default_agents(env: gym.Env) -> list[str]:
     if (mdp := truth_of(env)) is None:
-        return ["psrl", "random", "sac"]
+        return ["psrl", "random", *(["dqn", "ppo"] if isinstance(env.action_space, gym.spaces.Discrete) else ["sac"])]
     if mdp.task.is_bandit:
         return ["ts", "ucb", "greedy", "oracle", "random"]
     return ["psrl", "greedy", "oracle", "random", "sac", "td3", "ppo"]

@@ -82,11 +82,15 @@ def record_of(run: Run, env: gym.Env, solution: Solution | None) -> tuple[dict[s
     idle = getattr(agent, "_n_updates", None) == 0
     record = {
         "episodes": episodes,
-        "oracle": solution and {"value": solution.value, "error": solution.error, "exact": solution.exact},
+        "oracle": solution and _oracle_record(solution),
         "warnings": ["it made no update within the budget, so this is an untrained policy"] * idle,
         "versions": _versions() | ({"sb3-contrib": metadata.version("sb3-contrib")} if run.agent.name == "tqc" else {}),
     }
     return record, agent
+
+
+def _oracle_record(solution: Solution) -> dict[str, Any]:
+    return {name: getattr(solution, name) for name in ("value", "error", "exact", "reference")}
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from psrl_agent.bench.run.workers import LocalWorkers, Workers
 from psrl_agent.bench.specs.spec import Run
 from psrl_agent.bench.store.fingerprints import code_version
 from psrl_agent.bench.store.folder import Store
+from psrl_agent.bench.store.references import refuse_mixing
 from psrl_agent.progress import progress
 
 
@@ -31,6 +32,7 @@ def completed(
     code = {pair: code_version(agent) for pair, agent in agents.items()}
     with contextlib.closing(_workers(workers, scheduler)) as pool, store.locked():
         if runs:
+            refuse_mixing(store, runs)
             store.enrol(runs)
         missing = _missing(runs, store, code)
         with progress(progress_bar, total=len(runs), initial=len(runs) - len(missing), unit="run") as bar:

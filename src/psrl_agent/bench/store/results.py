@@ -11,6 +11,7 @@ from gp_mdp_envs.checks import Array
 from psrl_agent.bench.specs.spec import check_text
 from psrl_agent.bench.specs.spelling import known_keys
 from psrl_agent.bench.store.folder import MEASURES, Key, Store
+from psrl_agent.bench.store.references import is_outdated
 
 COLUMNS = ("env", "mdp_seed", "agent", "episode", *MEASURES)
 
@@ -37,6 +38,8 @@ class EnvResults:
     oracles: dict[int, dict[str, Any]] = field(default_factory=dict)
     disputed_seeds: set[int] = field(default_factory=set)
     """Those whose runs were scored against different optimal values, as after an upgrade that corrects one."""
+    outdated_runs: int = 0
+    """How many hold gaps to the sampling planner."""
     versions: dict[str, set[str]] = field(default_factory=dict)
 
     @property
@@ -82,6 +85,7 @@ def _read_runs(store: Store, env: EnvResults, agent: AgentResults, seeds: list[i
         agent.seeds.append(seed)
         agent.warnings += [warning for warning in record["warnings"] if warning not in agent.warnings]
         rows.append(np.array([record["episodes"][name] for name in MEASURES], dtype=float))
+        env.outdated_runs += is_outdated(record)
         if oracle := record["oracle"]:
             other = env.oracles.setdefault(seed, oracle)
             if (

@@ -65,6 +65,7 @@ class Oracle(Struct):
     value: float
     error: float
     exact: bool
+    reference: str = ""
 
 
 class FinishedRun(Struct):

@@ -16,6 +16,7 @@ from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Outcome, Study
 
 HORIZONS = np.array([5, 10, 20, 40])
+BLOCKS = (1, 2, 4, 8)  # of one state and one action
 STEPS_AT_EACH_SIZE = 400
 
 
@@ -26,17 +27,21 @@ def by_dimension(sizes: Sizes) -> dict[int, Study]:
 
 
 def studies(sizes: Sizes) -> dict[Any, Study]:
-    smallest = by_dimension(sizes)[2].arguments
-    return {("d", d): study for d, study in by_dimension(sizes).items()} | {
-        ("H", h): Study("GPMDP-v0", STEPS_AT_EACH_SIZE // h, sizes.mdps, arguments=smallest | {"horizon": h})
-        for h in HORIZONS.tolist()
-    }
+    smallest = by_dimension(sizes)[2]
+    found: dict[Any, Study] = {("T", 2): smallest}
+    for h in HORIZONS.tolist():
+        arguments = smallest.arguments | {"horizon": h}
+        found["H", h] = Study("GPMDP-v0", STEPS_AT_EACH_SIZE // h, sizes.mdps, arguments=arguments)
+    for blocks in BLOCKS[: BLOCKS.index(sizes.most_blocks) + 1]:
+        arguments = {"blocks": blocks, "block_states": 1}
+        found["d", 2 * blocks] = Study("GPMDP-Factored-v0", STEPS_AT_EACH_SIZE // 20, sizes.mdps, arguments=arguments)
+    return found
 
 
 def gamma(task: Task, steps: int) -> float:
-    """The lower estimate of γ_T(σ², d·√log T)."""
-    radius = task.input_dim * math.sqrt(math.log(steps))
-    return information_gain_bounds(task.known_prior, input_dim=task.input_dim, radius=radius, points=steps)[0][-1]
+    """The lower estimate of γ_T(σ², d·√log T). An output's kernel sees only its own block of the ball."""
+    radius, block = task.input_dim * math.sqrt(math.log(steps)), task.of_block
+    return information_gain_bounds(block.known_prior, input_dim=block.input_dim, radius=radius, points=steps)[0][-1]
 
 
 def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
@@ -44,7 +49,7 @@ def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.C
         chosen = [each for key, each in outcomes.items() if key[0] == kind]
         return np.transpose([each.regret[:, each.steps <= STEPS_AT_EACH_SIZE].sum(1) for each in chosen])
 
-    checks = [_against_time(outcomes["d", 2], figures)]
+    checks = [_against_time(outcomes["T", 2], figures)]
     dims = np.array([d for kind, d in outcomes if kind == "d"])
     gammas = np.array([gamma(outcomes["d", d].task, STEPS_AT_EACH_SIZE) for d in dims])
     for kind, x, shape, formula in (("H", HORIZONS, HORIZONS, "H"), ("d", dims, dims * np.sqrt(gammas), "d·√γ")):
@@ -74,10 +79,11 @@ def _against_time(outcome: Outcome, figures: Figures) -> evidence.Check:
 CLAIM = Claim(
     "main-bound",
     "Regret is O(H·d·√(γ_T·T·log T)), with γ_T over a ball of radius d·√log T. The earlier bound was γ_T·√T.",
-    "GP-PSRL on GPMDP-v0 at several sizes, with the greedy lower estimate of γ. Growth with T is fitted over its last "
-    "tenfold. From d = 3, so few steps hardly fill that ball, and γ is near its linear value: the check against d is "
-    "then one of the factor d alone. Data under the newer shape are under the older one too, so they "
-    "cannot show that either is tight.",
+    "GP-PSRL on GPMDP-v0 against T and H, with the greedy lower estimate of γ. Growth with T is fitted over its last "
+    "tenfold. Against d it plays GPMDP-Factored-v0, with more and more blocks of one state and one action. That "
+    "regret is exact, and includes what the value planner loses from d = 8. The reward is a mean over blocks, so it "
+    "keeps its bound, and a perfect planner's regret would not grow at all. Data under the newer shape are under the "
+    "older one too, so they cannot show that either is tight.",
     studies,
     judge,
 )
