@@ -26,23 +26,12 @@ TASKS = {
     "InvertedPendulum": ("InvertedPendulum-v5", {"terminal": "inverted_pendulum_terminal"}, 1000, None, 950),
     "Reacher": ("Reacher-v5", {}, 500, None, np.nan),
     "CartPole": ("CartPole-v1", {}, None, 15, 475),
-    "Acrobot": ("Acrobot-v1", {}, None, 6, -100),
+    "Acrobot": ("Acrobot-v1", {}, None, 4, -100),
 }
-SLOW = ("Reacher", "Acrobot")  # five seeds each
+SLOW = {"Reacher": (5, EVALUATION_EPISODES), "Acrobot": (3, 2)}  # seeds, and episodes that score each
 # RL Zoo's settings. For MuJoCo it has the library's defaults and a wait of 10,000 steps before learning, which is
-# longer than these runs, so there the default wait of 100 stands. So it does on CartPole, where DQN also updates in
-# smaller bursts than the Zoo's 128 every 256 steps.
-ZOO = {
-    "CartPole-v1": {
-        **{"learning_rate": 2.3e-3, "batch_size": 64, "target_update_interval": 10, "exploration_final_eps": 0.04},
-        **{"train_freq": 16, "gradient_steps": 8, "exploration_fraction": 0.16},
-        "policy_kwargs": {"net_arch": [256, 256]},
-    },
-    "Acrobot-v1": {
-        **{"learning_rate": 6.3e-4, "batch_size": 128, "target_update_interval": 250, "exploration_final_eps": 0.1},
-        **{"learning_starts": 0, "gradient_steps": -1, "exploration_fraction": 0.12},
-        "policy_kwargs": {"net_arch": [256, 256]},
-    },
+# longer than these runs, so there the default wait of 100 stands.
+ZOO_SAC = {
     "Pendulum-v1": {"learning_rate": 1e-3},
     "MountainCarContinuous-v0": {
         **{"learning_rate": 3e-4, "buffer_size": 50_000, "batch_size": 512, "ent_coef": 0.1, "train_freq": 32},
@@ -52,9 +41,9 @@ ZOO = {
 }
 
 
-def evaluate(agent, env_id: str, seed: int) -> float:
+def evaluate(agent, env_id: str, seed: int, episodes: int = EVALUATION_EPISODES) -> float:
     """Episodes run side by side, and each leaves the batch when it ends."""
-    envs = [gym.make(env_id) for _ in range(EVALUATION_EPISODES)]
+    envs = [gym.make(env_id) for _ in range(episodes)]
     observations = np.array([env.reset(seed=10**6 + 100 * seed + i)[0] for i, env in enumerate(envs)])
     total, state = 0.0, None
     while envs:
@@ -64,15 +53,16 @@ def evaluate(agent, env_id: str, seed: int) -> float:
         going = [i for i, step in enumerate(steps) if not (step[2] or step[3])]
         envs, observations = [envs[i] for i in going], np.array([steps[i][0] for i in going])
         state = state and tuple(part[going] for part in state)
-    return total / EVALUATION_EPISODES
+    return total / episodes
 
 
 def run(task: str, name: str, seed: int) -> dict:
     import known_rewards
-    from stable_baselines3 import DQN, SAC
+    from stable_baselines3 import SAC
     from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 
     from psrl_agent import GPPSRL
+    from psrl_agent.bench.baselines.dqn import DQN
 
     env_id, given, steps, episodes, target = TASKS[task]
     env, start = gym.make(env_id), time.process_time()
@@ -80,11 +70,13 @@ def run(task: str, name: str, seed: int) -> dict:
         functions = {key: getattr(known_rewards, function) for key, function in given.items()}
         agent = GPPSRL(seed=seed, **functions).learn(env, steps, episodes=episodes, progress_bar=False)
     else:
-        algorithm = DQN if isinstance(env.action_space, gym.spaces.Discrete) else SAC
-        agent = algorithm("MlpPolicy", env, seed=seed, device="cpu", **ZOO.get(env_id, {}))
+        if isinstance(env.action_space, gym.spaces.Discrete):
+            agent = DQN.make(env, seed=seed, **DQN.general)
+        else:
+            agent = SAC("MlpPolicy", env, seed=seed, device="cpu", **ZOO_SAC.get(env_id, {}))
         most_steps = steps or episodes * env.spec.max_episode_steps
         agent.learn(most_steps, callback=StopTrainingOnMaxEpisodes(episodes) if episodes else None)
-    seconds, score = time.process_time() - start, evaluate(agent, env_id, seed)
+    seconds, score = time.process_time() - start, evaluate(agent, env_id, seed, *SLOW.get(task, ())[1:])
     row = {"task": task, "agent": name, "steps": agent.num_timesteps, "seconds": seconds}
     return row | {"return": score, "reached": bool(score >= target)}
 
@@ -98,7 +90,7 @@ def main() -> None:
         (task, name, seed)
         for task in options.tasks
         for name in options.agents
-        for seed in range(min(options.seeds, 5) if task in SLOW else options.seeds)
+        for seed in range(min(options.seeds, SLOW[task][0]) if task in SLOW else options.seeds)
     ]
     runs = pd.DataFrame(results_of(run, calls, options)).groupby(["task", "agent"], sort=False)
     table = runs.agg(

@@ -46,6 +46,16 @@ SPACES = {
         "ent_coef": [0.0, 0.01],
         "net_arch": [[64, 64], [128, 128]],
     },
+    "dqn": {
+        "gradient_steps": [4, 1, 8],
+        "learning_rate": [1e-3, 3e-4, 2.3e-3],
+        "target_update_interval": [20, 5, 100],
+        "gamma": [0.99, 0.95],
+        "n_steps": [3, 1, 6],
+        "learning_starts": [50, 150],
+        "exploration_fraction": [0.02, 0.005, 0.05],
+        "net_arch": [[64, 64], [128, 128]],
+    },
     # From the winner on GPMDP-v0. Each action now earns a quarter of the reward, so entropy should pay less too.
     "sac-factored": {
         "ent_coef": [0.008, 0.002, 0.004, 0.02],
@@ -56,11 +66,13 @@ SPACES = {
         "n_steps": [1, 2],
     },
 }
-TASKS = {"sac-factored": ("GPMDP-Factored-v0", 100)}  # the others: GPMDP-v0, 50 episodes
+# The others have 50 episodes of GPMDP-v0.
+TASKS = {"sac-factored": ("GPMDP-Factored-v0", 100), "dqn": ("CartPole-v1", 15)}
 ROUNDS = {  # (candidates, MDPs); the slower the algorithm, the fewer
     "sac": [(16, 2), (6, 5), (3, 10)],
     "td3": [(16, 2), (6, 5), (3, 10)],
     "ppo": [(32, 3), (10, 6), (4, 12)],
+    "dqn": [(16, 2), (6, 5), (3, 10)],
     "sac-factored": [(10, 1), (5, 2), (3, 4)],
 }
 
@@ -84,6 +96,7 @@ def search(name: str, options: argparse.Namespace) -> None:
     for count, seeds in ROUNDS[name]:
         env = EnvSpec(env_id, episodes=episodes, seeds=seeds, first_seed=FIRST_SEED)
         frame = benchmark(env, ranked[:count], out=options.out / name, workers=options.workers)
+        frame["regret"] = frame["regret"].fillna(-frame["return"])  # where there is no oracle
         regret = frame.groupby("agent")["regret"].sum() / seeds
         ranked = sorted(ranked[:count], key=lambda agent: regret[agent.label])
         rows = [

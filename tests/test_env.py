@@ -169,6 +169,8 @@ def test_vector_copies_share_f_and_reset_on_the_step_after_the_end(noise_std):
         ("GPMDP-v0", {}),
         ("GPMDP-1D-v0", {}),
         ("GPMDP-8D-v0", {}),
+        ("GPMDP-Factored-v0", {}),
+        ("GPMDP-Factored-v0", {"blocks": 2, "block_states": 1}),
         ("GPBandit-v0", {}),
         ("GPBandit-v0", {"action_dim": 1}),
     ],

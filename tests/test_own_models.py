@@ -250,3 +250,23 @@ def test_a_kernel_family_is_one_class_and_one_line(monkeypatch):
     new, old = (GPPSRL(seed=0).learn(small(kernel=name), episodes=3) for name in ("plain", "matern32"))
     np.testing.assert_allclose(new.posterior.targets, old.posterior.targets, atol=0.02)
     assert reloaded(new).history == new.history
+
+
+@pytest.mark.parametrize("noise_std", [torch.tensor([0.01], requires_grad=True), lambda: 0.01, [0.1, 0.1], -1.0])
+def test_a_models_noise_is_read_from_a_tensor_or_named_if_unusable(noise_std):
+    class Noisy:
+        def __init__(self, task):
+            self.noise_std = noise_std
+
+        def conditioned(self, inputs, targets):
+            return self
+
+        def draw(self, rng):
+            return lambda x: x[:, :1] + 0.25 * x[:, 1:]
+
+    agent = GPPSRL(seed=0, horizon=8, reward=slider_reward, model=Noisy)
+    if isinstance(noise_std, torch.Tensor):
+        assert agent.learn(Slider(), episodes=1).history[0]["return"] > -2.5
+    else:
+        with pytest.raises(ValueError, match="model's noise_std"):
+            agent.learn(Slider(), episodes=1)
