@@ -44,7 +44,7 @@ def faster(work: str, ours: float, theirs: float) -> str:
 
 
 def slower(work: str, ours: float, theirs: float) -> str:
-    return f"{work}: {1e3 * ours:.3g} ms and {1e3 * theirs:.3g} ms, {ours / theirs:.2f} times the time"
+    return f"{work}: {1e3 * ours:,.4g} ms and {1e3 * theirs:,.4g} ms, {ours / theirs:.2f} times the time"
 
 
 def agent_with_data(env: gym.Env, count: int, **settings) -> GPPSRL:
@@ -115,6 +115,17 @@ def against_pytorch_mppi(options: argparse.Namespace) -> Iterator[str]:
     yield f"  returns on the true f: {ours.mean():.2f} and {theirs.mean():.2f}; paired, {low:.2f} to {high:.2f} more"
 
 
+def value_planner() -> Iterator[str]:
+    for env_id in ("GPMDP-Factored-v0", "GPMDP-8D-v0"):
+        env = gym.make(env_id)
+        agents = [agent_with_data(env, 1000, planner=name) for name in ("value", "mpc")]
+        policies, state = [agent.start_episode()._policy for agent in agents], np.full((1, 8), 0.5)
+        actions = [[seconds(lambda each=each, x=state: each.act(0, x)) for each in policies] for _ in range(15)]
+        yield faster(f"{env_id} action at 1,000 transitions, beside the sampling planner", *np.median(actions, 0))
+        episodes = [[seconds(episode_of(agent, env)) for agent in agents] for _ in range(5)]
+        yield slower("  an episode, with its plan", *np.median(episodes, 0))
+
+
 def much_data() -> Iterator[str]:
     env = gym.make("GPMDP-v0")
     with warnings.catch_warnings(action="ignore"):
@@ -164,6 +175,7 @@ def main() -> None:
         "rbf": lambda: against_botorch("rbf"),
         "matern52": lambda: against_botorch("matern52"),
         "interpolated": against_interpolated_botorch,
+        "value": value_planner,
         "sac": against_sac,
         "step": single_step,
         "vector": vector_step,

@@ -18,7 +18,7 @@ from psrl_agent.importing import import_named
 
 
 def add_to(commands: Any) -> None:
-    summary = "train one agent on any environment with Box spaces; leave a learning curve and the agent"
+    summary = "train one agent on an environment; leave a learning curve and the agent"
     parser = commands.add_parser("train", help=summary, description=summary)
     parser.add_argument("env", metavar="ID")
     parser.add_argument("--env-arg", metavar="KEY=VALUE", action="append", default=[], help="for gym.make; repeatable")
