@@ -108,7 +108,7 @@ def require_support(mdp: MDP) -> None:
     if not grid_supports(mdp):
         raise ValueError(
             f"a grid over {mdp.task.state_dim} state and {mdp.task.action_dim} action dimensions will not fit "
-            f'in memory (the limit is {LARGEST_DIM} of each); use planner="mpc"'
+            f'in memory (the limit is {LARGEST_DIM} of each); use planner="value" or planner="mpc"'
         )
 
 
