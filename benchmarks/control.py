@@ -26,9 +26,10 @@ TASKS = {
     "InvertedPendulum": ("InvertedPendulum-v5", {"terminal": "inverted_pendulum_terminal"}, 1000, None, 950),
     "Reacher": ("Reacher-v5", {}, 500, None, np.nan),
     "CartPole": ("CartPole-v1", {}, None, 15, 475),
-    "Acrobot": ("Acrobot-v1", {}, None, 4, -100),
+    "Acrobot": ("Acrobot-v1", {}, None, 10, -100),
+    "MountainCar, discrete": ("MountainCar-v0", {}, None, 5, -110),
 }
-SLOW = {"Reacher": (5, EVALUATION_EPISODES), "Acrobot": (3, 2)}  # seeds, and episodes that score each
+MOST_SEEDS = {"Reacher": 5, "Acrobot": 5}
 # RL Zoo's settings. For MuJoCo it has the library's defaults and a wait of 10,000 steps before learning, which is
 # longer than these runs, so there the default wait of 100 stands.
 ZOO_SAC = {
@@ -41,9 +42,9 @@ ZOO_SAC = {
 }
 
 
-def evaluate(agent, env_id: str, seed: int, episodes: int = EVALUATION_EPISODES) -> float:
+def evaluate(agent, env_id: str, seed: int) -> float:
     """Episodes run side by side, and each leaves the batch when it ends."""
-    envs = [gym.make(env_id) for _ in range(episodes)]
+    envs = [gym.make(env_id) for _ in range(EVALUATION_EPISODES)]
     observations = np.array([env.reset(seed=10**6 + 100 * seed + i)[0] for i, env in enumerate(envs)])
     total, state = 0.0, None
     while envs:
@@ -53,7 +54,7 @@ def evaluate(agent, env_id: str, seed: int, episodes: int = EVALUATION_EPISODES)
         going = [i for i, step in enumerate(steps) if not (step[2] or step[3])]
         envs, observations = [envs[i] for i in going], np.array([steps[i][0] for i in going])
         state = state and tuple(part[going] for part in state)
-    return total / episodes
+    return total / EVALUATION_EPISODES
 
 
 def run(task: str, name: str, seed: int) -> dict:
@@ -76,7 +77,7 @@ def run(task: str, name: str, seed: int) -> dict:
             agent = SAC("MlpPolicy", env, seed=seed, device="cpu", **ZOO_SAC.get(env_id, {}))
         most_steps = steps or episodes * env.spec.max_episode_steps
         agent.learn(most_steps, callback=StopTrainingOnMaxEpisodes(episodes) if episodes else None)
-    seconds, score = time.process_time() - start, evaluate(agent, env_id, seed, *SLOW.get(task, ())[1:])
+    seconds, score = time.process_time() - start, evaluate(agent, env_id, seed)
     row = {"task": task, "agent": name, "steps": agent.num_timesteps, "seconds": seconds}
     return row | {"return": score, "reached": bool(score >= target)}
 
@@ -90,7 +91,7 @@ def main() -> None:
         (task, name, seed)
         for task in options.tasks
         for name in options.agents
-        for seed in range(min(options.seeds, SLOW[task][0]) if task in SLOW else options.seeds)
+        for seed in range(min(options.seeds, MOST_SEEDS.get(task, options.seeds)))
     ]
     runs = pd.DataFrame(results_of(run, calls, options)).groupby(["task", "agent"], sort=False)
     table = runs.agg(

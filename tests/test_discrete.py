@@ -65,6 +65,29 @@ def test_cartpole_balances_with_nothing_given():
 
 
 @pytest.mark.slow
+def test_a_goal_that_no_reward_points_to_is_found_without_a_warning():
+    """Random play never gets up the hill, and until then every step pays −1."""
+    agents = [GPPSRL(seed=seed).learn(gym.make("MountainCar-v0"), episodes=5) for seed in range(3)]
+    assert np.median([agent.history[-1]["return"] for agent in agents]) > -130
+
+
+@pytest.mark.slow
+def test_a_goal_beyond_short_plans_is_reached_with_many_states():
+    """The goal is about 30 pushes away, where the sampling planner looks 20 ahead."""
+
+    class Corridor(gym.Env):
+        observation_space, action_space = gym.spaces.Box(-np.inf, np.inf, (4,), float), gym.spaces.Discrete(3)
+
+    rng = np.random.default_rng(0)
+    states, actions = rng.uniform(-1, 1, (150, 4)), rng.integers(3, size=150)
+    reached = states + np.outer(0.05 * (actions - 1), [1, 0, 0, 0])
+    agent = GPGreedy(seed=0, horizon=50, terminal=lambda states: states[:, 0] > 0.9).setup(Corridor())
+    agent.observe(states, actions, reached, np.full(150, -1.0))
+    starts = np.c_[np.linspace(-0.7, -0.4, 6), np.zeros((6, 3))]
+    assert agent.predict(starts, deterministic=True)[0].tolist() == [2] * 6
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*no update")
 def test_a_benchmark_brings_its_own_baselines(tmp_path):
     env = EnvSpec("CartPole-v1", {"max_episode_steps": 8}, episodes=2, seeds=1)

@@ -30,7 +30,9 @@ def ending_pays(task: Task, experience: Experience) -> str | None:
     paid = task.reward(usual.states, usual.actions) if task.reward else usual.rewards
     payoff = (task.reward(last.next_states, last.actions) if task.reward else last.rewards).max()
     paid = paid[np.isfinite(paid)]
-    return ENDS_ON_PURPOSE if len(paid) and np.quantile(paid, 0.9) * task.horizon < payoff <= 0 else None
+    if len(np.unique(paid)) < 2:  # one cost for every step can only be meant to hurry the ending
+        return None
+    return ENDS_ON_PURPOSE if np.quantile(paid, 0.9) * task.horizon < payoff <= 0 else None
 
 
 def _ends(task: Task, data: Transitions) -> np.ndarray:

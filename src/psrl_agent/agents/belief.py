@@ -115,8 +115,19 @@ class Belief:
             # With none, a goal is put off to the last step: too late if the model errs, and never at a fixed step.
             discount=1 - 0.1 / max(100, self.task.horizon) if terminal else 1.0,
         )
-        situation = Situation(task, self._settings.device, inputs, bool(bounds.are_useful(stated, reached).all()))
+        bounded, pay = bool(bounds.are_useful(stated, reached).all()), self._constant_pay()
+        seeks_goal = pay is not None and (pay <= 0 if terminal else self.rewards is not None)
+        situation = Situation(task, self._settings.device, inputs, bounded, seeks_goal)
         return MDP(task, believe(self.posterior), scales), choose_planner(self._settings.planner, situation)
+
+    def _constant_pay(self) -> float | None:
+        """What every step has paid, but for those that ended an episode, if that is all one number."""
+        if not self._seen.size:
+            return None
+        usual = self._seen.kept().where(~self._seen.kept().terminated)
+        paid = self.task.reward(usual.states, usual.actions) if self.task.reward and usual.size else usual.rewards
+        values = np.unique(paid[np.isfinite(paid)])
+        return float(values[0]) if len(values) == 1 else None
 
     def _learned_scales(self, seen: Array) -> Scales:
         box = bounds.for_planning(bounds.or_infinite(self.task.state_bounds, self.task.state_dim), seen)
@@ -139,7 +150,9 @@ class Belief:
         data = self._seen.kept()
         last = data.where(data.terminated & np.isfinite(data.rewards))
         bonus = float(np.mean(last.rewards - self.rewards.mean(last.inputs)[:, 0])) if last.size else 0.0
-        function = as_function(believe(self.rewards), input_dim=self.task.input_dim, output_dim=1)
+        # Until something is found, a draw's tiny bumps lead to new states. Beside the constant they would round away.
+        rewards = self.rewards.centred() if terminal is None and self._constant_pay() is not None else self.rewards
+        function = as_function(believe(rewards), input_dim=self.task.input_dim, output_dim=1)
         return LearnedReward(function, self.task.state_dim, terminal, bonus)
 
 

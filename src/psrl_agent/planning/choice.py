@@ -25,6 +25,8 @@ class Situation:
     """The (state, action) rows so far, where the task is learned from them."""
     bounded: bool = True
     """Whether there is a box that a grid could cover."""
+    seeks_goal: bool = False
+    """Whether steps pay alike and lasting earns nothing. All that matters is then far off, beyond a short plan."""
 
 
 def _grid(situation: Situation) -> Planner:
@@ -51,7 +53,7 @@ def _auto(situation: Situation) -> Planner:
     task, seen = situation.task, situation.seen
     if situation.bounded and task.state_dim <= 3 and task.input_dim <= 4:
         return _grid(situation)
-    if seen is None:
+    if seen is None or situation.seeks_goal:
         return _value(situation)
     return _mpc(situation) if not len(seen) else RegulatorFirst(seen, otherwise=_mpc(situation))
 

@@ -16,6 +16,7 @@ from gp_mdp_envs.functions.kernels.kernel import Kernel
 from psrl_agent.models.draws.chebyshev import Chebyshev
 
 MOST_NODES = 2**18
+MOST_STATES = 3  # with more, a polynomial has so many terms that the path itself is quicker
 # A table feeds only the backups, which round actions to a lattice anyway. Real actions never come from it.
 TABLE_SLACK = 7
 
@@ -45,7 +46,7 @@ class Path(Sum):
         return values.reshape(self.output_dim, len(actions), -1).mT
 
     def within(self, low: Array, high: Array, *, state_dim: int) -> Function:
-        if any(kernel.family not in ("rbf", "linear") for kernel in self._kernels):
+        if state_dim > MOST_STATES or any(kernel.family not in ("rbf", "linear") for kernel in self._kernels):
             return self
         counts = np.full(self.input_dim, 4)
         for kernel in self._kernels:

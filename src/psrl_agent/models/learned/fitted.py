@@ -52,6 +52,14 @@ class FittedPosterior(GPPosterior):
         """This empty posterior, set to take up `fit` once it has been given the rows that it was made from."""
         return dataclasses.replace(self, fit=fit) if len(fit.outputs) == len(self._hyperparameters) else self
 
+    def centred(self) -> "FittedPosterior":
+        """Of the targets less their fitted offsets."""
+        if self.fit is None:
+            return self
+        outputs = tuple(dataclasses.replace(each, offset=0.0) for each in self.fit.outputs)
+        offsets = np.array([each.offset for each in self.fit.outputs])
+        return dataclasses.replace(self, fit=Fit(self.fit.rows, outputs), y=self.y - offsets)
+
     @property
     def inputs(self) -> Array:
         return self.x.copy()
