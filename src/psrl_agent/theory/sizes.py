@@ -32,7 +32,7 @@ QUICK = Sizes(
     prior_draws=100,
     searches=3,
     tries_per_search=9,
-    most_blocks=4,
+    most_blocks=2,
 )
 FULL = Sizes(
     mdps=20,
