@@ -88,7 +88,8 @@ def test_a_goal_beyond_short_plans_is_reached_with_many_states():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*no update")
 def test_a_benchmark_brings_its_own_baselines(tmp_path):
     env = EnvSpec("CartPole-v1", {"max_episode_steps": 8}, episodes=2, seeds=1)
-    assert set(benchmark(env, out=tmp_path, workers=1).agent) == {"psrl", "random", "dqn", "ppo"}
+    with pytest.warns(UserWarning, match="no update"):
+        frame = benchmark(env, out=tmp_path, workers=1)
+    assert set(frame.agent) == {"psrl", "random", "dqn", "ppo"}

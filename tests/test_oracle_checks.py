@@ -21,6 +21,8 @@ def peak(values, centre, width):
 
 def assert_right(env, radius, **sizes):
     solution, truth = solve(env), reference.optimal_value(env, radius, **sizes)
+    if solution.value - truth > solution.error + 2e-3 * abs(truth):  # brute force falls short between its actions
+        truth = reference.optimal_value(env, radius, **sizes | {"actions": 1501})
     assert solution.exact and abs(solution.value - truth) <= solution.error + 2e-3 * abs(truth) + 1e-4
     return solution
 
@@ -169,7 +171,7 @@ def test_a_time_limit_outside_and_an_early_end_are_named():
         play(gym.wrappers.TimeLimit(RecordRegret(gym.make("GPMDP-1D-v0")), 3), lambda *_: [0.0], 3)
     with pytest.raises(ValueError, match="after 1 of the MDP's 20 steps"):
         play(RecordRegret(Quits(gym.make("GPMDP-1D-v0"))), lambda *_: [0.0], 1)
-    with pytest.warns(UserWarning, match="changes the rewards"):
+    with pytest.warns(UserWarning, match="changes returns"), pytest.warns(UserWarning, match="changes the rewards"):
         play(RecordRegret(gym.wrappers.TransformReward(gym.make("GPMDP-1D-v0"), lambda r: r + 1)), lambda *_: [0.0], 1)
 
 
