@@ -105,26 +105,26 @@ class Belief:
         stated = bounds.or_infinite(self.task.state_bounds, size)
         scales = self._learned_scales(np.concatenate([inputs[:, :size], reached]))
         scales = dataclasses.replace(scales, visited=inputs[:, :size] if data else None)
-        terminal = self.task.terminal or _learned_ending(data)
+        terminal, pay = self.task.terminal or _learned_ending(data), self._constant_pay(data)
         task = dataclasses.replace(
             self.task,
             noise_std=self._learned_noise(scales),
             state_bounds=self.task.state_bounds and bounds.limits(stated, reached),
-            reward=self.task.reward or self._learned_reward(believe_reward, terminal),
+            reward=self.task.reward or self._learned_reward(believe_reward, terminal, pay),
             terminal=terminal,
             # With none, a goal is put off to the last step: too late if the model errs, and never at a fixed step.
             discount=1 - 0.1 / max(100, self.task.horizon) if terminal else 1.0,
         )
-        bounded, pay = bool(bounds.are_useful(stated, reached).all()), self._constant_pay()
+        bounded = bool(bounds.are_useful(stated, reached).all())
         seeks_goal = pay is not None and (pay <= 0 if terminal else self.rewards is not None)
         situation = Situation(task, self._settings.device, inputs, bounded, seeks_goal)
         return MDP(task, believe(self.posterior), scales), choose_planner(self._settings.planner, situation)
 
-    def _constant_pay(self) -> float | None:
+    def _constant_pay(self, data: Transitions | None) -> float | None:
         """What every step has paid, but for those that ended an episode, if that is all one number."""
-        if not self._seen.size:
+        if data is None:
             return None
-        usual = self._seen.kept().where(~self._seen.kept().terminated)
+        usual = data.where(~data.terminated)
         paid = self.task.reward(usual.states, usual.actions) if self.task.reward and usual.size else usual.rewards
         values = np.unique(paid[np.isfinite(paid)])
         return float(values[0]) if len(values) == 1 else None
@@ -145,13 +145,13 @@ class Belief:
                 return _noise_stds(noise_std, self.task.state_dim)
         return 0.0 if scales.box is None else 1e-3 * (scales.box[1] - scales.box[0])
 
-    def _learned_reward(self, believe: Believe, terminal: Terminal | None) -> LearnedReward:
+    def _learned_reward(self, believe: Believe, terminal: Terminal | None, pay: float | None) -> LearnedReward:
         assert self.rewards is not None
         data = self._seen.kept()
         last = data.where(data.terminated & np.isfinite(data.rewards))
         bonus = float(np.mean(last.rewards - self.rewards.mean(last.inputs)[:, 0])) if last.size else 0.0
         # Until something is found, a draw's tiny bumps lead to new states. Beside the constant they would round away.
-        rewards = self.rewards.centred() if terminal is None and self._constant_pay() is not None else self.rewards
+        rewards = self.rewards.centred() if terminal is None and pay is not None else self.rewards
         function = as_function(believe(rewards), input_dim=self.task.input_dim, output_dim=1)
         return LearnedReward(function, self.task.state_dim, terminal, bonus)
 
