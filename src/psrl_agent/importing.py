@@ -13,15 +13,18 @@ def look_in_working_directory() -> None:
         sys.path.append(str(Path.cwd()))
 
 
-def import_named(name: str) -> Callable[..., Any]:
+def import_object(name: str) -> Any:
     module, colon, attribute = name.partition(":")
     if not colon:
-        raise ValueError(f"a function must be named as module:function, got {name!r}")
+        raise ValueError(f"a function or an object must be named as module:function, got {name!r}")
     look_in_working_directory()
     try:
-        found = getattr(importlib.import_module(module), attribute)
+        return getattr(importlib.import_module(module), attribute)
     except Exception as error:  # importing runs the user's code
         raise ValueError(f"{name!r} could not be imported: {type(error).__name__}: {error}") from error
-    if not callable(found):
+
+
+def import_named(name: str) -> Callable[..., Any]:
+    if not callable(found := import_object(name)):
         raise ValueError(f"{name!r} must be a function or a class, got {found!r}")
     return found

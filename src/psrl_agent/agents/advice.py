@@ -5,6 +5,7 @@ import torch
 
 from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
 from gp_mdp_envs.mdp.task import Task
+from psrl_agent.agents.belief import Belief
 from psrl_agent.agents.experience import Experience, Transitions
 
 ENDS_ON_PURPOSE = (
@@ -13,6 +14,18 @@ ENDS_ON_PURPOSE = (
     "less than the rest of an episode would"
 )
 NO_REWARD = "the agent knows nothing of the reward, so it acts at random; give it reward=, or give observe the rewards"
+NO_SEQUENCES = (
+    "history needs transitions in their order, each starting exactly where the last ended. Too few here do, so the "
+    "agent cannot plan yet"
+)
+
+
+def cannot_plan(belief: Belief, experience: Experience) -> str | None:
+    if not experience.size:
+        return None
+    if not belief.task.reward and np.isnan(experience.kept().rewards).all():
+        return NO_REWARD
+    return NO_SEQUENCES if belief.as_modelled(experience.kept()).size < 0.5 * experience.size - 10 else None
 
 
 def random_reward(task: Task, batch: Transitions) -> str | None:

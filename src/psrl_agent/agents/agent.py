@@ -3,6 +3,7 @@
 import math
 import warnings
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -22,9 +23,13 @@ from psrl_agent.agents.adapters.interface import EnvInterface, check_spaces, row
 from psrl_agent.agents.adapters.prediction import Predictor
 from psrl_agent.agents.adapters.sb3_model import SB3Model, classmethod_with_instance
 from psrl_agent.agents.belief import Belief
+from psrl_agent.agents.checking.causes import NO_GOOD, plain_fault
+from psrl_agent.agents.checking.held_out import Check, cross_validated
 from psrl_agent.agents.episode import Episode
 from psrl_agent.agents.experience import Experience, logged
 from psrl_agent.agents.outliers import screened
+from psrl_agent.agents.own_loop import OwnEpisode
+from psrl_agent.agents.plants.belief import PlantBelief
 from psrl_agent.agents.settings import Settings
 from psrl_agent.agents.storage.archive import File
 from psrl_agent.agents.storage.snapshot import Lineage, Snapshot
@@ -52,6 +57,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
         prior: a `Prior` to use instead of the task's, or a dict of changes to it.
         reward, terminal: batched functions `reward(states, actions)` and `terminal(states)`; otherwise learned.
         model: `model(task)` returns a `Posterior` of your own, before any data.
+        plant: a `Plant`, with what is known of a real system.
         horizon: steps per episode, where the environment states none.
         redraw_every: steps after which to draw and plan again within an episode.
         planner: "auto", "grid", "value", "mpc", or an object with `plan(mdp, rng)`.
@@ -82,12 +88,13 @@ class Agent(SB3Model, aliases.RenamedMembers):
         self._belief: Belief | None = None
         self._predictors: dict[bool, tuple[Belief, Predictor]] = {}
         self._said: set[str] = set()
+        self._own_episode: OwnEpisode | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with seed {self.settings.seed} and {self._experience.size:,} transitions>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_env": None, "_logger": None, "_predictors": {}}
+        return {**self.__dict__, "_env": None, "_logger": None, "_predictors": {}, "_own_episode": None}
 
     # The algorithm.
 
@@ -99,21 +106,27 @@ class Agent(SB3Model, aliases.RenamedMembers):
         """The same for a reward that is learned. Its posterior is a GP whatever `model` is."""
         return posterior.draw(rng) if self.settings.model else self.believe(posterior, rng, episode)
 
-    def _plan(self, rng: np.random.Generator, episode: int, *, on_mean: bool = False) -> Policy:
+    def _plan(self, rng: np.random.Generator, episode: int, *, on_mean: bool, is_live: bool) -> Policy:
         belief = self._ready()[1]
-        if not belief.can_plan:
-            if self._experience.size and not belief.task.reward and np.isnan(self._experience.kept().rewards).all():
-                self._say_once(advice.NO_REWARD)
-            return random_play(belief.task, rng)
         # A model with no mean is left to `believe`.
         has_mean = on_mean and not missing_methods(belief.posterior, "mean_function")
-        mdp, planner = belief.problem(
-            lambda posterior: posterior.mean_function() if has_mean else self.believe(posterior, rng, episode),
-            lambda posterior: posterior.mean_function() if on_mean else self.believe_reward(posterior, rng, episode),
-        )
-        if isinstance(planner, ValuePlanner):
-            return planner.plan(mdp, rng, warm_start=self._warm_start)
-        return planner.plan(mdp, rng)
+
+        def believe(posterior: Any, rng: np.random.Generator) -> Function:
+            return posterior.mean_function() if has_mean else self.believe(posterior, rng, episode)
+
+        if belief.can_plan:
+            mdp, planner = belief.problem(
+                lambda posterior: believe(posterior, rng),
+                lambda rewards: rewards.mean_function() if on_mean else self.believe_reward(rewards, rng, episode),
+            )
+            warm: Any = {"warm_start": self._warm_start} if isinstance(planner, ValuePlanner) else {}
+            policy = planner.plan(mdp, rng, **warm)
+        else:
+            self._say_once(advice.cannot_plan(belief, self._experience))
+            policy = random_play(belief.task, rng)
+        if is_live:
+            self._warm_start = policy.warm_start if isinstance(policy, ValuePolicy) else {}
+        return belief.on_observations(policy, believe, rng, is_live=is_live)
 
     def _play(self, env: Adapter, reporter: Reporter, *, steps: float, episodes: float) -> None:
         """Until `steps` or `episodes` are used up. Each copy of the environment has its own draws."""
@@ -126,6 +139,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
                     if copy not in trials:
                         first = interface.states(env.begin(copy, self._reset_seed()), "the environment's observation")
                         trials[copy] = Trial(interface, self.settings, self.start_episode(), first[0])  # draw and plan
+                        self._own_episode = None
                     if trials[copy].episode.redraws_next:
                         self._update(trials[copy])
                     actions[copy] = trials[copy].episode.act_at(trials[copy].state)  # act
@@ -158,7 +172,9 @@ class Agent(SB3Model, aliases.RenamedMembers):
             self.history.append({"episode": len(self.history) + 1, "steps": steps, "return": total})
         if batch:
             self._experience = self._reviewed(self._experience, trial.interface, is_log=False)
-        self._ready()
+        belief = self._ready()[1]
+        if is_over and not trial.interface.stated and not any(said.startswith(NO_GOOD) for said in self._said):
+            self._say_once(plain_fault(belief, self._experience, self.settings.plant))
 
     # What users call.
 
@@ -183,6 +199,8 @@ class Agent(SB3Model, aliases.RenamedMembers):
         wanted = total_timesteps if by_steps else DEFAULT_EPISODES if episodes is None else episodes
         total = checks.integer("total_timesteps" if by_steps else "episodes", wanted, least=0)
         horizon, adapter = self.setup(env)._ready()[0].horizon, adapt(env)
+        if adapter.count > 1 and self.settings.plant and self.settings.plant.controller:
+            raise ValueError(f"a plant's controller keeps the state of one episode, but env has {adapter.count} copies")
         self._env = env
         self._mark_progress()
         unit, most = ("step", total) if by_steps else ("episode", total * horizon)
@@ -211,17 +229,16 @@ class Agent(SB3Model, aliases.RenamedMembers):
         self._interface, self._belief, self._experience, self._early_logs = interface, belief, experience, []
         return self
 
-    def start_episode(self) -> Episode:
-        """Draw and plan. The result's `act(observation)` gives one action per step."""
-        index = self._episodes_started
+    def start_episode(self, deterministic: bool = False) -> Episode:
+        """Draw and plan, or plan on the posterior mean. The result's `act(observation)` gives one action per step."""
+        index, on_mean = self._episodes_started, checks.flag("deterministic", deterministic)
 
         def plan(step: int) -> Policy:
-            policy = self._plan(generator(self._entropy, Stream.AGENT, index, step), index + 1)
-            self._warm_start = policy.warm_start if isinstance(policy, ValuePolicy) else {}
-            return policy
+            rng = generator(self._entropy, Stream.AGENT, index, step)
+            return self._plan(rng, index + 1, on_mean=on_mean, is_live=True)
 
         episode = Episode(self._ready()[0], plan, redraw_every=self.settings.redraw_every)
-        self._episodes_started += 1
+        self._episodes_started, self._own_episode = index + 1, OwnEpisode(episode)
         return episode
 
     def observe(
@@ -230,6 +247,13 @@ class Agent(SB3Model, aliases.RenamedMembers):
         """Add logged transitions, one or a batch. If they are refused, the agent is left as it was."""
         log = states, actions, next_states, rewards, terminated
         if self._interface is None:
+            if any(
+                isinstance(each, Mapping)
+                for each in (states, *(states[:1] if isinstance(states, list | tuple) else ()))
+            ):
+                raise ValueError(
+                    "call setup(env) before observe, so that the parts of a Dict observation have an order"
+                )
             parts = {"states": (states, states), "actions": (actions, actions), "next_states": (next_states, states)}
             before, played, after = (rows_of(name, part, np.shape(like)[-1:]) for name, (part, like) in parts.items())
             logged(before, played, after, rewards, terminated)
@@ -237,7 +261,12 @@ class Agent(SB3Model, aliases.RenamedMembers):
         else:
             belief = self._ready()[1]
             experience = self._with_log(self._experience, self._interface, log)
-            self._experience, self._belief = experience, belief.caught_up(experience)
+            belief = belief.caught_up(experience)
+            if self._own_episode and experience is not self._experience:
+                self.num_timesteps += self._own_episode.credit(
+                    experience.batches[-1], belief.known.reward, self.history
+                )
+            self._experience, self._belief = experience, belief
         return self
 
     def predict(
@@ -251,9 +280,13 @@ class Agent(SB3Model, aliases.RenamedMembers):
         (interface, belief), deterministic = self._ready(), bool(deterministic)
         if self._predictors.get(deterministic, (None,))[0] is not belief:
             rng = generator(0 if deterministic else self._entropy, Stream.PREDICT, len(self._experience.batches))
-            policy = self._plan(rng, len(self.history) + 1, on_mean=deterministic)
+            policy = self._plan(rng, len(self.history) + 1, on_mean=deterministic, is_live=False)
             self._predictors[deterministic] = belief, Predictor(interface, policy)
         return self._predictors[deterministic][1](observation, state, episode_start)
+
+    def check(self, steps: int = 10) -> Check:
+        """How well the model predicts data that it has not seen, one step and `steps` ahead. Print the result."""
+        return cross_validated(self._ready()[1], self._experience, self.settings.plant, checks.integer("steps", steps))
 
     @property
     def posterior(self) -> Any:
@@ -322,7 +355,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
         name = type(self).__name__
         if self._bandits_only and not interface.task.is_bandit:
             raise ValueError(f"{name} is for bandits such as GPBandit-v0; on an MDP use GPPSRL or GPUCRL")
-        belief = Belief(interface.task, self.settings, fits)
+        belief = (PlantBelief if self.settings.plant else Belief)(interface.task, self.settings, fits)
         if missing := missing_methods(belief.posterior, "conditioned", *self._needs):
             raise TypeError(
                 f"{name} needs a posterior with {' and '.join(missing)}, but model gave {belief.posterior!r}"
@@ -342,12 +375,12 @@ class Agent(SB3Model, aliases.RenamedMembers):
     def _reviewed(self, experience: Experience, interface: EnvInterface, *, is_log: bool) -> Experience:
         """With the outliers that its last batch shows. The user is told what else it does."""
         if self.settings.screen_outliers:
-            experience = screened(experience, interface.task, is_log=is_log)
+            experience = screened(experience, interface.task, self.settings.plant, is_log=is_log)
         if self._belief and (batch := experience.kept(-1)).size:
             if self._episodes_started <= 2:
-                self._say_once(advice.random_reward(self._belief.task, batch))
+                self._say_once(advice.random_reward(self._belief.known, batch))
             if self._episodes_started and self._belief.can_plan and advice.ENDS_ON_PURPOSE not in self._said:
-                self._say_once(advice.ending_pays(self._belief.task, experience))
+                self._say_once(advice.ending_pays(self._belief.known, experience))
         return experience
 
     def _say_once(self, warning: str | None) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from gp_mdp_envs import checks
 from gp_mdp_envs.functions.base import Function, as_function
 from psrl_agent.agents.agent import Agent
+from psrl_agent.models.draws.mixtures import shrunk
 from psrl_agent.models.draws.optimism import OptimisticDynamics, UpperBound
 from psrl_agent.models.posterior import Posterior
 
@@ -17,12 +18,29 @@ Beta = float | Callable[[int], float]
 class GPPSRL(Agent):
     """Posterior sampling. Each episode: draw one f from the posterior, find the optimal policy of the drawn MDP,
     follow it to the end, and condition on what was seen. An unknown reward is drawn in the same way.
+
+    It plans on mean + exploration × (draw − mean). At 1 that is the analysed algorithm.
     """
 
-    _needs = ("draw",)
+    _needs: tuple[str, ...] = ("draw",)
+
+    def __init__(self, *misplaced: Any, exploration: float = 1.0, **settings: Any) -> None:
+        super().__init__(*misplaced, **settings)
+        self.own_settings["exploration"] = checks.positive("exploration", exploration, or_zero=True)
+        self._needs += ("mean_function",) * (exploration != 1)
 
     def believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
-        return posterior.draw(rng)
+        draw, share = posterior.draw(rng), self.own_settings.get("exploration", 1)
+        if share == 1:
+            return draw
+        task = self._ready()[1].task
+        draw, mean = (
+            each
+            if hasattr(each, "output_dim")
+            else as_function(each, input_dim=task.input_dim, output_dim=task.output_dim)
+            for each in (draw, posterior.mean_function())
+        )
+        return shrunk(draw, mean, share)
 
 
 class GPGreedy(Agent):
@@ -48,6 +66,8 @@ class _Optimist(Agent):
 
     def __init__(self, *misplaced: Any, beta: Beta, **settings: Any) -> None:
         super().__init__(*misplaced, **settings)
+        if self.settings.plant:
+            raise ValueError(f"{type(self).__name__} takes no plant; GPPSRL and GPGreedy do")
         self.own_settings["beta"] = beta if callable(beta) else checks.positive("beta", beta, or_zero=True)
 
     def _beta(self, episode: int) -> float:

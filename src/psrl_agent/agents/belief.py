@@ -11,7 +11,7 @@ from torch import Tensor
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import as_function
 from gp_mdp_envs.functions.prior import Prior
-from gp_mdp_envs.mdp.planning import Planner
+from gp_mdp_envs.mdp.planning import Planner, Policy
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import Terminal
 from gp_mdp_envs.mdp.scales import Scales, scales_of, scales_within
@@ -27,6 +27,7 @@ from psrl_agent.planning.choice import Situation, choose_planner
 
 Believe = Callable[[Any], Any]
 """From a posterior to the function to plan on."""
+OF_THE_TASK = "task", "known", "_stated", "_as_stated"
 
 
 class Belief:
@@ -36,24 +37,36 @@ class Belief:
 
     def __init__(self, stated: Task, settings: Settings, fits: dict[str, Fit] | None = None) -> None:
         self._stated, self._settings, self._seen = stated, settings, Experience()
-        known = dataclasses.replace(
+        self.known = known = dataclasses.replace(
             stated, reward=settings.reward or stated.reward, terminal=settings.terminal or stated.terminal
         )
         # The agent's prior is for its model. Plans are sized by the environment's, so a wrong one costs no resolution.
-        prior = _agents_prior(stated, settings)
-        self.task = dataclasses.replace(known, prior=prior)
+        self.task = dataclasses.replace(known, prior=_agents_prior(stated, settings))
         self._as_stated = stated.prior and (
             scales_of(known),
             choose_planner(settings.planner, Situation(known, settings.device)),
         )
+        self.posterior: Any
+        self.rewards: Any
+        self._start(GPModel(posterior=settings.posterior, sampler=settings.sampler, device=settings.device), fits or {})
 
-        ours = GPModel(posterior=settings.posterior, sampler=settings.sampler, device=settings.device)
-        noise_std = prior and (prior.noise_std or stated.noise_std)
-        self.posterior: Any = (settings.model or ours)(dataclasses.replace(self.task, noise_std=noise_std))
-        self.rewards = None if known.reward or stated.prior else ours.of_reward(known)
-        for name, fit in (fits or {}).items():
+    def _start(self, ours: GPModel, fits: dict[str, Fit]) -> None:
+        self.posterior = self._first_posterior(ours)
+        self.rewards = None if self.task.reward or self._stated.prior else ours.of_reward(self.task)
+        for name, fit in fits.items():
             if isinstance(getattr(self, name), FittedPosterior):
                 setattr(self, name, getattr(self, name).resuming(fit))
+
+    def _first_posterior(self, ours: GPModel) -> Any:
+        noise_std = self.task.prior and (self.task.prior.noise_std or self._stated.noise_std)
+        return (self._settings.model or ours)(dataclasses.replace(self.task, noise_std=noise_std))
+
+    def afresh(self) -> "Belief":
+        return type(self)(self._stated, self._settings)
+
+    def as_modelled(self, rows: Transitions) -> Transitions:
+        """Consecutive rows, in the states of `task`."""
+        return rows
 
     def fits(self, experience: Experience) -> dict[str, Fit]:
         """What `__init__` needs to reach this belief again without fitting."""
@@ -62,13 +75,13 @@ class Belief:
 
     def taking_over(self, other: "Belief") -> "Belief":
         """This new belief, for a new copy of the same environment, with what `other` has concluded."""
-        self.posterior, self.rewards, self._seen = other.posterior, other.rewards, other._seen
+        vars(self).update({name: value for name, value in vars(other).items() if name not in OF_THE_TASK})
         return self
 
     def caught_up(self, experience: Experience) -> "Belief":
         if experience is self._seen:
             return self
-        new = copy.copy(self) if self._is_start_of(experience) else Belief(self._stated, self._settings)
+        new = copy.copy(self) if self._is_start_of(experience) else self.afresh()
         for batch in range(len(new._seen.batches), len(experience.batches)):
             new._absorb(experience.kept(batch))
         new._seen = experience
@@ -90,15 +103,15 @@ class Belief:
 
     @property
     def can_plan(self) -> bool:
-        return all(part.has_prior for part in (self.posterior, self.rewards) if isinstance(part, FittedPosterior))
+        return all(getattr(part, "has_prior", True) for part in (self.posterior, self.rewards))
 
     def problem(self, believe: Believe, believe_reward: Believe) -> tuple[MDP, Planner]:
         """The MDP to treat as true, and the planner that suits it."""
+        if self.task.reward is None and self.rewards is None and not self.task.is_bandit:
+            raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
         if self._as_stated:
-            if self.task.reward is None and not self.task.is_bandit:
-                raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
             return MDP(self.task, believe(self.posterior), self._as_stated[0]), self._as_stated[1]
-        size, data = self.task.state_dim, self._seen.kept() if self._seen.size else None
+        size, data = self.task.state_dim, self.as_modelled(self._seen.kept()) if self._seen.size else None
         inputs, reached = (
             (data.inputs, data.next_states) if data else np.split(np.zeros((0, self.task.input_dim + size)), [-size], 1)
         )
@@ -118,7 +131,14 @@ class Belief:
         bounded = bool(bounds.are_useful(stated, reached).all())
         seeks_goal = pay is not None and (pay <= 0 if terminal else self.rewards is not None)
         situation = Situation(task, self._settings.device, inputs, bounded, seeks_goal)
-        return MDP(task, believe(self.posterior), scales), choose_planner(self._settings.planner, situation)
+        return MDP(task, believe(self.posterior), scales), self._planner(situation)
+
+    def on_observations(self, policy: Policy, believe: Any, rng: np.random.Generator, *, is_live: bool) -> Policy:
+        """A policy for the states of `task`, as one for the environment."""
+        return policy
+
+    def _planner(self, situation: Situation) -> Planner:
+        return choose_planner(self._settings.planner, situation)
 
     def _constant_pay(self, data: Transitions | None) -> float | None:
         """What every step has paid, but for those that ended an episode, if that is all one number."""
@@ -147,7 +167,7 @@ class Belief:
 
     def _learned_reward(self, believe: Believe, terminal: Terminal | None, pay: float | None) -> LearnedReward:
         assert self.rewards is not None
-        data = self._seen.kept()
+        data = self.as_modelled(self._seen.kept())
         last = data.where(data.terminated & np.isfinite(data.rewards))
         bonus = float(np.mean(last.rewards - self.rewards.mean(last.inputs)[:, 0])) if last.size else 0.0
         # Until something is found, a draw's tiny bumps lead to new states. Beside the constant they would round away.

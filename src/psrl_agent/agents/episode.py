@@ -7,6 +7,7 @@ from typing import Any
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.planning import Policy, act_with_memory
 from psrl_agent.agents.adapters.interface import EnvInterface
+from psrl_agent.agents.plants.policy import PlantPolicy
 
 
 class Episode:
@@ -23,9 +24,12 @@ class Episode:
     def redraws_next(self) -> bool:
         return self._redraw_every is not None and self.step > 0 and self.step % self._redraw_every == 0
 
-    def act(self, observation: Any) -> Array:
-        """The action for the present step, after which the step advances."""
-        if self.step >= self._interface.horizon:
+    def act(self, observation: Any, *, applied: Any = None) -> Array:
+        """The action for the present step, after which the step advances. A real system may go on past the horizon.
+
+        `applied` is what the last step really played, if an interlock or an operator changed it.
+        """
+        if self.step >= self._interface.horizon and not self._interface.task.outlasts_horizon:
             raise RuntimeError(f"the episode ended after {self.step} steps; call start_episode() for the next")
         states = self._interface.states(observation)
         if len(states) != 1:
@@ -33,12 +37,16 @@ class Episode:
         if not self._has_warned and (doubt := self._interface.doubt_of_units(states)):
             warnings.warn(doubt, stacklevel=2)
             self._has_warned = True
+        if applied is not None and self._memory is not None and isinstance(self._policy, PlantPolicy):
+            self._memory = self._policy.overruled(self._memory, self._interface.actions(applied))
         return self.act_at(states[0])
 
     def act_at(self, state: Array) -> Array:
         """`act`, given a state that has been checked."""
         if self.redraws_next:
             self._policy = self._plan(self.step)
-        actions, self._memory = act_with_memory(self._policy, self.step, state[None].copy(), self._memory)
+        # Step 0 is the one that looks farthest ahead.
+        step = self.step if self.step < self._interface.horizon or getattr(self._policy, "endless", False) else 0
+        actions, self._memory = act_with_memory(self._policy, step, state[None].copy(), self._memory)
         self.step += 1
         return self._interface.playable(actions, 1)[0]

@@ -12,7 +12,9 @@ from gp_mdp_envs.functions.blocks import block_columns
 from gp_mdp_envs.mdp.scales import scales_of
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.agents.experience import Experience, Transitions
+from psrl_agent.agents.plants.plant import Plant
 from psrl_agent.models.learned import bounds
+from psrl_agent.models.plant.coordinates import SLACK, TURN
 
 FEWEST_ROWS = 10
 LARGEST_SHARE = 0.2  # of the rows; more than that are a part of the system
@@ -23,11 +25,11 @@ PRIOR_DEVIATIONS = 7
 MOST_NAMED = 20
 
 
-def screened(experience: Experience, task: Task, *, is_log: bool) -> Experience:
+def screened(experience: Experience, task: Task, plant: Plant | None, *, is_log: bool) -> Experience:
     """With any outliers that its last batch has shown, and a warning that names them."""
     start = experience.starts[-2]
     if task.prior is None:
-        data, doubted = experience.data, is_log & (np.arange(experience.size) >= start)
+        data, doubted = _without_known_jumps(experience.data, plant), is_log & (np.arange(experience.size) >= start)
         rows = np.flatnonzero(_wild_moves(data, task, doubted) | _wild_values(data, task, doubted))
     else:  # what such an environment itself shows is right by construction
         rows = start + np.flatnonzero(is_log and _against_prior(experience.batches[-1], task))
@@ -41,6 +43,16 @@ def screened(experience: Experience, task: Task, *, is_log: bool) -> Experience:
         stacklevel=4,
     )
     return dataclasses.replace(experience, outliers=tuple(sorted([*experience.outliers, *new])))
+
+
+def _without_known_jumps(data: Transitions, plant: Plant | None) -> Transitions:
+    if plant is None:
+        return data
+    both = np.array([data.states, data.next_states])
+    both[..., list(plant.setpoints)] = 0
+    wrapped = [i for i in plant.angles if np.ptp(both[..., i]) <= TURN + SLACK]
+    both[..., wrapped] = np.sin(both[..., wrapped])
+    return data._replace(states=both[0], next_states=both[1])
 
 
 def _against_prior(log: Transitions, task: Task) -> Array:

@@ -11,6 +11,7 @@ import torch
 from gp_mdp_envs import checks
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.task import LONGEST_HORIZON
+from psrl_agent.agents.plants.plant import Plant, as_plant, sides
 from psrl_agent.models.choice import POSTERIORS
 from psrl_agent.planning.choice import PLANNERS
 
@@ -26,6 +27,7 @@ class Settings:
     reward: Callable[..., Any] | None = None
     terminal: Callable[..., Any] | None = None
     model: Callable[..., Any] | None = None
+    plant: Plant | None = None
     planner: Any = "auto"
     posterior: str = "auto"
     sampler: str = "auto"
@@ -44,6 +46,9 @@ class Settings:
                 raise ValueError(f"{name} must be a function {form}, got {getattr(self, name)!r}")
         if not callable(getattr(self.planner, "plan", None)):
             checks.one_of("planner (or an object with a plan method)", self.planner, PLANNERS)
+        object.__setattr__(self, "plant", as_plant(self.plant))
+        if self.plant and (sides(self.plant) or self.plant.rate_limit) and self.planner != "auto":
+            raise ValueError(f'only planner="auto" keeps to a plant\'s limits and rate_limit, got {self.planner!r}')
         checks.one_of("posterior", self.posterior, POSTERIORS)
         checks.one_of("sampler", self.sampler, ("auto", "botorch"))
         if (self.posterior, self.sampler) == ("sparse", "botorch"):

@@ -14,7 +14,7 @@ from psrl_agent.bench.run.plan import default_episodes
 from psrl_agent.bench.store.folder import slug
 from psrl_agent.cli import recording, signals
 from psrl_agent.cli.text import key_values
-from psrl_agent.importing import import_named
+from psrl_agent.importing import import_named, import_object
 
 
 def add_to(commands: Any) -> None:
@@ -26,6 +26,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--agent-arg", metavar="KEY=VALUE", action="append", default=[], help="repeatable")
     parser.add_argument("--reward", metavar="MODULE:FUNCTION", help="reward(states, actions); default: learned")
     parser.add_argument("--terminal", metavar="MODULE:FUNCTION", help="terminal(states); default: learned")
+    parser.add_argument("--plant", metavar="MODULE:NAME", help="a Plant: what is known of the system")
     budget = parser.add_mutually_exclusive_group()
     budget.add_argument("--episodes", metavar="N", type=int, help="default: 50 on our ids, otherwise 10")
     budget.add_argument("--steps", metavar="N", type=int)
@@ -38,6 +39,7 @@ def add_to(commands: Any) -> None:
 def run(options: argparse.Namespace) -> int:
     arguments = key_values("--env-arg", options.env_arg)
     functions = {name: import_named(path) for name in ("reward", "terminal") if (path := getattr(options, name))}
+    functions |= {"plant": import_object(options.plant)} if options.plant else {}
     try:
         env = gym.make(options.env, **arguments)
         agent = ALGORITHMS[options.agent](

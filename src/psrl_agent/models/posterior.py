@@ -40,6 +40,12 @@ class Posterior(ABC):
     def std(self, x: Any) -> Array:
         return _values(self.std_function(), x)
 
+    def predictive_std(self, x: Any) -> Array:
+        """Of what will be observed: `std` and the noise together. It needs a `noise_std`."""
+        if (noise_std := getattr(self, "noise_std", None)) is None:
+            raise NotImplementedError(f"{type(self).__name__} has no noise_std")
+        return np.hypot(self.std(x), np.asarray(noise_std))
+
 
 class GPPosterior(Posterior):
     """Ours also keep their data."""
@@ -55,6 +61,10 @@ class GPPosterior(Posterior):
 
     @property
     @abstractmethod
+    def noise_std(self) -> Array | float: ...
+
+    @property
+    @abstractmethod
     def information_gain(self) -> float:
         """½ · log det(I + K/σ²) for one output; the mean over outputs where their priors differ."""
 
@@ -63,6 +73,7 @@ class GPPosterior(Posterior):
 
 
 def missing_methods(posterior: Any, *names: str) -> list[str]:
+    posterior = posterior.inner if getattr(posterior, "is_wrapper", False) else posterior
     return [
         f"{name}()"
         for name in names

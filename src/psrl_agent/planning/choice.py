@@ -27,6 +27,8 @@ class Situation:
     """Whether there is a box that a grid could cover."""
     seeks_goal: bool = False
     """Whether steps pay alike and lasting earns nothing. All that matters is then far off, beyond a short plan."""
+    mpc: Planner | None = None
+    """What "auto" takes in place of the sampling planner."""
 
 
 def _grid(situation: Situation) -> Planner:
@@ -55,7 +57,8 @@ def _auto(situation: Situation) -> Planner:
         return _grid(situation)
     if seen is None or situation.seeks_goal:
         return _value(situation)
-    return _mpc(situation) if not len(seen) else RegulatorFirst(seen, otherwise=_mpc(situation))
+    mpc = situation.mpc or _mpc(situation)
+    return RegulatorFirst(seen, otherwise=mpc) if len(seen) else mpc
 
 
 PLANNERS: dict[str, Callable[[Situation], Planner]] = {"auto": _auto, "grid": _grid, "mpc": _mpc, "value": _value}

@@ -17,6 +17,7 @@ class OpenLoop:
     """Actions fixed in advance, one row per step."""
 
     actions: Array
+    endless = True
 
     def act(self, step: int, states: Array) -> Array:
         return np.tile(self.actions[step % len(self.actions)], (len(states), 1))

@@ -17,6 +17,7 @@ from gp_mdp_envs.envs.base import Receipt
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.seeding import Stream, generator
+from psrl_agent.agents.adapters.flattening import flattened
 from psrl_agent.agents.adapters.interface import EnvInterface, check_spaces
 
 # Wrappers that say what they do. Any other that changes a step is caught by the step's receipt.
@@ -64,6 +65,9 @@ class Adapter(ABC):
     @abstractmethod
     def attribute(self, name: str) -> list[Any]:
         """Of each copy, through its wrappers. Empty unless they all have it."""
+
+    def flat(self, observations: Any) -> Any:
+        return flattened(self._spaces[0], observations, "the environment's observation")
 
     def receipts(self) -> list[Receipt]:
         return self.attribute("gp_mdp_receipt")
@@ -163,12 +167,12 @@ class VectorAdapter(Adapter):
 
     def begin(self, copy: int, seed: int | None) -> Any:
         if self._observations is None:
-            self._observations = self._reset_all(None if seed is None else seed % 2**31)
+            self._observations = self.flat(self._reset_all(None if seed is None else seed % 2**31))
         return self._observations[copy]
 
     def restart(self, cut: Array, *, everyone: bool) -> None:
         if everyone:
-            self._observations, self.resetting = self._reset_all(None), np.zeros(self.count, dtype=bool)
+            self._observations, self.resetting = self.flat(self._reset_all(None)), np.zeros(self.count, dtype=bool)
         elif not self._reset_some(cut):
             raise ValueError(
                 f"an episode has reached the agent's horizon, but {type(self.env).__name__} cannot reset one copy "

@@ -18,10 +18,14 @@ class SingleEnv(Adapter):
         super().__init__(env, count=1, spaces=(env.observation_space, env.action_space))
 
     def begin(self, copy: int, seed: int | None) -> Any:
+        # NumPy's older generator, which dm_control keeps, takes 32 bits only.
+        if seed is not None and isinstance(self.env.unwrapped.np_random, np.random.RandomState):
+            seed %= 2**32
         return self.env.reset(seed=seed)[0]
 
     def step(self, actions: Array) -> list[Outcome]:
-        return [Outcome(*self.env.step(actions[0]))]
+        observation, *rest = self.env.step(actions[0])
+        return [Outcome(self.flat(observation), *rest)]
 
     def restart(self, cut: Array, *, everyone: bool) -> None:
         """`begin` always resets."""
@@ -43,16 +47,17 @@ class GymnasiumVector(VectorAdapter):
         self._mode = AutoresetMode(getattr(self._core, "autoreset_mode", stated))
 
     def step(self, actions: Array) -> list[Outcome]:
-        self._observations, rewards, terminated, truncated, batched = self.env.step(actions)
+        observations, rewards, terminated, truncated, batched = self.env.step(actions)
+        self._observations = self.flat(observations)
         reached, done = list(np.array(self._observations)), np.logical_or(terminated, truncated)
         infos = batched if isinstance(batched, list) else [_info_of(batched, i) for i in range(self.count)]
         if self._mode == AutoresetMode.NEXT_STEP:
             self.resetting = done
         elif self._mode == AutoresetMode.SAME_STEP:
             for i in np.flatnonzero(done):
-                reached[i], infos[i] = infos[i]["final_obs"], infos[i] | infos[i].get("final_info", {})
+                reached[i], infos[i] = self.flat(infos[i]["final_obs"]), infos[i] | infos[i].get("final_info", {})
         elif done.any():
-            self._observations = self.env.reset(options={"reset_mask": done})[0]
+            self._observations = self.flat(self.env.reset(options={"reset_mask": done})[0])
         return list(map(Outcome, reached, rewards, terminated, truncated, infos))
 
     def layers(self) -> list[Any]:
@@ -76,7 +81,7 @@ class GymnasiumVector(VectorAdapter):
 
     def _reset_some(self, copies: Array) -> bool:
         if self._has_copies:
-            self._observations = self.env.reset(options={"reset_mask": copies})[0]
+            self._observations = self.flat(self.env.reset(options={"reset_mask": copies})[0])
         return self._has_copies
 
 

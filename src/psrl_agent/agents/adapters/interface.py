@@ -12,12 +12,13 @@ import torch
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
+from psrl_agent.agents.adapters.flattening import NESTED, flattened, is_flattenable
 from psrl_agent.agents.experience import Transitions, logged
 
 MOST_CHOICES = 32
 SUPPORTED = (
-    f"supported are Box observations, and bounded floating-point Box actions, of up to {LARGEST_DIM} numbers each; "
-    f"or a Discrete action with up to {MOST_CHOICES} values"
+    "supported are Box observations, or a Dict or Tuple of Box and Discrete ones, and bounded floating-point Box "
+    f"actions, of up to {LARGEST_DIM} numbers each; or a Discrete action with up to {MOST_CHOICES} values"
 )
 UNREACHABLE = 10  # prior standard deviations in a step
 HUGE = 1e30  # a bound beyond it is a way of writing infinity
@@ -25,7 +26,7 @@ HUGE = 1e30  # a bound beyond it is a way of writing infinity
 
 @dataclass(frozen=True)
 class EnvInterface:
-    observation_space: gym.spaces.Box
+    observation_space: Any
     action_space: Any
     """A Box, or Discrete. The latter is one coordinate of x, which takes whole numbers."""
     horizon: int
@@ -48,12 +49,17 @@ class EnvInterface:
             outlasts_horizon=True,
         )
 
+    @functools.cached_property
+    def observation_shape(self) -> tuple[int, ...]:
+        """After any flattening."""
+        return tuple(_as_box(self.observation_space).shape)
+
     def states(self, observations: Any, name: str = "observation") -> Array:
         """One observation or a batch, as rows [n, state_dim]."""
         if self.stated:
             states = self.stated.states_of(observations, name)
             return states.reshape(math.prod(states.shape[:-1]), self.stated.state_dim)
-        return rows_of(name, observations, self.observation_space.shape)
+        return rows_of(name, flattened(self.observation_space, observations, name), self.observation_shape)
 
     def actions(self, actions: Any) -> Array:
         rows = rows_of("actions", actions, self.action_space.shape)
@@ -121,6 +127,8 @@ class EnvInterface:
             "the action space": self.action_space,
             "the prior": self.task.prior,
             "the observation space": None if self.stated else self.observation_space,
+            # Dicts are equal whatever their order.
+            "the order of its parts": str(self.observation_space) * isinstance(self.observation_space, NESTED),
         }
 
 
@@ -143,7 +151,8 @@ def rows_of(name: str, value: Any, shape: tuple[int, ...]) -> Array:
 
 def check_spaces(observation_space: Any, action_space: Any) -> None:
     for name, space in (("observation", observation_space), ("action", action_space)):
-        fits = isinstance(space, gym.spaces.Box) and 0 < math.prod(space.shape) <= LARGEST_DIM + (name != "action")
+        box = _as_box(space) if name == "observation" and is_flattenable(space) else space
+        fits = isinstance(box, gym.spaces.Box) and 0 < math.prod(box.shape) <= LARGEST_DIM + (name != "action")
         if fits and name == "action":
             fits = np.issubdtype(space.dtype, np.floating) and bool(np.isfinite(_corners(space)).all())
         if name == "action" and isinstance(space, gym.spaces.Discrete):
@@ -152,7 +161,12 @@ def check_spaces(observation_space: Any, action_space: Any) -> None:
             raise ValueError(f"the {name} space {space} is not supported; {SUPPORTED}")
 
 
+def _as_box(space: Any) -> Any:
+    return gym.spaces.flatten_space(space) if isinstance(space, NESTED) else space
+
+
 def _corners(space: Any) -> Array:
+    space = _as_box(space)
     if isinstance(space, gym.spaces.Discrete):
         return np.array([[space.start], [space.start + space.n - 1]], dtype=float)
     corners = np.array([space.low.ravel(), space.high.ravel()], dtype=float)

@@ -15,11 +15,11 @@ class SB3Vector(VectorAdapter):
         super().__init__(env, count=env.num_envs, spaces=(env.observation_space, env.action_space))
 
     def step(self, actions: Array) -> list[Outcome]:
-        self._observations, rewards, dones, infos = self.env.step(actions)
-        outcomes = []
+        observations, rewards, dones, infos = self.env.step(actions)
+        self._observations, outcomes = self.flat(observations), []
         for observation, reward, done, info in zip(self._observations, rewards, dones, infos, strict=True):
             truncated = done and info.get("TimeLimit.truncated", False)
-            reached = info["terminal_observation"] if done else np.array(observation)
+            reached = self.flat(info["terminal_observation"]) if done else np.array(observation)
             outcomes.append(Outcome(reached, reward, done and not truncated, truncated, info))
         return outcomes
 
@@ -42,6 +42,6 @@ class SB3Vector(VectorAdapter):
         if not isinstance(self.env, DummyVecEnv | SubprocVecEnv):  # a wrapper would not learn of the reset
             return False
         self._observations[copies] = [
-            first for first, _ in self.env.env_method("reset", indices=copies.nonzero()[0].tolist())
+            self.flat(first) for first, _ in self.env.env_method("reset", indices=copies.nonzero()[0].tolist())
         ]
         return True

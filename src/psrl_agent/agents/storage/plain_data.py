@@ -14,10 +14,12 @@ from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.mpc import SamplingPlanner
 from gp_mdp_envs.planners.value.planner import ValuePlanner
 from psrl_agent.agents.adapters.interface import EnvInterface
+from psrl_agent.agents.plants.plant import Plant
 
 # The only classes that a file can name.
 CLASSES: dict[str, Any] = {
-    cls.__name__: cls for cls in (Prior, Kernel, Bump, Bumps, BlockMean, GridPlanner, SamplingPlanner, ValuePlanner)
+    cls.__name__: cls
+    for cls in (Plant, Prior, Kernel, Bump, Bumps, BlockMean, GridPlanner, SamplingPlanner, ValuePlanner)
 }
 USERS_OWN = {"class": None}
 
@@ -67,12 +69,20 @@ def decode_interface(data: dict[str, Any]) -> EnvInterface:
 
 
 def _encode_space(space: Any) -> dict[str, Any]:
+    if isinstance(space, gym.spaces.Dict):
+        return {"dict": [[key, _encode_space(part)] for key, part in space.items()]}
+    if isinstance(space, gym.spaces.Tuple):
+        return {"tuple": [_encode_space(part) for part in space]}
     if isinstance(space, gym.spaces.Discrete):
         return {"n": int(space.n), "start": int(space.start), "dtype": np.dtype(space.dtype).name}
     return {"low": space.low.tolist(), "high": space.high.tolist(), "dtype": np.dtype(space.dtype).name}
 
 
 def _decode_space(data: dict[str, Any]) -> Any:
+    if "dict" in data:  # from pairs, as Gymnasium would sort the keys of a dict
+        return gym.spaces.Dict([(key, _decode_space(part)) for key, part in data["dict"]])
+    if "tuple" in data:
+        return gym.spaces.Tuple(map(_decode_space, data["tuple"]))
     dtype = data["dtype"]
     if "n" in data:  # older releases of Gymnasium take no dtype
         return gym.spaces.Discrete(data["n"], start=data["start"], **{} if dtype == "int64" else {"dtype": dtype})

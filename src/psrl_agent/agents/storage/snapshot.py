@@ -13,6 +13,8 @@ from gp_mdp_envs.functions.prior import Prior
 from psrl_agent.agents.adapters.interface import EnvInterface
 from psrl_agent.agents.experience import Experience, Transitions
 from psrl_agent.agents.outliers import screened
+from psrl_agent.agents.plants.plant import Plant
+from psrl_agent.agents.storage import plants
 from psrl_agent.agents.storage.archive import VERSION, File, damaged, read_archive, write_archive
 from psrl_agent.agents.storage.migrations import MIGRATIONS
 from psrl_agent.agents.storage.plain_data import USERS_OWN, decode, decode_interface, encode, encode_interface
@@ -52,7 +54,10 @@ class Snapshot:
     warm_start: dict[str, Array]
 
     def write(self, file: File) -> None:
-        settings, experience = dict(self.settings), self.experience
+        settings, experience = (
+            {"plant": self.settings["plant"] and Plant()} | plants.apart(self.settings),
+            self.experience,
+        )
         if self.interface and isinstance(settings["prior"], Prior):  # a GPyTorch kernel becomes plain numbers
             settings["prior"] = settings["prior"].frozen(self.interface.task.input_dim)
         header = self.lineage._asdict() | {
@@ -82,6 +87,7 @@ class Snapshot:
         if not saved.lineage.is_akin(reader):
             name = [saved.lineage.algorithm, *saved.lineage.subclasses][-1]
             raise ValueError(f"{file} holds a {name} agent; load it with {name}.load")
+        given, at_hand = plants.apart(given), plants.apart(at_hand)
         code = [name for name, value in header["settings"].items() if value == USERS_OWN and name not in given]
         given = given | {name: at_hand[name] for name in code if encode(at_hand.get(name)) == USERS_OWN}
         if missing := [f"{name}=" for name in code if name not in given]:
@@ -89,7 +95,7 @@ class Snapshot:
         return saved._with(given, is_screened=header["outliers"] is not None)
 
     def _with(self, given: dict[str, Any], *, is_screened: bool) -> "Snapshot":
-        changes: dict[str, Any] = {"settings": self.settings | given}
+        changes: dict[str, Any] = {"settings": plants.together(self.settings | given)}
         if given.get("seed", self.settings["seed"]) != self.settings["seed"]:
             changes["entropy"] = np.random.SeedSequence(given["seed"]).entropy
         if self.interface and "horizon" in given:
@@ -99,7 +105,10 @@ class Snapshot:
             experience = dataclasses.replace(experience, outliers=())
         elif self.interface and experience.size and not (is_screened and self.settings.get("screen_outliers", True)):
             whole = screened(
-                Experience().extended(experience.data), self.interface.task, is_log=bool(self.interface.stated)
+                Experience().extended(experience.data),
+                self.interface.task,
+                changes["settings"].get("plant"),
+                is_log=bool(self.interface.stated),
             )
             experience = dataclasses.replace(experience, outliers=whole.outliers)
         if experience.outliers != self.experience.outliers:

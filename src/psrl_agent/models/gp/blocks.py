@@ -15,6 +15,10 @@ class BlockPosterior(GPPosterior):
     parts: tuple[GPPosterior, ...]
 
     @property
+    def noise_std(self) -> Array | float:
+        return self.parts[0].noise_std
+
+    @property
     def inputs(self) -> Array:
         by_block = np.hstack([part.inputs for part in self.parts])
         return by_block[:, self._columns(by_block, self.targets).argsort(axis=None)]

@@ -29,6 +29,10 @@ class ExactPosterior(GPPosterior):
         self.variance_table: VarianceTable | None = None
 
     @property
+    def noise_std(self) -> float:
+        return self.gp.noise_std
+
+    @property
     def inputs(self) -> Array:
         return self.x.cpu().numpy().copy()
 

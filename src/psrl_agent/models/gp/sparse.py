@@ -37,6 +37,10 @@ class SparsePosterior(GPPosterior):
         self._size = self._size_when_chosen = 0
 
     @property
+    def noise_std(self) -> float:
+        return self.gp.noise_std
+
+    @property
     def inputs(self) -> Array:
         return np.concatenate([inputs for inputs, _ in self._batches])
 

@@ -16,6 +16,7 @@ from linear_operator.utils.errors import NanError, NotPSDError
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.models.learned.hyperparameters import Hyperparameters
+from psrl_agent.models.learned.rows import spread, subset
 
 MOST_POINTS = 200  # that one fit looks at
 # In standard deviations of the inputs and of the target. The floor on the noise keeps noise-free data solvable.
@@ -24,12 +25,6 @@ LENGTHSCALES, SIGNALS, NOISES = (0.1, 1000.0), (0.01, 30.0), (0.003, 1.5)
 
 class FitFailed(Exception):
     pass
-
-
-def spread(values: Array, otherwise: Array | float) -> Array:
-    """Standard deviations over axis 0, or `otherwise` for a coordinate that has not varied."""
-    std = values.std(0)
-    return np.where(std > 1e-9 * np.abs(values).max(0), std, otherwise)
 
 
 def guess(inputs: Array, targets: Array) -> Hyperparameters:
@@ -46,7 +41,7 @@ def fit(inputs: Array, targets: Array, rng: np.random.Generator) -> Hyperparamet
         return start
     scales = spread(inputs, 1.0)
     x, y = (inputs - inputs.mean(0)) / scales, (targets - start.offset) / start.signal_std
-    chosen = _subset(x, rng)
+    chosen = subset(x, MOST_POINTS, rng)
     # Exact solves whatever the global settings, and no use of the global generator.
     exactly = gpytorch.settings.fast_computations(False, False, False)
     with warnings.catch_warnings(), exactly, validate_input_scaling(False), torch.enable_grad():
@@ -64,19 +59,6 @@ def fit(inputs: Array, targets: Array, rng: np.random.Generator) -> Hyperparamet
         noise_std=start.signal_std * math.sqrt(model.likelihood.noise.item()),
         offset=start.offset,
     )
-
-
-def _subset(x: Array, rng: np.random.Generator) -> Array:
-    """Half spread as widely as possible, since good play crowds the data into one spot; half at random."""
-    if len(x) <= MOST_POINTS:
-        return np.arange(len(x))
-    order = rng.permutation(len(x))[:20_000]
-    pool, taken = x[order], np.zeros(len(order), dtype=bool)
-    distance = np.full(len(order), np.inf)
-    for _ in range(MOST_POINTS // 2):
-        index = np.where(taken, -1, distance).argmax()
-        taken[index], distance = True, np.minimum(distance, np.square(pool - pool[index]).sum(1))
-    return np.concatenate([order[taken], order[~taken][: MOST_POINTS // 2]])
 
 
 def _fitted_model(x: torch.Tensor, y: torch.Tensor) -> SingleTaskGP:

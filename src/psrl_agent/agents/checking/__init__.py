@@ -1,0 +1,1 @@
+"""Whether the model is any good, and if not, why."""
