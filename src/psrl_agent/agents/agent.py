@@ -1,5 +1,6 @@
 """What every agent does: draw, plan, act, update."""
 
+import functools
 import math
 import warnings
 from abc import abstractmethod
@@ -114,11 +115,11 @@ class Agent(SB3Model, aliases.RenamedMembers):
         def believe(posterior: Any, rng: np.random.Generator) -> Function:
             return posterior.mean_function() if has_mean else self.believe(posterior, rng, episode)
 
+        def believe_reward(posterior: Any, rng: np.random.Generator) -> Function:
+            return posterior.mean_function() if on_mean else self.believe_reward(posterior, rng, episode)
+
         if belief.can_plan:
-            mdp, planner = belief.problem(
-                lambda posterior: believe(posterior, rng),
-                lambda rewards: rewards.mean_function() if on_mean else self.believe_reward(rewards, rng, episode),
-            )
+            mdp, planner = belief.problem(*(functools.partial(each, rng=rng) for each in (believe, believe_reward)))
             warm: Any = {"warm_start": self._warm_start} if isinstance(planner, ValuePlanner) else {}
             policy = planner.plan(mdp, rng, **warm)
         else:
@@ -126,7 +127,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
             policy = random_play(belief.task, rng)
         if is_live:
             self._warm_start = policy.warm_start if isinstance(policy, ValuePolicy) else {}
-        return belief.on_observations(policy, believe, rng, is_live=is_live)
+        return belief.on_observations(policy, rng, believe=believe, believe_reward=believe_reward, is_live=is_live)
 
     def _play(self, env: Adapter, reporter: Reporter, *, steps: float, episodes: float) -> None:
         """Until `steps` or `episodes` are used up. Each copy of the environment has its own draws."""
@@ -142,7 +143,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
                         self._own_episode = None
                     if trials[copy].episode.redraws_next:
                         self._update(trials[copy])
-                    actions[copy] = trials[copy].episode.act_at(trials[copy].state)  # act
+                    actions[copy] = trials[copy].episode.act_at(trials[copy].state, trials[copy].reward)  # act
                 outcomes, played, ended = env.step(actions.copy()), len(trials), {}
                 receipts = dict(enumerate(env.receipts() if interface.stated else ()))
                 self.num_timesteps += played

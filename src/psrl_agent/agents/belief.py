@@ -133,7 +133,7 @@ class Belief:
         situation = Situation(task, self._settings.device, inputs, bounded, seeks_goal)
         return MDP(task, believe(self.posterior), scales), self._planner(situation)
 
-    def on_observations(self, policy: Policy, believe: Any, rng: np.random.Generator, *, is_live: bool) -> Policy:
+    def on_observations(self, policy: Policy, rng: np.random.Generator, **how: Any) -> Policy:
         """A policy for the states of `task`, as one for the environment."""
         return policy
 

@@ -4,6 +4,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.planning import Policy, act_with_memory
 from psrl_agent.agents.adapters.interface import EnvInterface
@@ -24,10 +27,11 @@ class Episode:
     def redraws_next(self) -> bool:
         return self._redraw_every is not None and self.step > 0 and self.step % self._redraw_every == 0
 
-    def act(self, observation: Any, *, applied: Any = None) -> Array:
+    def act(self, observation: Any, *, applied: Any = None, reward: float | None = None) -> Array:
         """The action for the present step, after which the step advances. A real system may go on past the horizon.
 
-        `applied` is what the last step really played, if an interlock or an operator changed it.
+        `applied` is what the last step really played, if an interlock or an operator changed it. `reward` is what
+        it paid, where that is being learned. Only an agent with a plant uses them before `observe`.
         """
         if self.step >= self._interface.horizon and not self._interface.task.outlasts_horizon:
             raise RuntimeError(f"the episode ended after {self.step} steps; call start_episode() for the next")
@@ -39,12 +43,14 @@ class Episode:
             self._has_warned = True
         if applied is not None and self._memory is not None and isinstance(self._policy, PlantPolicy):
             self._memory = self._policy.overruled(self._memory, self._interface.actions(applied))
-        return self.act_at(states[0])
+        return self.act_at(states[0], None if reward is None else checks.vectors("reward", np.ravel(reward), 1)[0])
 
-    def act_at(self, state: Array) -> Array:
+    def act_at(self, state: Array, reward: float | None) -> Array:
         """`act`, given a state that has been checked."""
         if self.redraws_next:
             self._policy = self._plan(self.step)
+        elif reward is not None and self._memory is not None and isinstance(self._policy, PlantPolicy):
+            self._policy.take_reward(self.step, self._memory, reward)
         # Step 0 is the one that looks farthest ahead.
         step = self.step if self.step < self._interface.horizon or getattr(self._policy, "endless", False) else 0
         actions, self._memory = act_with_memory(self._policy, step, state[None].copy(), self._memory)

@@ -23,6 +23,8 @@ class Trial:
     settings: Settings
     episode: Episode
     state: Array
+    reward: float | None = None
+    """Of the last step."""
     total_reward: float = 0.0
     rows: list[Row] = field(default_factory=list)
     """The transitions that the agent has not been given yet."""
@@ -52,7 +54,7 @@ class Trial:
             )
         if not out_of_time or task.outlasts_horizon or task.is_bandit:  # a GP MDP's move after step H is not data
             self.rows.append(row)
-        self.state, self.total_reward = reached, self.total_reward + reward
+        self.state, self.reward, self.total_reward = reached, reward, self.total_reward + reward
         return stopped or out_of_time
 
     def take_transitions(self) -> Transitions | None:

@@ -83,11 +83,12 @@ class PlantBelief(Belief):
         self._latest = batch.where(np.arange(batch.size) >= batch.size - self.lags.length)
         super()._absorb(self.as_modelled(batch))
 
-    def on_observations(self, policy: Policy, believe: Any, rng: np.random.Generator, *, is_live: bool) -> Policy:
+    def on_observations(self, policy: Policy, rng: np.random.Generator, **how: Any) -> Policy:
         # `predict` may be called in the middle of a trial, whose controller it must not disturb.
-        plant = self.plant if is_live else dataclasses.replace(self.plant, controller=copy.copy(self.plant.controller))
-        given: Any = {"plant": plant, "task": self.task, "inner": policy, "posterior": self.posterior}
-        return PlantPolicy(**given, believe=believe, is_live=is_live, seed=int(rng.integers(2**63)))
+        controller = self.plant.controller if how["is_live"] else copy.copy(self.plant.controller)
+        plant, seed = dataclasses.replace(self.plant, controller=controller), int(rng.integers(2**63))
+        beliefs = {"posterior": self.posterior, "rewards": self.rewards}
+        return PlantPolicy(plant=plant, task=self.task, inner=policy, seed=seed, **beliefs, **how)
 
     def _planner(self, situation: Situation) -> Planner:
         plant, choice = self.plant, self._settings.planner
@@ -95,8 +96,10 @@ class PlantBelief(Belief):
         receding = self._receding(situation.task)
         if constrained:
             return receding
+        # A short plan cannot see a sparse reward, so that is worth a grid over a box that is only guessed.
+        wants_grid = situation.bounded or bool(self.rewards and self.rewards.is_sparse)
         # On a grid, lagged states would lie on a thin diagonal, and set-points would waste an axis.
-        bounded = situation.bounded and not (plant.history or plant.setpoints)
+        bounded = wants_grid and not (plant.history or plant.setpoints)
         return choose_planner(choice, dataclasses.replace(situation, bounded=bounded, mpc=receding))
 
     def _receding(self, task: Task) -> RecedingPlanner:

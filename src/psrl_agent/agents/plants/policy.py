@@ -13,7 +13,7 @@ from gp_mdp_envs.mdp.planning import Policy, act_with_memory
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.agents.plants.plant import Plant, require_start_inside
 from psrl_agent.models.draws.mixtures import side_by_side
-from psrl_agent.models.plant.posteriors import PlantPosterior
+from psrl_agent.models.plant.posteriors import PlantPosterior, RewardPosterior
 from psrl_agent.models.posterior import missing_methods
 from psrl_agent.planning.open_loop import OpenLoop
 from psrl_agent.planning.receding.planner import SCORED, RecedingPolicy
@@ -29,7 +29,9 @@ class PlantPolicy:
     task: Task
     inner: Policy
     posterior: PlantPosterior
+    rewards: RewardPosterior | None
     believe: Callable[[Any, np.random.Generator], Any]
+    believe_reward: Callable[[Any, np.random.Generator], Any]
     is_live: bool
     """Whether it plays one real episode, and so may learn from it. `predict` is asked about any states."""
     seed: int
@@ -57,6 +59,15 @@ class PlantPolicy:
         memory = memory.copy()
         memory[:, self.task.state_dim : self.task.input_dim] = action
         return memory
+
+    def take_reward(self, step: int, memory: Array, reward: float) -> None:
+        """What the last step paid. Without it, a plan would wait all episode at a reward that is not there."""
+        if self.rewards and isinstance(self.inner, RecedingPolicy) and step > self.plant.history:
+            self.rewards = self.rewards.updated(memory[:, : self.task.input_dim], np.array([[reward]]))
+            believed = self.believe_reward(self.rewards, np.random.default_rng([self.seed, 0]))
+            function = as_function(believed, input_dim=self.task.input_dim, output_dim=1)
+            learned: Any = self.inner.objective.mdp.reward
+            self.inner = self.inner.paying(learned.with_function(function))
 
     def _act(self, step: int, observation: Array, memory: Array | None, *, is_alone: bool) -> Array:
         plant, task, lags = self.plant, self.task, self.posterior.coordinates.lags

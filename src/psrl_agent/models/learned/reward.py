@@ -13,6 +13,9 @@ class LearnedReward(Reward):
         self.state_dim, self.action_dim, self.ignores_actions = state_dim, function.input_dim - state_dim, False
         self._learned, self._terminal, self._bonus = function, terminal, bonus
 
+    def with_function(self, function: Function) -> "LearnedReward":
+        return LearnedReward(function, self.state_dim, self._terminal, self._bonus)
+
     def evaluate(self, x: Tensor) -> Tensor:
         return self._with_bonus(self._learned.evaluate(x), x[:, : self.state_dim])[:, 0]
 

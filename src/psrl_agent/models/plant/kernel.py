@@ -58,7 +58,7 @@ class LogNormal(NamedTuple):
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def fitted_kernel(x: Array, y: Array) -> Kernel:
+def fitted_kernel(x: Array, y: Array, *, least_noise: float) -> Kernel:
     """The mode of the hyperparameters' posterior."""
     dim, outputs = x.shape[1], y.shape[1]
     priors = (
@@ -66,7 +66,7 @@ def fitted_kernel(x: Array, y: Array) -> Kernel:
         LogNormal((dim,), 0.3, 2.0, 1e-3, 3, start=0.3),
         LogNormal((outputs, dim), 0.1, 2.0, 1e-3, 30, start=0.3),
         LogNormal((outputs,), 0.7, 1.0, 0.01, 10, start=0.7),
-        LogNormal((outputs,), 0.03, 1.5, 0.003, 1.5, start=0.1),
+        LogNormal((outputs,), 0.03, 1.5, least_noise, 1.5, start=max(0.1, least_noise)),
     )
     sizes = [math.prod(prior.shape) for prior in priors]
     medians, widths, least, most, start = torch.from_numpy(np.repeat([prior[1:] for prior in priors], sizes, 0).T)

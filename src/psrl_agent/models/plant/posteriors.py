@@ -1,6 +1,5 @@
 """Posteriors that show another one a plant in its own `Coordinates`."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -134,11 +133,15 @@ class RewardPosterior(Posterior):
     @classmethod
     def empty(cls, coordinates: Coordinates) -> "RewardPosterior":
         coordinates = replace(coordinates, setpoints=())
-        return cls(Regression.empty(coordinates.least_scales, 1), coordinates)
+        return cls(Regression.empty(coordinates.least_scales, 1, is_reward=True), coordinates)
 
     @property
     def has_prior(self) -> bool:
         return len(self.inner.basis.x) > 0
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.inner.basis.is_sparse
 
     def centred(self) -> "RewardPosterior":
         """Of the rewards less their mean."""
@@ -146,9 +149,10 @@ class RewardPosterior(Posterior):
         return replace(self, inner=replace(self.inner, basis=replace(basis, y=basis.y - basis.y.mean())))
 
     def conditioned(self, inputs: Array, targets: Array) -> "RewardPosterior":
-        return replace(
-            self, inner=self.inner.conditioned(self.coordinates.inputs(torch.tensor(inputs)).numpy(), targets)
-        )
+        return replace(self, inner=self.inner.conditioned(self._shown(inputs), targets))
+
+    def updated(self, inputs: Array, targets: Array) -> "RewardPosterior":
+        return replace(self, inner=self.inner.updated(self._shown(inputs), targets))
 
     def draw(self, rng: np.random.Generator) -> Function:
         return self._wrap(self.inner.draw(rng))
@@ -156,10 +160,12 @@ class RewardPosterior(Posterior):
     def mean_function(self) -> Function:
         return self._wrap(self.inner.mean_function())
 
-    @functools.cached_property
-    def _wrap(self) -> Callable[[Function], Function]:
+    def _shown(self, inputs: Array) -> Array:
+        return self.coordinates.inputs(torch.tensor(inputs)).numpy()
+
+    def _wrap(self, function: Function) -> Function:
         sizes = self.coordinates.lags.state_dim + self.coordinates.lags.action_dim, 1
-        return functools.partial(Wrapped, before=self.coordinates.inputs, after=_unchanged, sizes=sizes)
+        return Wrapped(function, self.coordinates.inputs, _unchanged, sizes)
 
 
 def _unchanged(x: Tensor, outputs: Tensor) -> Tensor:

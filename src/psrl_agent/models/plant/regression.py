@@ -24,6 +24,7 @@ from psrl_agent.models.posterior import Posterior
 WAVES = 48  # in a draw
 MOST_ROWS, MOST_FITTED, MOST_POINTS = 2000, 240, 200  # that the regression, the fit and the features rest on
 MOST_RECENT, MOST_RECENT_POINTS = 500, 40  # of the rows since, which come on top
+LEAST_NOISE, LEAST_NOISE_OF_STEPS = 0.003, 0.25  # in standard deviations of the target
 JITTER = 0.03  # of the noise's variance. It keeps the weights small enough for float32
 
 
@@ -34,6 +35,7 @@ class Basis:
     x: Array
     y: Array
     least_scales: Array
+    is_reward: bool
 
     @functools.cached_property
     def units(self) -> tuple[Array, Array, Array, Array]:
@@ -41,6 +43,11 @@ class Basis:
         x, y = (each if len(each) else np.zeros((1, each.shape[1])) for each in (self.x, self.y))
         flat = 1e-6 if len(self.x) else 1.0
         return x.mean(0), np.maximum(spread(x, 1.0), self.least_scales), y.mean(0), spread(y, flat)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether these are rewards, and most are exactly the least or exactly the most."""
+        return bool(self.is_reward and len(self.y) and np.isin(self.y, [self.y.min(), self.y.max()]).mean() > 0.5)
 
     def standardised(self, x: Array, y: Array) -> tuple[Array, Array]:
         centre, scale, offset, size = self.units
@@ -51,7 +58,8 @@ class Basis:
         u, v = self.standardised(self.x, self.y)
         # With the targets, so that rare ones are among the rows.
         rows = subset(np.column_stack([u, v]), MOST_FITTED, generator(0, Stream.FIT, len(u)))
-        return fitted_kernel(u[rows], v[rows])
+        # Fitted exactly, a reward's steps would be put down to whichever inputs happen to tell the rows apart.
+        return fitted_kernel(u[rows], v[rows], least_noise=LEAST_NOISE_OF_STEPS if self.is_sparse else LEAST_NOISE)
 
     @functools.cached_property
     def rows_and_points(self) -> tuple[Array, Array]:
@@ -67,14 +75,14 @@ class Regression(Posterior):
     recent_y: Array
 
     @classmethod
-    def empty(cls, least_scales: Array, outputs: int) -> "Regression":
+    def empty(cls, least_scales: Array, outputs: int, *, is_reward: bool = False) -> "Regression":
         """An input is taken to range over its `least_scales` at least, whatever the data have covered."""
         x, y = np.zeros((0, len(least_scales))), np.zeros((0, outputs))
-        return cls(Basis(x, y, least_scales), x, y)
+        return cls(Basis(x, y, least_scales, is_reward), x, y)
 
     def conditioned(self, inputs: Array, targets: Array) -> "Regression":
         x, y = np.concatenate([self.basis.x, inputs]), np.concatenate([self.basis.y, targets])
-        return replace(self, basis=Basis(x, y, self.basis.least_scales))
+        return replace(self, basis=replace(self.basis, x=x, y=y))
 
     def updated(self, inputs: Array, targets: Array) -> "Regression":
         """`conditioned`, but with the same hyperparameters."""

@@ -1,7 +1,7 @@
 """The planner's settings, and its policy."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ import torch
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.rewards import Reward
 from psrl_agent.planning.receding.objective import Limit, Objective
 from psrl_agent.planning.receding.search import Plans, Search
 
@@ -47,6 +48,10 @@ class RecedingPolicy:
     @property
     def judged(self) -> int:
         return JUDGED if self.objective.limits else 0
+
+    def paying(self, reward: Reward) -> "RecedingPolicy":
+        mdp = self.objective.mdp
+        return replace(self, objective=replace(self.objective, mdp=MDP(replace(mdp.task, reward=reward), mdp.dynamics)))
 
     def act(self, step: int, states: Array) -> Array:
         """On the MDP's one function."""
