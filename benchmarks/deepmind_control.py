@@ -4,15 +4,27 @@ import os
 import time
 
 import gymnasium as gym
+import numpy as np
 import pandas as pd
 from resumable import parser_for, results_of
 
-STEPS, REPEAT = 1000, 8  # in an episode, and for which one action is held
-# name: what is known of it
-TASKS = {"cartpole-swingup": {}, "pendulum-swingup": {}, "reacher-easy": {"angles": [0, 1]}}
+STEPS, REPEAT = 1000, 10  # in an episode, and for which one action is held
+EVALUATION_EPISODES = 5
+# name: what is known of it, episodes of learning
+TASKS = {"cartpole-swingup": ({}, 5), "pendulum-swingup": ({}, 10), "reacher-easy": ({"angles": [0, 1]}, 10)}
 
 
-def run(task: str, seed: int, episodes: int) -> list[dict]:
+def evaluated(agent, env, seed: int) -> float:
+    """On the posterior mean, and learning nothing."""
+    observation, state, total = env.reset(seed=seed)[0], None, 0.0
+    for _ in range(STEPS // REPEAT):
+        action, state = agent.predict(observation, state, deterministic=True)
+        observation, reward, *_ = env.step(action)
+        total += reward
+    return total
+
+
+def run(task: str, seed: int) -> dict:
     os.environ.setdefault("MUJOCO_GL", "disable")
     import shimmy
 
@@ -20,25 +32,24 @@ def run(task: str, seed: int, episodes: int) -> list[dict]:
 
     gym.register_envs(shimmy)
     env = gym.wrappers.RepeatAction(gym.make(f"dm_control/{task}-v0"), REPEAT)
-    agent, start = GPPSRL(seed=seed, horizon=STEPS // REPEAT, plant=Plant(**TASKS[task])), time.process_time()
+    known, episodes = TASKS[task]
+    agent, start = GPPSRL(seed=seed, horizon=STEPS // REPEAT, plant=Plant(**known)), time.process_time()
     agent.learn(env, episodes=episodes, progress_bar=False)
-    each = {"task": task, "seed": seed, "seconds": time.process_time() - start}
-    return [each | {"steps": STEPS * record["episode"], "return": record["return"]} for record in agent.history]
+    row = {"task": task, "seed": seed, "seconds": time.process_time() - start}
+    row["evaluation"] = np.mean([evaluated(agent, env, 10**6 + 100 * seed + i) for i in range(EVALUATION_EPISODES)])
+    return row | {STEPS * record["episode"]: record["return"] for record in agent.history}
 
 
 def main() -> None:
     parser = parser_for(__doc__, "deepmind_control", seeds=5)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--first-seed", type=int, default=0, help="tune from 1000")
-    parser.add_argument("--episodes", type=int, default=10)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
-    calls = [(task, seed, options.episodes) for seed in seeds for task in options.tasks]
-    rows = pd.DataFrame([row for rows in results_of(run, calls, options) for row in rows])
-    print(rows.pivot_table("return", ["task", "seed"], "steps").round().to_string())
-    print("\nMeans over seeds. Every step of the simulator counts.")
-    print(rows.pivot_table("return", "task", "steps").round().to_string())
-    print(rows.groupby("task").seconds.mean().round().to_string())
+    rows = pd.DataFrame(results_of(run, [(task, seed) for task in options.tasks for seed in seeds], options))
+    print("Numbered columns are the returns while learning, by the simulator's steps so far.")
+    print(rows.round().to_string(na_rep="", index=False))
+    print(rows.drop(columns="seed").groupby("task").mean().round().to_string(na_rep=""))
 
 
 if __name__ == "__main__":

@@ -162,7 +162,7 @@ class Reactor(Rig):
 
 
 class Servo(Rig):
-    """A mass with friction, to be moved from 0 to 1. Only its position is read, and commands come `delay` steps late."""
+    """A mass with friction, to be moved from 0 to 1. Only its position is read. Commands come `delay` steps late."""
 
     period, horizon, largest_gains = 0.05, 60, (80, 3, 250)
 

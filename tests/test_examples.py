@@ -5,6 +5,7 @@ import own_environment
 import own_loop
 import own_model
 import pendulum
+import pid_to_better
 import pytest
 import quickstart
 
@@ -34,6 +35,13 @@ def test_own_model(printed_numbers):
     own_model.main()
     first, last = printed_numbers()
     assert last < 0.1 < 1 < first
+
+
+@pytest.mark.slow
+def test_pid_to_better(printed_numbers):
+    pid_to_better.main()
+    before, after, hottest = printed_numbers()
+    assert after > 0.65 * before and hottest < pid_to_better.HOTTEST
 
 
 def test_own_environment(printed_numbers):

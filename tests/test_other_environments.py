@@ -163,7 +163,7 @@ def test_redrawing_conditions_on_the_episode_so_far():
         ({"action_space": gym.spaces.Discrete(33)}, "action space Discrete.*up to 32 values"),
         ({"action_space": gym.spaces.MultiDiscrete([2, 2])}, "action space MultiDiscrete"),
         ({"action_space": gym.spaces.Box(-np.inf, np.inf, (1,))}, "action space"),
-        ({"observation_space": gym.spaces.Dict(x=gym.spaces.Box(0, 1))}, "observation space Dict"),
+        ({"observation_space": gym.spaces.Dict(x=gym.spaces.Text(3))}, "observation space Dict"),
         ({"observation_space": gym.spaces.Box(0, 255, (64, 64, 3), np.uint8)}, "up to 64"),
         ({}, "horizon="),
     ],

@@ -35,8 +35,11 @@ class Belief:
     and unless they are given, the reward and the endings.
     """
 
+    _room = 2.0
+    """How many ranges beyond the data plans are sized for, where no bound tells."""
+
     def __init__(self, stated: Task, settings: Settings, fits: dict[str, Fit] | None = None) -> None:
-        self._stated, self._settings, self._seen = stated, settings, Experience()
+        self._stated, self._settings, self.seen = stated, settings, Experience()
         self.known = known = dataclasses.replace(
             stated, reward=settings.reward or stated.reward, terminal=settings.terminal or stated.terminal
         )
@@ -79,17 +82,17 @@ class Belief:
         return self
 
     def caught_up(self, experience: Experience) -> "Belief":
-        if experience is self._seen:
+        if experience is self.seen:
             return self
         new = copy.copy(self) if self._is_start_of(experience) else self.afresh()
-        for batch in range(len(new._seen.batches), len(experience.batches)):
+        for batch in range(len(new.seen.batches), len(experience.batches)):
             new._absorb(experience.kept(batch))
-        new._seen = experience
+        new.seen = experience
         return new
 
     def _is_start_of(self, experience: Experience) -> bool:
         """False once a row that it has used is found to be an outlier."""
-        return self._seen.outliers == tuple(row for row in experience.outliers if row < self._seen.size)
+        return self.seen.outliers == tuple(row for row in experience.outliers if row < self.seen.size)
 
     def _absorb(self, batch: Transitions) -> None:
         if batch.size:
@@ -111,7 +114,7 @@ class Belief:
             raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
         if self._as_stated:
             return MDP(self.task, believe(self.posterior), self._as_stated[0]), self._as_stated[1]
-        size, data = self.task.state_dim, self.as_modelled(self._seen.kept()) if self._seen.size else None
+        size, data = self.task.state_dim, self.as_modelled(self.seen.kept()) if self.seen.size else None
         inputs, reached = (
             (data.inputs, data.next_states) if data else np.split(np.zeros((0, self.task.input_dim + size)), [-size], 1)
         )
@@ -150,7 +153,9 @@ class Belief:
         return float(values[0]) if len(values) == 1 else None
 
     def _learned_scales(self, seen: Array) -> Scales:
-        box = bounds.for_planning(bounds.or_infinite(self.task.state_bounds, self.task.state_dim), seen)
+        box = bounds.for_planning(
+            bounds.or_infinite(self.task.state_bounds, self.task.state_dim), seen, room=self._room
+        )
         if isinstance(self.posterior, FittedPosterior) and self.posterior.fit and self.posterior.fit.outputs:
             return Scales(box, np.min([each.lengthscale for each in self.posterior.fit.outputs], 0))
         if (prior := self.task.prior) is None:
@@ -167,7 +172,7 @@ class Belief:
 
     def _learned_reward(self, believe: Believe, terminal: Terminal | None, pay: float | None) -> LearnedReward:
         assert self.rewards is not None
-        data = self.as_modelled(self._seen.kept())
+        data = self.as_modelled(self.seen.kept())
         last = data.where(data.terminated & np.isfinite(data.rewards))
         bonus = float(np.mean(last.rewards - self.rewards.mean(last.inputs)[:, 0])) if last.size else 0.0
         # Until something is found, a draw's tiny bumps lead to new states. Beside the constant they would round away.

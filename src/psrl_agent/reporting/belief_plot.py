@@ -1,41 +1,84 @@
-"""An agent's belief beside the truth."""
+"""An agent's belief, beside the truth where there is one."""
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.layers import truth_of
-from gp_mdp_envs.functions.base import as_function
+from gp_mdp_envs.functions.base import Function, as_function
+from gp_mdp_envs.mdp.process import MDP
 from psrl_agent.agents.agent import Agent
+from psrl_agent.agents.belief import Belief
+from psrl_agent.models.learned.rows import spread as rows_spread
+from psrl_agent.models.plant.lags import Lags
 from psrl_agent.models.posterior import missing_methods
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MOST_ROWS, MOST_COLUMNS = 8, 10
 
-def plot_belief(agent: Agent, env: Any) -> "Figure":
-    """Three panels: the true f, the posterior mean, and the posterior's standard deviation under the data.
 
-    They show the first two inputs, with the others at zero. Save the result with `savefig`.
+def plot_belief(agent: Agent, env: Any = None) -> "Figure":
+    """Save the result with `savefig`.
+
+    Given one of our environments: the true f, the posterior mean and its standard deviation, over the first two
+    inputs. Otherwise: how each coordinate is believed to change as one input varies, from the most central transition.
     """
+    belief = agent._ready()[1]
+    if missing := missing_methods(belief.posterior, "mean_function", "std_function"):
+        raise TypeError(f"plot_belief needs a posterior with {' and '.join(missing)}")
+    truth = None if env is None else truth_of(env)
+    if truth is None and not (belief.can_plan and belief.seen.size):
+        raise ValueError("plot_belief needs more transitions; play an episode first")
+    sizes = {"input_dim": belief.task.input_dim, "output_dim": belief.task.output_dim}
+    mean, spread = (
+        as_function(each, **sizes) for each in (belief.posterior.mean_function(), belief.posterior.std_function())
+    )
+    if truth and truth.task.input_dim == belief.task.input_dim:
+        return _beside_truth(truth, mean, spread, getattr(belief.posterior, "inputs", np.zeros((0, mean.input_dim))))
+    return _slices(belief, mean, spread)
+
+
+def _slices(belief: Belief, mean: Function, spread: Function) -> "Figure":
+    from matplotlib.figure import Figure  # slow to import
+
+    task, seen = belief.known, belief.seen.kept().inputs
+    lags = getattr(belief, "lags", Lags(task.state_dim, task.action_dim, 0))
+    names = [f"coordinate {i}" for i in range(task.state_dim)] + [f"action {i}" for i in range(task.action_dim)]
+    rows, columns = range(min(task.output_dim, MOST_ROWS)), range(task.input_dim)[-MOST_COLUMNS:]
+    figure = Figure(figsize=(1 + 2.2 * len(columns), 0.8 + 1.8 * len(rows)), layout="constrained")
+    panels = figure.subplots(len(rows), len(columns), sharex="col", sharey="row", squeeze=False)
+    usual = seen[np.abs((seen - np.median(seen, 0)) / rows_spread(seen, 1.0)).sum(1).argmin()]
+    for column, stack in zip(columns, panels.T, strict=True):
+        line = np.tile(usual, (61, 1))
+        line[:, column] = np.linspace(seen[:, column].min(), seen[:, column].max(), len(line))
+        observations, actions = np.split(line, [task.state_dim], axis=1)
+        x = np.c_[lags.at_rest(observations, actions), actions]
+        changes, widths = mean(x) - (0 if task.is_bandit else x[:, : mean.output_dim]), 2 * spread(x)
+        for row, axes in zip(rows, stack, strict=True):
+            axes.plot(line[:, column], changes[:, row])
+            axes.fill_between(line[:, column], *(changes[:, row] + np.outer([-1, 1], widths[:, row])), alpha=0.25)
+            axes.set(xlabel=names[column], ylabel="reward" if task.is_bandit else f"change in {row}")
+            axes.label_outer()
+    figure.suptitle(f"Mean ± 2 std, from {len(seen)} transitions")
+    return figure
+
+
+def _beside_truth(mdp: MDP, mean: Function, spread: Function, data: Array) -> "Figure":
     from matplotlib.figure import Figure  # slow to import
 
     from gp_mdp_envs.envs import pictures
 
-    if (mdp := truth_of(env)) is None:
-        raise TypeError(f"env must be a gp_mdp_envs environment, as only those have a true f to show; got {env!r}")
-    task, posterior, radius = mdp.task, agent.posterior, pictures.view_radius(mdp)
-    if missing := missing_methods(posterior, "mean_function", "std_function"):
-        raise TypeError(f"plot_belief needs a posterior with {' and '.join(missing)}")
-    sizes = {"input_dim": task.input_dim, "output_dim": task.output_dim}
-    mean, spread = (as_function(each, **sizes) for each in (posterior.mean_function(), posterior.std_function()))
+    task, radius = mdp.task, pictures.view_radius(mdp)
     figure = Figure(figsize=(14, 4.3), layout="constrained")
     truth, belief, doubt = figure.subplots(1, 3)
     for axes, function, title in ((truth, mdp.dynamics, "true f"), (belief, mean, "posterior mean")):
         pictures.draw_function(axes, task, function, radius)
         axes.set_title(title)
     across, _, inputs = pictures.plane(task.input_dim, radius, 61)
-    std, data = spread(inputs)[..., 0], getattr(posterior, "inputs", np.zeros((0, task.input_dim)))
+    std = spread(inputs)[..., 0]
     if task.input_dim == 1:
         doubt.plot(across[0], std[0])
         data = np.column_stack([data, np.zeros(len(data))])

@@ -29,6 +29,7 @@ from psrl_agent.planning.receding.planner import RecedingPlanner
 
 class PlantBelief(Belief):
     plant: Plant
+    _room = 0.2  # a plant's model says little beyond its data, and a grid needs its points within them
 
     def __init__(self, stated: Task, settings: Settings, fits: dict[str, Fit] | None = None) -> None:
         assert settings.plant is not None
@@ -104,7 +105,7 @@ class PlantBelief(Belief):
 
     def _receding(self, task: Task) -> RecedingPlanner:
         plant, lags = self.plant, self.lags
-        data = self.as_modelled(self._seen.kept()) if self._seen.size else None
+        data = self.as_modelled(self.seen.kept()) if self.seen.size else None
         seen = data.next_states[:, : lags.observation_dim] if data else np.zeros((1, lags.observation_dim))
         scales = spread(seen, np.maximum(1e-2 * np.abs(seen[0]), 1e-2 if data else 1.0))
         scales[list(plant.angles)] = 1.0

@@ -30,14 +30,14 @@ def _without(box: Box, coordinates: Array | np.bool) -> Box:
     return np.where(coordinates, -np.inf, box[0]), np.where(coordinates, np.inf, box[1])
 
 
-def for_planning(stated: Box, seen: Array) -> Box | None:
-    """The space's bounds, narrowed to well beyond the data where they are far wider or absent."""
+def for_planning(stated: Box, seen: Array, *, room: float) -> Box | None:
+    """The space's bounds, narrowed where they are far wider than the data, or if absent to `room` ranges beyond."""
     low, high = stated
     if not len(seen):
         return stated if np.isfinite([low, high]).all() and (low < high).all() else None
     least, most = seen.min(0), seen.max(0)
-    room = np.where(are_useful(stated, seen), 10, 2) * np.where(most > least, most - least, 1e-3)
-    low, high = np.clip(low, least - room, least), np.clip(high, most, most + room)
+    margin = np.where(are_useful(stated, seen), 10, room) * np.where(most > least, most - least, 1e-3)
+    low, high = np.clip(low, least - margin, least), np.clip(high, most, most + margin)
     return low, np.where(high > low, high, low + 1e-3 * np.maximum(1, np.abs(low)))
 
 

@@ -19,12 +19,14 @@ from gp_mdp_envs.seeding import Stream, generator
 from psrl_agent.models.learned.rows import spread, subset
 from psrl_agent.models.plant.kernel import Kernel, fitted_kernel
 from psrl_agent.models.plant.paths import Paths
+from psrl_agent.models.plant.stops import Stop, suspected_stop
 from psrl_agent.models.posterior import Posterior
 
 WAVES = 48  # in a draw
 MOST_ROWS, MOST_FITTED, MOST_POINTS = 2000, 240, 200  # that the regression, the fit and the features rest on
 MOST_RECENT, MOST_RECENT_POINTS = 500, 40  # of the rows since, which come on top
 LEAST_NOISE, LEAST_NOISE_OF_STEPS = 0.003, 0.25  # in standard deviations of the target
+STOP_GAIN = 3.0  # times smaller, some output's noise must be for the rows at an end stop to be left out
 JITTER = 0.03  # of the noise's variance. It keeps the weights small enough for float32
 
 
@@ -36,6 +38,22 @@ class Basis:
     y: Array
     least_scales: Array
     is_reward: bool
+    stop: Stop | None = None
+    """The end stop whose rows have been left out."""
+
+    @functools.cached_property
+    def smooth(self) -> "Basis":
+        """Without the rows at an end stop, if there is one."""
+        straight = np.flatnonzero(self.least_scales[: self.y.shape[1]] == 0)
+        if self.is_reward or (stop := suspected_stop(self.x, self.y, straight)) is None:
+            return self
+        clear = stop.is_clear(self.x, self.y)
+        other = replace(self, x=self.x[clear], y=self.y[clear], stop=stop)
+        return other if (self.noise_std > STOP_GAIN * other.noise_std).any() else self
+
+    @property
+    def noise_std(self) -> Array:
+        return self.units[3] * self.kernel.noises.numpy()
 
     @functools.cached_property
     def units(self) -> tuple[Array, Array, Array, Array]:
@@ -95,14 +113,14 @@ class Regression(Posterior):
 
     @property
     def noise_std(self) -> Array:
-        return self.basis.units[3] * self.basis.kernel.noises.numpy()
+        return self.basis.smooth.noise_std
 
     def mean_function(self) -> Paths:
         return self._solution.mean
 
     def draw(self, rng: np.random.Generator) -> Paths:
         """The same generator gives the same prior draw after more rows, so a draw can follow the data."""
-        lengthscales, gains, slopes, signals, noises = (each.numpy() for each in self.basis.kernel)
+        lengthscales, gains, slopes, signals, noises = (each.numpy() for each in self.basis.smooth.kernel)
         outputs, inputs = slopes.shape
         phases = rng.uniform(0, 2 * np.pi, WAVES)
         return self._solution.paths(
@@ -118,8 +136,9 @@ class Regression(Posterior):
 
     @functools.cached_property
     def _solution(self) -> "Solution":
-        (rows, points), basis = self.basis.rows_and_points, self.basis
-        u, v = basis.standardised(np.r_[basis.x[rows], self.recent_x], np.r_[basis.y[rows], self.recent_y])
+        basis, x, y = self.basis.smooth, self.recent_x, self.recent_y
+        (rows, points), clear = basis.rows_and_points, basis.stop.is_clear(x, y) if basis.stop else slice(None)
+        u, v = basis.standardised(np.r_[basis.x[rows], x[clear]], np.r_[basis.y[rows], y[clear]])
         return Solution(basis, u, v, np.concatenate([points, u[len(rows) :][-MOST_RECENT_POINTS:]]))
 
 
