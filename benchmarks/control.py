@@ -12,6 +12,7 @@ from resumable import parser_for, results_of
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
 EVALUATION_EPISODES = 20
+AGENTS = ["psrl", "model-free", "plant", "pets", "pets-ts"]  # "plant" is GP-PSRL with an empty Plant()
 # name: environment, functions given to GP-PSRL, steps, episodes, the return to reach
 TASKS = {
     "Pendulum, reward given": ("Pendulum-v1", {"reward": "pendulum_reward"}, 600, None, -200),
@@ -62,14 +63,19 @@ def run(task: str, name: str, seed: int) -> dict:
     from stable_baselines3 import SAC
     from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 
-    from psrl_agent import GPPSRL
+    from psrl_agent import GPPSRL, Plant
+    from psrl_agent.bench.baselines import BASELINES
     from psrl_agent.bench.baselines.dqn import DQN
 
     env_id, given, steps, episodes, target = TASKS[task]
     env, start = gym.make(env_id), time.process_time()
-    if name == "psrl":
+    if name != "model-free":
         functions = {key: getattr(known_rewards, function) for key, function in given.items()}
-        agent = GPPSRL(seed=seed, **functions).learn(env, steps, episodes=episodes, progress_bar=False)
+        if name.startswith("pets"):
+            agent = BASELINES[name].make(env, seed=seed, **functions)
+        else:
+            agent = GPPSRL(seed=seed, plant=Plant() if name == "plant" else None, **functions)
+        agent.learn(env, steps, episodes=episodes, progress_bar=False)
     else:
         if isinstance(env.action_space, gym.spaces.Discrete):
             agent = DQN.make(env, seed=seed, **DQN.general)
@@ -84,7 +90,7 @@ def run(task: str, name: str, seed: int) -> dict:
 
 def main() -> None:
     parser = parser_for(__doc__, "control", seeds=10)
-    parser.add_argument("--agents", nargs="+", default=["psrl", "model-free"])
+    parser.add_argument("--agents", nargs="+", default=AGENTS[:2], choices=AGENTS)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     options = parser.parse_args()
     calls = [

@@ -27,6 +27,26 @@ OFF_POLICY = {
 }
 SPACES = {
     "sac": OFF_POLICY | {"gamma": [0.9, 0.8, 0.95], "ent_coef": [0.03, 0.008, 0.015, "auto_0.03"]},
+    # Both start from what SAC's search found.
+    "tqc": OFF_POLICY
+    | {
+        "learning_rate": [6e-3, 1e-3, 3e-3],
+        "gamma": [0.9, 0.8, 0.95],
+        "ent_coef": [0.03, 0.008, 0.015, "auto_0.03"],
+        "top_quantiles_to_drop_per_net": [2, 0, 5],
+    },
+    "crossq": {key: values for key, values in OFF_POLICY.items() if key != "tau"}
+    | {"gamma": [0.9, 0.7, 0.8], "ent_coef": [0.03, 0.008, 0.06, "auto_0.03"], "policy_delay": [3, 1]},
+    "pets": {
+        "on_change": [False, True],
+        "width": [32, 16, 64],
+        "layers": [2, 1, 3],
+        "updates": [200, 70, 600],
+        "learning_rate": [1e-2, 3e-3, 3e-2],
+        "weight_decay": [0.1, 0.01, 0.5],
+        "bootstrap": [True, False],
+        "random_episodes": [1, 2, 3],
+    },
     "td3": OFF_POLICY
     | {
         "gamma": [0.7, 0.5, 0.8, 0.9],
@@ -69,10 +89,8 @@ SPACES = {
 # The others have 50 episodes of GPMDP-v0.
 TASKS = {"sac-factored": ("GPMDP-Factored-v0", 100), "dqn": ("CartPole-v1", 15)}
 ROUNDS = {  # (candidates, MDPs); the slower the algorithm, the fewer
-    "sac": [(16, 2), (6, 5), (3, 10)],
-    "td3": [(16, 2), (6, 5), (3, 10)],
+    **{name: [(16, 2), (6, 5), (3, 10)] for name in ("sac", "tqc", "crossq", "td3", "dqn", "pets")},
     "ppo": [(32, 3), (10, 6), (4, 12)],
-    "dqn": [(16, 2), (6, 5), (3, 10)],
     "sac-factored": [(10, 1), (5, 2), (3, 4)],
 }
 

@@ -55,15 +55,16 @@ class Agent(SB3Model, aliases.RenamedMembers):
         """All arguments are optional keywords. The environment goes to `learn` or `setup`.
 
         seed: decides the agent's draws and the seed of every reset.
-        prior: a `Prior` to use instead of the task's, or a dict of changes to it.
+        prior: a `Prior` to use instead of the task's, a dict of changes to it, or "fit" to learn one.
         reward, terminal: batched functions `reward(states, actions)` and `terminal(states)`; otherwise learned.
         model: `model(task)` returns a `Posterior` of your own, before any data.
         plant: a `Plant`, with what is known of a real system.
         horizon: steps per episode, where the environment states none.
         redraw_every: steps after which to draw and plan again within an episode.
-        planner: "auto", "grid", "value", "mpc", or an object with `plan(mdp, rng)`.
+        planner: "auto", "grid", "value", "mpc", a dict of one's `name` and arguments, or an object with `plan(mdp, rng)`.
         posterior: "auto", "exact" or "sparse".
         sampler: "auto" or "botorch".
+        features: the number of random frequencies in a draw.
         screen_outliers: False lets the model see every transition.
         device: "cpu" or "cuda".
         tensorboard_log: a folder.

@@ -51,7 +51,8 @@ class Belief:
         )
         self.posterior: Any
         self.rewards: Any
-        self._start(GPModel(posterior=settings.posterior, sampler=settings.sampler, device=settings.device), fits or {})
+        how = {name: getattr(settings, name) for name in ("posterior", "sampler", "features", "device")}
+        self._start(GPModel(**how), fits or {})
 
     def _start(self, ours: GPModel, fits: dict[str, Fit]) -> None:
         self.posterior = self._first_posterior(ours)
@@ -182,7 +183,7 @@ class Belief:
 
 
 def _agents_prior(stated: Task, settings: Settings) -> Prior | None:
-    if stated.prior is None and settings.prior is None:
+    if settings.fits_prior or (stated.prior is None and settings.prior is None):
         return None
     prior = settings.prior_instead_of(stated.prior or Prior(mean="state")).frozen(stated.input_dim)
     if prior.noise_std is None and stated.noise_std is None:

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -13,9 +13,10 @@ from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.task import LONGEST_HORIZON
 from psrl_agent.agents.plants.plant import Plant, as_plant, sides
 from psrl_agent.models.choice import POSTERIORS
-from psrl_agent.planning.choice import PLANNERS
+from psrl_agent.planning.choice import PLANNERS, checked_changes
 
 FUNCTIONS = {"reward": "reward(states, actions)", "terminal": "terminal(states)", "model": "model(task)"}
+COUNTS = {"seed": (0, 2**128), "horizon": (1, LONGEST_HORIZON), "redraw_every": (1, 2**63), "features": (1, 2**14)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +24,7 @@ class Settings:
     """`Agent` describes each."""
 
     seed: int | None = None
-    prior: Prior | Mapping[str, Any] | None = None
+    prior: Prior | Mapping[str, Any] | Literal["fit"] | None = None
     reward: Callable[..., Any] | None = None
     terminal: Callable[..., Any] | None = None
     model: Callable[..., Any] | None = None
@@ -31,6 +32,7 @@ class Settings:
     planner: Any = "auto"
     posterior: str = "auto"
     sampler: str = "auto"
+    features: int | None = None
     horizon: int | None = None
     redraw_every: int | None = None
     screen_outliers: bool = True
@@ -38,13 +40,15 @@ class Settings:
     tensorboard_log: str | None = None
 
     def __post_init__(self) -> None:
-        for name, least, most in (("seed", 0, 2**128), ("horizon", 1, LONGEST_HORIZON), ("redraw_every", 1, 2**63)):
+        for name, (least, most) in COUNTS.items():
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, checks.integer(name, getattr(self, name), least=least, most=most))
         for name, form in FUNCTIONS.items():
             if getattr(self, name) is not None and not callable(getattr(self, name)):
                 raise ValueError(f"{name} must be a function {form}, got {getattr(self, name)!r}")
-        if not callable(getattr(self.planner, "plan", None)):
+        if isinstance(self.planner, Mapping):
+            object.__setattr__(self, "planner", checked_changes(self.planner))
+        elif not callable(getattr(self.planner, "plan", None)):
             checks.one_of("planner (or an object with a plan method)", self.planner, PLANNERS)
         object.__setattr__(self, "plant", as_plant(self.plant))
         if self.plant and (sides(self.plant) or self.plant.rate_limit) and self.planner != "auto":
@@ -63,13 +67,17 @@ class Settings:
                 checks.one_of("a key of prior", key, names)
             Prior(**self.prior)
             object.__setattr__(self, "prior", dict(self.prior))
-        elif self.prior is not None and not isinstance(self.prior, Prior):
-            raise ValueError(f"prior must be a Prior, or a dict of changes to the task's, got {self.prior!r}")
+        elif not isinstance(self.prior, Prior | None) and not self.fits_prior:
+            raise ValueError(f'prior must be a Prior, a dict of changes to the task\'s, or "fit", got {self.prior!r}')
+
+    @property
+    def fits_prior(self) -> bool:
+        return isinstance(self.prior, str) and self.prior == "fit"
 
     def prior_instead_of(self, base: Prior) -> Prior:
         if isinstance(self.prior, Prior):
             return dataclasses.replace(self.prior, noise_std=self.prior.noise_std or base.noise_std)
-        changes = dict(self.prior or {})
+        changes = dict(self.prior) if isinstance(self.prior, Mapping) else {}
         if not isinstance(changes.get("kernel", ""), str):  # such a kernel carries its own scales
             changes = {"lengthscale": 1.0, "signal_std": 1.0} | changes
         return dataclasses.replace(base, **changes)

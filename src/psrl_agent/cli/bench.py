@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from psrl_agent.bench.api import comparisons_of
+from psrl_agent.bench.run.agents import NAMES
 from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.runner import completed
 from psrl_agent.bench.specs.spec import EnvSpec, digest
@@ -25,8 +26,7 @@ def add_to(commands: Any) -> None:
         "--agents",
         metavar="A,B",
         action="append",
-        help="of psrl, greedy, ucrl, ucb, ts, oracle, random, sac, tqc, td3, ppo, dqn and module:factory; "
-        "default: those that suit the environment",
+        help=f"of {', '.join(NAMES)} and module:factory; default: those that suit the environment",
     )
     parser.add_argument("--seeds", metavar="N", type=int, help="run mdp_seed 0 to N-1; default: 4")
     parser.add_argument("--first-seed", metavar="N", type=int, help="start there instead; tune from 1000")

@@ -26,6 +26,7 @@ POSTERIORS: dict[str, Callable[[GP], GPPosterior]] = {
 class GPModel:
     posterior: str = "auto"
     sampler: str = "auto"
+    features: int | None = None
     device: str = "cpu"
 
     def __call__(self, task: Task) -> GPPosterior:
@@ -33,7 +34,7 @@ class GPModel:
             return self.under(GP.of(task))
         given = None if task.prior is None else GP.of(task)
         # Fitted GPs model the change of state. A given prior has a mean of its own.
-        baseline = np.eye(task.input_dim, task.output_dim) * (given is None)
+        baseline = np.eye(task.input_dim, task.output_dim) * (given is None and not task.is_bandit)
         fewest_rows = 1 if given else 2 * task.input_dim + 2
         return FittedPosterior.empty(self.under, baseline, task.state_bounds, given=given, fewest_rows=fewest_rows)
 
@@ -46,7 +47,7 @@ class GPModel:
             return BlockPosterior(
                 tuple(self.under(dataclasses.replace(gp, prior=gp.prior.of_block, **sizes)) for _ in range(blocks))
             )
-        gp = dataclasses.replace(gp, device=self.device)
+        gp = dataclasses.replace(gp, device=self.device, frequencies=self.features or gp.frequencies)
         if self.sampler == "botorch":
             from psrl_agent.models.gp.botorch_paths import BoTorchPosterior  # BoTorch is slow to import
 

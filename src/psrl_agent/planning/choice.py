@@ -1,10 +1,12 @@
 """What the names that `planner=` takes stand for."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
+from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.planning import Planner
 from gp_mdp_envs.mdp.task import Task
@@ -64,7 +66,28 @@ def _auto(situation: Situation) -> Planner:
 PLANNERS: dict[str, Callable[[Situation], Planner]] = {"auto": _auto, "grid": _grid, "mpc": _mpc, "value": _value}
 
 
-def choose_planner(choice: str | Planner, situation: Situation) -> Planner:
+CLASSES: dict[str, Any] = {"grid": GridPlanner, "mpc": SamplingPlanner, "value": ValuePlanner}
+ARGUMENTS = {name: [field.name for field in fields(kind) if field.init] for name, kind in CLASSES.items()}
+
+
+def checked_changes(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A planner's `name` and changes to its arguments. The name may be left out if they tell it."""
+    changes = {key: value for key, value in given.items() if key != "name"}
+    for key in changes:
+        checks.one_of("a key of planner", key, dict.fromkeys(each for names in ARGUMENTS.values() for each in names))
+    suited = [name for name, known in ARGUMENTS.items() if set(changes) <= set(known)]
+    name = given.get("name", suited[0] if len(suited) == 1 else None)
+    if name not in suited:
+        hint = f"must have the name {' or '.join(map(repr, suited))}" if suited else "has arguments of several planners"
+        raise ValueError(f"planner {hint}; got {dict(given)!r}")
+    CLASSES[name](**changes)
+    return {"name": name} | changes
+
+
+def choose_planner(choice: str | dict[str, Any] | Planner, situation: Situation) -> Planner:
     if situation.task.is_bandit:
         return BestArm()
+    if isinstance(choice, dict):
+        planner: Any = PLANNERS[choice["name"]](situation)
+        return replace(planner, **{key: value for key, value in choice.items() if key != "name"})
     return PLANNERS[choice](situation) if isinstance(choice, str) else choice

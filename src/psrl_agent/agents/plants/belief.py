@@ -22,7 +22,7 @@ from psrl_agent.models.learned.rows import spread
 from psrl_agent.models.plant.coordinates import Coordinates
 from psrl_agent.models.plant.lags import Lags
 from psrl_agent.models.plant.posteriors import PlantPosterior, RewardPosterior
-from psrl_agent.models.plant.regression import Regression
+from psrl_agent.models.plant.regression import WAVES, Regression
 from psrl_agent.planning.choice import Situation, choose_planner
 from psrl_agent.planning.receding.planner import RecedingPlanner
 
@@ -64,12 +64,12 @@ class PlantBelief(Belief):
         if not (plant.angles or plant.setpoints or plant.history or plant.physics):
             if settings.model or task.prior:
                 return self._first_posterior(ours)
-        elif settings.prior is not None:
+        elif settings.prior is not None and not settings.fits_prior:
             raise ValueError(
                 "prior is of the raw state, so it cannot go with a plant's angles, setpoints, history or physics"
             )
         if not settings.model and (settings.posterior, settings.sampler) == ("auto", "auto"):
-            return Regression.empty(coordinates.least_scales, outputs)
+            return Regression.empty(coordinates.least_scales, outputs, waves=settings.features or WAVES)
         added = np.ones(len(coordinates.least_scales) - outputs - task.action_dim)
         low, high = np.r_[-added, task.action_low], np.r_[added, task.action_high]
         return (settings.model or ours)(Task(state_dim=outputs, horizon=task.horizon, action_low=low, action_high=high))

@@ -9,7 +9,7 @@ import gymnasium as gym
 class Baseline(ABC):
     @abstractmethod
     def make(self, env: gym.Env, *, seed: int, **settings: Any) -> Any:
-        """An agent with `learn(total_timesteps)`."""
+        """An agent with `learn(total_timesteps)`, or one of ours."""
 
     def setting_names(self) -> list[str]:
         return []

@@ -84,7 +84,8 @@ def record_of(run: Run, env: gym.Env, solution: Solution | None) -> tuple[dict[s
         "episodes": episodes,
         "oracle": solution and _oracle_record(solution),
         "warnings": ["it made no update within the budget, so this is an untrained policy"] * idle,
-        "versions": _versions() | ({"sb3-contrib": metadata.version("sb3-contrib")} if run.agent.name == "tqc" else {}),
+        "versions": _versions()
+        | ({"sb3-contrib": metadata.version("sb3-contrib")} if run.agent.name in ("tqc", "crossq") else {}),
     }
     return record, agent
 

@@ -38,6 +38,7 @@ class Basis:
     y: Array
     least_scales: Array
     is_reward: bool
+    waves: int
     stop: Stop | None = None
     """The end stop whose rows have been left out."""
 
@@ -93,10 +94,10 @@ class Regression(Posterior):
     recent_y: Array
 
     @classmethod
-    def empty(cls, least_scales: Array, outputs: int, *, is_reward: bool = False) -> "Regression":
+    def empty(cls, least_scales: Array, outputs: int, *, is_reward: bool = False, waves: int = WAVES) -> "Regression":
         """An input is taken to range over its `least_scales` at least, whatever the data have covered."""
         x, y = np.zeros((0, len(least_scales))), np.zeros((0, outputs))
-        return cls(Basis(x, y, least_scales, is_reward), x, y)
+        return cls(Basis(x, y, least_scales, is_reward, waves), x, y)
 
     def conditioned(self, inputs: Array, targets: Array) -> "Regression":
         x, y = np.concatenate([self.basis.x, inputs]), np.concatenate([self.basis.y, targets])
@@ -121,12 +122,12 @@ class Regression(Posterior):
     def draw(self, rng: np.random.Generator) -> Paths:
         """The same generator gives the same prior draw after more rows, so a draw can follow the data."""
         lengthscales, gains, slopes, signals, noises = (each.numpy() for each in self.basis.smooth.kernel)
-        outputs, inputs = slopes.shape
-        phases = rng.uniform(0, 2 * np.pi, WAVES)
+        (outputs, inputs), waves = slopes.shape, self.basis.waves
+        phases = rng.uniform(0, 2 * np.pi, waves)
         return self._solution.paths(
-            frequencies=np.column_stack([rng.standard_normal((WAVES, inputs)) / lengthscales, phases]),
-            gains=rng.standard_normal((WAVES, inputs + 1)) * np.append(gains, 1),
-            amplitudes=rng.standard_normal((outputs, WAVES)) * math.sqrt(2 / WAVES) * signals[:, None],
+            frequencies=np.column_stack([rng.standard_normal((waves, inputs)) / lengthscales, phases]),
+            gains=rng.standard_normal((waves, inputs + 1)) * np.append(gains, 1),
+            amplitudes=rng.standard_normal((outputs, waves)) * math.sqrt(2 / waves) * signals[:, None],
             lines=rng.standard_normal((outputs, inputs + 1)) * _with_ones(slopes),
             noise=rng.standard_normal(self._solution.targets.shape) * noises,
         )
@@ -170,8 +171,8 @@ class Solution:
 
     @functools.cached_property
     def mean(self) -> Paths:
-        flat, outputs = np.zeros((WAVES, self.affine.shape[1])), len(self.noises)
-        lines, amplitudes = np.zeros((outputs, flat.shape[1])), np.zeros((outputs, WAVES))
+        flat, outputs = np.zeros((self.basis.waves, self.affine.shape[1])), len(self.noises)
+        lines, amplitudes = np.zeros((outputs, flat.shape[1])), np.zeros((outputs, len(flat)))
         return self.paths(frequencies=flat, gains=flat, amplitudes=amplitudes, lines=lines, noise=0.0)
 
     def paths(

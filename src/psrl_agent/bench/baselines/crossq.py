@@ -1,0 +1,18 @@
+"""CrossQ: SAC with batch normalisation in place of target networks."""
+
+from psrl_agent.bench.baselines.sb3 import SB3Baseline
+
+CROSSQ = SB3Baseline(
+    "sb3_contrib:CrossQ",
+    tuned={
+        "learning_rate": 3e-3,
+        "gamma": 0.9,
+        "ent_coef": 0.03,
+        "learning_starts": 60,
+        "batch_size": 128,
+        "gradient_steps": 4,
+        "net_arch": [64, 64],
+    },
+    general={},
+    adam={"betas": (0.5, 0.999)},  # the library's
+)

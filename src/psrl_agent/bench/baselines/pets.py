@@ -1,0 +1,33 @@
+"""PETS: an ensemble of networks in place of the GP, on our planners and with the same reward."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+
+from psrl_agent.agents.agent import Agent
+from psrl_agent.agents.algorithms import GPPSRL, GPGreedy
+from psrl_agent.bench.baselines.base import Baseline
+from psrl_agent.models.ensemble import EnsembleModel
+
+GENERAL = {field.name: field.default for field in dataclasses.fields(EnsembleModel) if field.name != "seed"}
+TUNED = GENERAL | {"width": 32, "layers": 2, "updates": 200, "weight_decay": 0.1, "on_change": False}
+
+
+@dataclass(frozen=True)
+class Pets(Baseline):
+    algorithm: type[Agent]
+
+    def make(self, env: gym.Env, *, seed: int, **settings: Any) -> Agent:
+        model = EnsembleModel(seed=seed, **{key: settings.pop(key) for key in GENERAL if key in settings})
+        return self.algorithm(seed=seed, model=model, **settings)
+
+    def setting_names(self) -> list[str]:
+        return [*GENERAL, "planner"]
+
+    def settings_for(self, env: gym.Env) -> dict[str, Any]:
+        return dict(TUNED if hasattr(env.unwrapped, "gp_mdp_task") else GENERAL)
+
+
+AVERAGED, THOMPSON = Pets(GPGreedy), Pets(GPPSRL)
