@@ -13,7 +13,7 @@ from gp_mdp_envs.envs.catalog import CATALOG
 from psrl_agent.cli import main
 
 PROMISED = json.loads((Path(__file__).parent / "fixtures" / "interface.json").read_text())
-PACKAGES = ("gp_mdp_envs", "psrl_agent", "psrl_agent.bench", "psrl_agent.theory")
+PACKAGES = ("gp_mdp_envs", "psrl_agent", "psrl_agent.bench", "psrl_agent.plots", "psrl_agent.theory")
 
 
 @pytest.mark.parametrize(("name", "arguments"), PROMISED["callables"].items(), ids=PROMISED["callables"])

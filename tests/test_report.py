@@ -59,7 +59,8 @@ def test_a_version_1_folder_opens_whole_and_gives_a_self_contained_report(folder
 def test_a_report_can_show_other_labels_and_leaves_the_runs_theirs(folder):
     assert main(["report", str(folder), "--label", "psrl", "GP-PSRL"]) == 0
     wanted = (FIXTURE / "results.csv").read_text().replace(",psrl,", ",GP-PSRL,")
-    assert (folder / "results.csv").read_text() == wanted and "GP-PSRL &" in (folder / "table.tex").read_text()
+    assert (folder / "results.csv").read_text() == wanted and "& GP-PSRL &" in (folder / "table.tex").read_text()
+    assert main(["report", str(folder)]) == 0 and (folder / "results.csv").read_text() == wanted
     assert set(load_results(folder)["agent"]) == {"psrl", "random"}
     for pair in (["psrl", "random"], ["psrl", "two\nlines"], ["sac", "SAC"]):
         assert main(["report", str(folder), "--label", *pair]) == 2
@@ -77,7 +78,7 @@ def test_labels_stay_text_everywhere(tmp_path):
     assert "script" not in page.tags and label in page.text
     assert set(pd.read_csv(store.folder / "results.csv").agent) == {f"'{label}"}
     assert set(load_results(store.folder).agent) == {label}
-    assert r"\$a\_b\$ \& 5\% \textbar{} ../\textbackslash{}input &" in (store.folder / "table.tex").read_text()
+    assert r"$a_b$ \& 5\% \textbar{} ../\textbackslash{}input &" in (store.folder / "table.tex").read_text()
     assert r"\$a\_b\$ \& 5% \| ../\\input |" in (store.folder / "table.md").read_text()
     assert list(tmp_path.iterdir()) == [store.folder] and len(list(store.folder.glob("figures/*.pdf"))) == 4
 

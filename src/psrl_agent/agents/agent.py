@@ -61,7 +61,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
         plant: a `Plant`, with what is known of a real system.
         horizon: steps per episode, where the environment states none.
         redraw_every: steps after which to draw and plan again within an episode.
-        planner: "auto", "grid", "value", "mpc", a dict of one's `name` and arguments, or an object with `plan(mdp, rng)`.
+        planner: "auto", "grid", "value", "mpc", a dict of a name and arguments, or an object with `plan(mdp, rng)`.
         posterior: "auto", "exact" or "sparse".
         sampler: "auto" or "botorch".
         features: the number of random frequencies in a draw.

@@ -12,13 +12,16 @@ from typing import Any
 import pandas as pd
 
 from psrl_agent.agents.algorithms import ALGORITHMS
+from psrl_agent.bench.report.looks import changed
 from psrl_agent.bench.report.tables import notices
+from psrl_agent.bench.run.extras import Trajectory, read_trajectories
 from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.runner import completed
 from psrl_agent.bench.specs.config import read_config
-from psrl_agent.bench.specs.spec import AgentSpec, Comparison, EnvSpec
+from psrl_agent.bench.specs.spec import AgentSpec, Comparison, EnvSpec, Extras
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.bench.store.results import EnvResults, frame_of, read_results
+from psrl_agent.bench.store.schema import Look
 
 AnyAgent = str | AgentSpec | Callable[..., Any]
 
@@ -39,6 +42,8 @@ def benchmark(
     seeds: int | None = None,
     first_seed: int | None = None,
     episodes: int | None = None,
+    trajectories: bool = False,
+    columns: Mapping[str, str | Callable[[Trajectory], float]] | None = None,
     out: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -48,31 +53,45 @@ def benchmark(
 
     An agent is a name, an `AgentSpec` or a function `factory(env, seed)`. A mapping gives their labels.
     `agents`, `seeds`, `first_seed` and `episodes` override those of `config` or an `EnvSpec`.
-    Runs and the report are kept only if `out` names a folder.
+    Runs and the report are kept only if `out` names a folder, and with `trajectories` so are their steps.
+    `columns` has functions of an episode's `Trajectory`, each of which gives a column of that name.
     """
     sizes = {"seeds": seeds, "first_seed": first_seed, "episodes": episodes}
-    runs = plan_runs(comparisons_of(env, agents, config, **sizes))
+    if trajectories and out is None:
+        raise ValueError("trajectories are kept in a folder; give out too")
+    runs = plan_runs(comparisons_of(env, agents, config, Extras(trajectories, columns or {}), **sizes))
     with (
         tempfile.TemporaryDirectory() if out is None else contextlib.nullcontext(out) as folder,
         completed(runs, Path(folder), workers=workers, scheduler=scheduler, progress_bar=progress_bar) as store,
     ):
+        look = store.look()
         if out is not None:
             from psrl_agent.bench.report.files import write_report  # Matplotlib is slow to import
 
-            write_report(store.folder, read_results(store))
+            write_report(store.folder, whole := read_results(store), look := changed(look, whole, {}, None, None))
         results = read_results(store, only={run.key for run in runs})
     if any(each.has_failures for each in results):
-        raise RunsFailed("\n".join(line for each in results for line in notices(each)), _frame(results))
-    return _frame_with_warnings(results)
+        raise RunsFailed("\n".join(line for each in results for line in notices(each)), frame_of(results, look.labels))
+    return _frame_with_warnings(results, look)
 
 
 def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
     """The rows of every finished run in a benchmark's folder. A warning names any that are missing."""
-    return _frame_with_warnings(read_results(Store(Path(folder))))
+    store = Store(Path(folder))
+    return _frame_with_warnings(read_results(store), store.look())
+
+
+def load_trajectories(folder: str | os.PathLike[str], env: str, agent: str, mdp_seed: int) -> list[Trajectory]:
+    """One run's episodes, if it was asked to keep them. `env` and `agent` are labels, as `load_results` has them."""
+    store, key = Store(Path(folder)), (env, agent, int(mdp_seed))
+    if not (record := store.stored(key)).get("trajectories"):
+        why = record.get("failure", "run the benchmark with --trajectories")
+        raise ValueError(f"{folder} has no trajectories of {agent} on {env}, mdp_seed {mdp_seed}: {why}")
+    return read_trajectories(store.trajectories_path(key))[: len(record["episodes"]["steps"])]
 
 
 def comparisons_of(
-    env: Any, agents: Any, config: str | os.PathLike[str] | None, **sizes: int | None
+    env: Any, agents: Any, config: str | os.PathLike[str] | None, extras: Extras, **sizes: int | None
 ) -> list[Comparison]:
     if config is not None and env is not None:
         raise ValueError("give an environment or a config, not both; a config names its own environments")
@@ -84,7 +103,7 @@ def comparisons_of(
     if not comparisons:
         raise ValueError("env is empty; name at least one environment")
     specs = None if agents is None else _agent_specs(agents)
-    return [comparison.overridden(specs, **sizes) for comparison in comparisons]
+    return [comparison.overridden(specs, extras, **sizes) for comparison in comparisons]
 
 
 def _agent_specs(agents: Any) -> list[AgentSpec]:
@@ -110,11 +129,7 @@ def _agent_spec(agent: Any) -> AgentSpec:
     return AgentSpec(f"{named.__module__}:{name}", label=name, factory=agent)
 
 
-def _frame(results: Sequence[EnvResults]) -> pd.DataFrame:
-    return pd.concat([frame_of(env, agent) for env in results for agent in env.agents], ignore_index=True)
-
-
-def _frame_with_warnings(results: Sequence[EnvResults]) -> pd.DataFrame:
+def _frame_with_warnings(results: Sequence[EnvResults], look: Look) -> pd.DataFrame:
     for line in (line for env in results for line in notices(env)):
         warnings.warn(line, stacklevel=3)
-    return _frame(results)
+    return frame_of(results, look.labels)

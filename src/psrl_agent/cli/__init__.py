@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from importlib import metadata
 
-from psrl_agent.cli import bench, envs, report, signals, theory, train
+from psrl_agent.cli import bench, envs, merge, report, signals, theory, train
 from psrl_agent.importing import look_in_working_directory
 
 
@@ -16,7 +16,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="psrl", description="Posterior sampling RL with Gaussian processes.")
     parser.add_argument("--version", action="version", version=f"gp-psrl {metadata.version('gp-psrl')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (bench, report, theory, train, envs):
+    for command in (bench, report, merge, theory, train, envs):
         command.add_to(commands)
     return parser
 

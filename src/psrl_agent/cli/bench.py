@@ -8,7 +8,7 @@ from psrl_agent.bench.api import comparisons_of
 from psrl_agent.bench.run.agents import NAMES
 from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.runner import completed
-from psrl_agent.bench.specs.spec import EnvSpec, digest
+from psrl_agent.bench.specs.spec import EnvSpec, Extras, digest
 from psrl_agent.bench.store.folder import slug
 from psrl_agent.cli import report
 from psrl_agent.cli.text import key_values
@@ -32,6 +32,14 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--first-seed", metavar="N", type=int, help="start there instead; tune from 1000")
     parser.add_argument("--episodes", metavar="N", type=int, help="default: 50 on our ids, otherwise 10")
     parser.add_argument("--out", metavar="DIR", type=Path, help="default: a folder in results/ named for the settings")
+    parser.add_argument("--trajectories", action="store_true", help="keep each run's observations, actions and rewards")
+    parser.add_argument(
+        "--column",
+        metavar="NAME=MODULE:FUNCTION",
+        action="append",
+        default=[],
+        help="a number from each episode; repeatable",
+    )
     add_worker_options(parser)
     parser.set_defaults(run=run)
 
@@ -47,7 +55,8 @@ def run(options: argparse.Namespace) -> int:
     given = [EnvSpec(each, arguments) for each in options.env or ["GPMDP-v0"]] if options.env or arguments else None
     agents = options.agents and ",".join(options.agents)
     sizes = {name: getattr(options, name) for name in ("seeds", "first_seed", "episodes")}
-    runs = plan_runs(comparisons_of(given, agents, options.config, **sizes))
+    extras = Extras(options.trajectories, key_values("--column", options.column))
+    runs = plan_runs(comparisons_of(given, agents, options.config, extras, **sizes))
     env = runs[0].env
     if options.config:
         name = options.config.stem + (f"-{options.episodes}" if options.episodes else "")

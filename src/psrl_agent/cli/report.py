@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from psrl_agent.bench.report.looks import changed
 from psrl_agent.bench.store.folder import Store
-from psrl_agent.bench.store.results import read_results, relabel_agents
+from psrl_agent.bench.store.results import read_results
 from psrl_agent.cli.text import print_table
 
 
@@ -17,16 +18,23 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "--label", metavar=("AGENT", "TEXT"), nargs=2, action="append", default=[], help="show it so; repeatable"
     )
-    parser.set_defaults(run=lambda options: show(Store(options.folder), dict(options.label)))
+    parser.add_argument("--reference", metavar="AGENT", help="what paired differences are from; default: the first")
+    parser.add_argument("--width", type=str.lower, choices=("column", "page"), help="of the figures; default: column")
+    parser.epilog = "The folder remembers these three options."
+    parser.set_defaults(
+        run=lambda options: show(Store(options.folder), dict(options.label), options.reference, options.width)
+    )
 
 
-def show(store: Store, labels: Mapping[str, str]) -> int:
+def show(store: Store, labels: Mapping[str, str], reference: str | None = None, width: str | None = None) -> int:
     """Write the report and print its tables. The exit status is 1 if any run is missing."""
     from psrl_agent.bench.report.files import write_report  # Matplotlib is slow to import
 
     results = read_results(store)
-    relabel_agents(results, labels)
-    for table in write_report(store.folder, results):
+    look = changed(store.look(), results, labels, reference, width)
+    if labels or reference or width:
+        store.remember(look)
+    for table in write_report(store.folder, results, look):
         print_table(table.caption, table.rows)
         for note in table.notes:
             print(f"psrl: warning: {note}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """Means over MDPs with 95% intervals, on plain arrays."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,26 @@ def estimate(samples: Array) -> Estimate:
             quantile[first : first + 512] = np.maximum(quantile[first : first + 512], pivots)
     half = quantile.reshape(mean.shape) * samples.std(0, ddof=1) / np.sqrt(count)
     return Estimate(mean, mean - half, mean + half)
+
+
+def p_values(differences: Sequence[Array]) -> tuple[Array, Array]:
+    """Of a paired t-test on each, and the same with Holm's correction for their number. One pair alone gives NaN."""
+    from statsmodels.stats.multitest import multipletests  # slow to import
+
+    def p_value(gaps: Array) -> float:
+        if len(gaps) < 2:
+            return np.nan
+        return (
+            float(stats.ttest_1samp(gaps, 0).pvalue)
+            if np.ptp(gaps) > 1e-12 * np.abs(gaps).max()
+            else float(not gaps.any())
+        )
+
+    plain = np.array([p_value(gaps) for gaps in differences])
+    corrected, tested = plain.copy(), ~np.isnan(plain)
+    if tested.any():
+        corrected[tested] = multipletests(plain[tested], method="holm")[1]
+    return plain, corrected
 
 
 @functools.lru_cache(maxsize=2)

@@ -1,7 +1,7 @@
 """Stable-Baselines3's algorithms as baselines."""
 
 import pkgutil
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -23,6 +23,8 @@ class SB3Baseline(Baseline):
     """For our environments, and budgets of a few thousand steps."""
     general: dict[str, Any]
     """Elsewhere rewards have any scale and episodes any length, so the library's defaults stand but for these."""
+    former: tuple[dict[str, Any], ...] = ()
+    """What `tuned` was in earlier releases."""
     waits: tuple[str, ...] = ("learning_starts",)
     """The settings that count steps."""
     adam: dict[str, Any] = field(default_factory=dict)
@@ -34,6 +36,9 @@ class SB3Baseline(Baseline):
         waits = {name: max(4, round(self.tuned[name] * task.horizon / TUNED_HORIZON)) for name in self.waits}
         gamma = round(1 - (1 - self.tuned["gamma"]) * min(1, TUNED_HORIZON / task.horizon), 6)
         return self.tuned | waits | {"gamma": gamma}
+
+    def former_settings_for(self, env: gym.Env) -> list[dict[str, Any]]:
+        return [replace(self, tuned=each).settings_for(env) for each in self.former]
 
     def setting_names(self) -> list[str]:
         names = [key for key in keywords_of(self._class())[0] if key not in ("policy", "env", "seed")]

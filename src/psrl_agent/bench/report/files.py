@@ -5,52 +5,58 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from psrl_agent.bench.report import figures, tables
-from psrl_agent.bench.report.summary import summarise
-from psrl_agent.bench.specs.spec import digest
-from psrl_agent.bench.store.folder import slug
-from psrl_agent.bench.store.results import COLUMNS, EnvResults, frame_of
+import pandas as pd
+
+from psrl_agent.bench.report import pictures, tables
+from psrl_agent.bench.report.standings import standings
+from psrl_agent.bench.report.summary import reference_of, summarise
+from psrl_agent.bench.store.results import EnvResults, frame_of, relabelled
+from psrl_agent.bench.store.schema import Look
 from psrl_agent.files import write_atomically
 from psrl_agent.reporting import markup, pages
+from psrl_agent.reporting.frames import shown_label
 from psrl_agent.reporting.tables import Captioned, Table
 
 SUMMARY_VERSION = 1
+PREAMBLE = "% Needs \\usepackage{booktabs}"
+CSV_ROWS = 100_000  # at a time
 
 
-def write_report(folder: Path, envs: Sequence[EnvResults]) -> list[Captioned]:
+def write_report(folder: Path, stored: Sequence[EnvResults], look: Look) -> list[Captioned]:
     """Returns each environment's table of agents."""
-    summaries = {env.label: summarise(env) for env in envs}
+    frame, envs = frame_of(stored, look.labels), relabelled(stored, look.labels)
+    frames = dict(tuple(frame.groupby("env", sort=False)))
+    summaries = {env.label: summarise(env, shown_label(look.reference, look.labels)) for env in envs}
     shown = [tables.agent_table(env, summaries[env.label]) for env in envs]
-    write_atomically(folder / "results.csv", _csv(envs))
+    totals = {
+        (env.label, agent.label): summaries[env.label]["agents"][shown_label(agent.label, look.labels)]["cumulative"]
+        for env in stored
+        for agent in env.agents
+    }
+    write_atomically(folder / "results.csv", _csv(frame, look))
     write_atomically(folder / "summary.json", json.dumps({"version": SUMMARY_VERSION, "envs": summaries}, indent=1))
     write_atomically(folder / "table.md", "\n".join(map(markup.markdown, shown)))
-    write_atomically(folder / "table.tex", "\n".join(["% Needs \\usepackage{booktabs}", *map(markup.latex, shown)]))
-    panel = figures.cumulative if any(env.oracles for env in envs) else figures.per_episode
-    write_atomically(folder / "regret.png", figures.draw(panel, envs, formats=["png"])[0])
-    sections = [
-        {
-            "label": env.label,
-            "summary": summaries[env.label],
-            "agents": table.rows,
-            "differences": tables.difference_table(summaries[env.label]),
-            "pictures": list(_pictures(folder, env)),
-            "settings": _settings(env),
-        }
-        for env, table in zip(envs, shown, strict=True)
-    ]
-    notices = [line for table in shown for line in table.notes]
-    write_atomically(folder / "report.html", pages.render("report.html", sections=sections, notices=notices))
+    write_atomically(folder / "table.tex", "\n".join([PREAMBLE, standings(stored, totals, look.labels)]))
+    details, sections = [], []
+    for env, as_stored, table in zip(envs, stored, shown, strict=True):
+        summary, base = summaries[env.label], reference_of(as_stored, look.reference)
+        against = tables.difference_table(summary, "against_reference")
+        caption = f"{env.label}: paired differences, with t-tests and Holm's correction for their number"
+        details += [table, *[Captioned(caption, against, [])] * (len(against) > 1)]
+        drawn = pictures.of_env(
+            folder, env, frames.get(env.label), reference=base.label if base else None, width=look.width
+        )
+        sections.append(
+            {"label": env.label, "summary": summary, "agents": table.rows, "against": against, "pictures": list(drawn)}
+            | {"differences": tables.difference_table(summary, "differences"), "settings": _settings(env)}
+        )
+    write_atomically(folder / "details.tex", "\n".join([PREAMBLE, *map(markup.latex, details)]))
+    write_atomically(folder / "regret.png", pictures.overview(frames))
+    sweeps, notices = pictures.of_sweeps(folder, frame, look.width), [line for table in shown for line in table.notes]
+    write_atomically(
+        folder / "report.html", pages.render("report.html", sections=sections, sweeps=sweeps, notices=notices)
+    )
     return shown
-
-
-def _pictures(folder: Path, env: EnvResults) -> Iterator[tuple[str, bytes]]:
-    """Writes each figure as PDF, and yields its caption and SVG."""
-    stem = slug(env.label) if env.label == env.spec["id"] else f"{slug(env.label)}-{digest(env.label, 6)}"
-    for name, (caption, panel) in figures.PANELS.items():
-        if len(env.finished) > (panel is figures.differences):
-            pdf, svg = figures.draw(panel, [env], formats=["pdf", "svg"])
-            write_atomically(folder / "figures" / f"{stem}_{name}.pdf", pdf)
-            yield caption.format(env.measure_name).capitalize(), svg
 
 
 def _settings(env: EnvResults) -> Table:
@@ -67,14 +73,18 @@ def _settings(env: EnvResults) -> Table:
     ]
 
 
-def _csv(envs: Sequence[EnvResults]) -> Iterator[str]:
-    yield ",".join(COLUMNS) + "\n"
-    for env in envs:
-        for agent in env.finished:
-            frame = frame_of(env, agent).assign(env=_as_text(env.label), agent=_as_text(agent.label))
-            yield frame.round({"seconds": 6}).to_csv(header=False, index=False, lineterminator="\n")
+def _csv(frame: pd.DataFrame, look: Look) -> Iterator[str]:
+    frame = frame.round({"seconds": 6})
+    frame["agent"] = frame["agent"].map({label: shown_label(label, look.labels) for label in frame["agent"].unique()})
+    for name in frame.select_dtypes(exclude="number"):
+        frame[name] = frame[name].map({value: _as_text(value) for value in frame[name].unique()})
+    for name in frame.attrs["swept"]:  # where some agents lack it, pandas has made 8 into 8.0
+        frame[name] = frame[name].convert_dtypes()
+    for start in range(0, max(1, len(frame)), CSV_ROWS):
+        header = not start and [_as_text(name) for name in frame.columns]
+        yield frame[start : start + CSV_ROWS].to_csv(header=header, index=False, lineterminator="\n")
 
 
-def _as_text(label: str) -> str:
-    """Spreadsheets would run a cell that starts like a formula."""
-    return f"'{label}" if label.startswith(("=", "+", "-", "@", "\t", "\r")) else label
+def _as_text(cell: Any) -> Any:
+    """Spreadsheets would run one that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -1,13 +1,14 @@
 """An environment's results as means with intervals: what summary.json holds, and the tables show."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.bench.store.results import AgentResults, EnvResults
-from psrl_agent.reporting.statistics import estimate
+from psrl_agent.reporting.statistics import estimate, p_values
 
 LAST_EPISODES = 10
 
@@ -18,8 +19,13 @@ def paired_differences(first: AgentResults, second: AgentResults, measure: str) 
     return first.measures[measure].sum(1)[i] - second.measures[measure].sum(1)[j]
 
 
-def summarise(env: EnvResults) -> dict[str, Any]:
-    oracles = list(env.oracles.values())
+def reference_of(env: EnvResults, label: str) -> AgentResults | None:
+    """The agent with that label, or else the first."""
+    return min(env.finished, key=lambda agent: agent.label != label, default=None)
+
+
+def summarise(env: EnvResults, reference: str) -> dict[str, Any]:
+    oracles, base = list(env.oracles.values()), reference_of(env, reference)
     oracle = oracles and {
         "exact": all(each["exact"] for each in oracles),
         "mean_value": float(np.mean([each["value"] for each in oracles])),
@@ -30,11 +36,11 @@ def summarise(env: EnvResults) -> dict[str, Any]:
         "measure": env.measure_name,
         "oracle": oracle or None,
         "agents": {agent.label: _summarise_agent(agent, env.measure) for agent in env.agents},
-        "differences": [
-            difference
-            for first, second in itertools.combinations(env.finished, 2)
-            if (difference := _difference(first, second, env.measure))
-        ],
+        "differences": differences(itertools.combinations(env.finished, 2), env.measure),
+        "reference": base and base.label,
+        "against_reference": differences(
+            [(each, base) for each in env.finished if base and each is not base], env.measure
+        ),
         "versions": {library: sorted(versions) for library, versions in env.versions.items()},
     }
 
@@ -53,10 +59,20 @@ def _summarise_agent(agent: AgentResults, measure: str) -> dict[str, Any]:
     }
 
 
-def _difference(first: AgentResults, second: AgentResults, measure: str) -> dict[str, Any] | None:
-    gaps = paired_differences(first, second, measure)
-    interval = _interval(gaps)
-    return interval and {"first": first.label, "second": second.label, "pairs": len(gaps)} | interval
+def differences(pairs: Iterable[tuple[AgentResults, AgentResults]], measure: str) -> list[dict[str, Any]]:
+    """`p_holm` is corrected for the number of these pairs."""
+    found = [
+        (first, second, gaps) for first, second in pairs if len(gaps := paired_differences(first, second, measure))
+    ]
+    plain, corrected = (
+        [None if np.isnan(p) else p for p in each.tolist()] for each in p_values([gaps for *_, gaps in found])
+    )
+    return [
+        {"first": first.label, "second": second.label, "pairs": len(gaps)}
+        | (_interval(gaps) or {})
+        | {"p": p, "p_holm": holm}
+        for (first, second, gaps), p, holm in zip(found, plain, corrected, strict=True)
+    ]
 
 
 def _interval(samples: Array) -> dict[str, Any] | None:

@@ -20,11 +20,11 @@ def agent_table(env: EnvResults, summary: dict[str, Any]) -> Captioned:
     return Captioned(f"{env.label}, {summary['episodes']} episodes, means with 95% intervals", rows, notices(env))
 
 
-def difference_table(summary: dict[str, Any]) -> Table:
-    rows = [["agents", "pairs", f"difference in cumulative {summary['measure']}", "excludes zero"]]
-    for pair in summary["differences"]:
-        clear = "n/a" if pair["low"] is None else "yes" if pair["low"] > 0 or pair["high"] < 0 else "no"
-        rows.append([f"{pair['first']} − {pair['second']}", str(pair["pairs"]), with_interval(pair), clear])
+def difference_table(summary: dict[str, Any], which: str) -> Table:
+    rows = [["agents", "pairs", f"difference in cumulative {summary['measure']}", "p", "p, corrected"]]
+    for pair in summary[which]:
+        chances = ["n/a" if pair[name] is None else f"{pair[name]:.2g}" for name in ("p", "p_holm")]
+        rows.append([f"{pair['first']} − {pair['second']}", str(pair["pairs"]), with_interval(pair), *chances])
     return rows
 
 

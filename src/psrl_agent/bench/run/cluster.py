@@ -16,6 +16,7 @@ from typing import Any
 import cloudpickle
 
 from psrl_agent.bench.run.agents import factory_of
+from psrl_agent.bench.run.extras import imported
 from psrl_agent.bench.specs.spec import Run
 
 try:
@@ -68,9 +69,10 @@ class DaskWorkers:
 
 def _packed(job: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
     """As bytes, so that the scheduler need not import anything. A user's own code goes with it."""
+    if isinstance(run := arguments[0], Run):
+        agent = replace(run.agent, factory=factory_of(run.agent)) if run.agent._has_factory else run.agent
+        arguments = replace(run, agent=agent, extras=imported(run.extras)), *arguments[1:]
     modules = _users_modules()
-    if isinstance(run := arguments[0], Run) and run.agent._has_factory:
-        arguments = replace(run, agent=replace(run.agent, factory=factory_of(run.agent))), *arguments[1:]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:

@@ -22,6 +22,7 @@ from gp_mdp_envs import RecordRegret, Solution, solve
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.bench.run.agents import make_agent
+from psrl_agent.bench.run.extras import Recorder, record_of_extras
 from psrl_agent.bench.run.sealed_env import SealedEnv, make_env
 from psrl_agent.bench.specs.spec import EnvSpec, Run
 
@@ -72,9 +73,9 @@ def play_plainly(run: Run, solution: Solution | None) -> dict[str, Any]:
 
 def record_of(run: Run, env: gym.Env, solution: Solution | None) -> tuple[dict[str, Any], Any]:
     """The record of the run's agent on `env`, and the agent as it ended."""
-    sealed = SealedEnv(
-        env if solution is None else RecordRegret(env, solution), seed=run.mdp_seed, episodes=run.episodes
-    )
+    scored = env if solution is None else RecordRegret(env, solution)
+    recorder = Recorder(scored)
+    sealed = SealedEnv(recorder if run.extras else scored, seed=run.mdp_seed, episodes=run.episodes)
     agent = make_agent(run.agent, sealed, seed=run.mdp_seed, truth=env)
     episodes = sealed._record(lambda: agent.learn(run.episodes * sealed.horizon))
     if not np.isfinite(episodes["return"]).all():
@@ -87,7 +88,7 @@ def record_of(run: Run, env: gym.Env, solution: Solution | None) -> tuple[dict[s
         "versions": _versions()
         | ({"sb3-contrib": metadata.version("sb3-contrib")} if run.agent.name in ("tqc", "crossq") else {}),
     }
-    return record, agent
+    return record | record_of_extras(run.extras, recorder.trajectories), agent
 
 
 def _oracle_record(solution: Solution) -> dict[str, Any]:

@@ -10,23 +10,41 @@ from gp_mdp_envs.envs.catalog import CATALOG
 from gp_mdp_envs.functions.prior import Prior
 from psrl_agent.bench.baselines import BASELINES
 from psrl_agent.bench.run.agents import NAMES, default_agents, factory_keywords, factory_of, make_agent, setting_names
+from psrl_agent.bench.run.extras import require_room
 from psrl_agent.bench.run.sealed_env import SealedEnv, make_env
-from psrl_agent.bench.specs.spec import MOST_EPISODES, MOST_RUNS, AgentSpec, Comparison, EnvSpec, Run
+from psrl_agent.bench.specs.spec import (
+    MOST_AGENTS,
+    MOST_ENVS,
+    MOST_EPISODES,
+    MOST_RUNS,
+    AgentSpec,
+    Comparison,
+    EnvSpec,
+    Extras,
+    Run,
+    refuse_past,
+)
 from psrl_agent.bench.specs.spelling import keywords_of, known_keys, known_name, lower_choices
 from psrl_agent.importing import look_in_working_directory
-
-MOST_ENVS, MOST_AGENTS = 200, 100
 
 
 def plan_runs(comparisons: Sequence[Comparison]) -> list[Run]:
     look_in_working_directory()
-    _refuse_past("environments", len(comparisons), MOST_ENVS)
+    refuse_past("environments", len(comparisons), MOST_ENVS)
     envs = [complete_env(comparison.env) for comparison in comparisons]
     _refuse_repeats("environment", (env.label for env in envs))
-    rows = [(env, _agents_on(env, comparison.agents)) for env, comparison in zip(envs, comparisons, strict=True)]
-    _refuse_past("runs", sum(env.seeds * len(agents) for env, agents in rows), MOST_RUNS)
-    _refuse_past("episodes", sum(env.seeds * len(agents) * (env.episodes or 0) for env, agents in rows), MOST_EPISODES)
-    return [Run(env, agent, seed) for env, agents in rows for seed in env.mdp_seeds for agent in agents]
+    rows = [
+        (env, _agents_on(env, comparison.agents, comparison.extras))
+        for env, comparison in zip(envs, comparisons, strict=True)
+    ]
+    refuse_past("runs", sum(env.seeds * len(agents) for env, agents in rows), MOST_RUNS)
+    refuse_past("episodes", sum(env.seeds * len(agents) * (env.episodes or 0) for env, agents in rows), MOST_EPISODES)
+    return [
+        Run(env, agent, seed, each.extras)
+        for (env, agents), each in zip(rows, comparisons, strict=True)
+        for seed in env.mdp_seeds
+        for agent in agents
+    ]
 
 
 def default_episodes(env_id: str) -> int:
@@ -49,7 +67,7 @@ def complete_env(spec: EnvSpec) -> EnvSpec:
     return dataclasses.replace(spec, id=env_id, arguments=arguments, episodes=episodes, label=_label(spec, env_id))
 
 
-def _agents_on(spec: EnvSpec, agents: Sequence[AgentSpec] | None) -> list[AgentSpec]:
+def _agents_on(spec: EnvSpec, agents: Sequence[AgentSpec] | None, extras: Extras) -> list[AgentSpec]:
     try:
         env = make_env(spec, spec.first_seed)
     except (gym.error.Error, ImportError, TypeError) as error:
@@ -58,10 +76,11 @@ def _agents_on(spec: EnvSpec, agents: Sequence[AgentSpec] | None) -> list[AgentS
         sealed = SealedEnv(env, seed=0, episodes=1)
         if not sealed.horizon:
             raise ValueError(f"{spec.id} has no time limit; give it the argument max_episode_steps")
+        require_room(extras, sealed, spec.episodes or 0)
         agents = [AgentSpec(name) for name in default_agents(env)] if agents is None else agents
         if not agents:
             raise ValueError("agents is empty; name some, or leave it out for those that suit the environment")
-        _refuse_past("agents on one environment", len(agents), MOST_AGENTS)
+        refuse_past("agents on one environment", len(agents), MOST_AGENTS)
         complete = [_complete_agent(agent, sealed, env) for agent in agents]
     _refuse_repeats("agent", (agent.label for agent in complete))
     return complete
@@ -83,9 +102,15 @@ def _complete_agent(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> AgentSp
     settings = lower_choices(known_keys(f"setting of {name}", spec.settings, setting_names(name)))
     if isinstance(settings.get("prior"), dict):
         settings["prior"] = lower_choices(known_keys("key of prior", settings["prior"], keywords_of(Prior)[0]))
+    if isinstance(planner := settings.get("planner"), dict):
+        settings["planner"] = {
+            key.lower(): value.lower() if isinstance(value, str) else value for key, value in planner.items()
+        }
+    former: tuple[dict, ...] = ()
     if name in BASELINES:
+        former = tuple(each | settings for each in BASELINES[name].former_settings_for(sealed))
         settings = BASELINES[name].settings_for(sealed) | settings
-    spec = AgentSpec(name, settings, label=_label(spec, name))
+    spec = AgentSpec(name, settings, label=_label(spec, name), _swept=spec._swept, _former=former)
     try:
         make_agent(spec, sealed, seed=0, truth=env)
     except Exception as error:
@@ -102,8 +127,3 @@ def _refuse_repeats(kind: str, labels: Iterable[str]) -> None:
     for label, count in Counter(labels).items():
         if count > 1:
             raise ValueError(f"the {kind} {label!r} is listed twice; give each its own label")
-
-
-def _refuse_past(what: str, count: int, limit: int) -> None:
-    if count > limit:
-        raise ValueError(f"this benchmark has {count:,} {what}; the limit is {limit:,}")

@@ -1,18 +1,17 @@
 """Running the runs that a folder does not hold yet."""
 
 import contextlib
-import warnings
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
 from psrl_agent.bench.run.jobs import Play, failure_record, play_plainly, play_run, solve_mdp
+from psrl_agent.bench.run.resuming import enrolled
 from psrl_agent.bench.run.workers import LocalWorkers, Workers
 from psrl_agent.bench.specs.spec import Run
 from psrl_agent.bench.store.fingerprints import code_version
 from psrl_agent.bench.store.folder import Store
-from psrl_agent.bench.store.references import refuse_mixing
 from psrl_agent.progress import progress
 
 
@@ -31,10 +30,7 @@ def completed(
     agents = {run.key[:2]: run.agent for run in runs}
     code = {pair: code_version(agent) for pair, agent in agents.items()}
     with contextlib.closing(_workers(workers, scheduler)) as pool, store.locked():
-        if runs:
-            refuse_mixing(store, runs)
-            store.enrol(runs)
-        missing = _missing(runs, store, code)
+        missing = enrolled(store, runs, code) if runs else []
         with progress(progress_bar, total=len(runs), initial=len(runs) - len(missing), unit="run") as bar:
             for run, record in _played(missing, pool, play):
                 store.put(run, record | {"versions": record.get("versions", {}) | code[run.key[:2]]})
@@ -51,23 +47,6 @@ def _workers(count: int | None, scheduler: str | None) -> Workers:
     from psrl_agent.bench.run.cluster import DaskWorkers  # an extra
 
     return DaskWorkers(scheduler)
-
-
-def _missing(runs: Sequence[Run], store: Store, code: dict[tuple[str, str], dict[str, str]]) -> list[Run]:
-    missing, outdated = [], Counter[str]()
-    for run in runs:
-        record = store.get(run.key, episodes=run.episodes)
-        if "failure" in record:
-            missing.append(run)
-        elif not code[run.key[:2]].items() <= record["versions"].items():
-            outdated[run.agent.label] += 1
-    for label, count in outdated.items():
-        warnings.warn(
-            f"the code of {label} has changed since {count} of its runs were stored, and they are kept; "
-            "to play them again, use another folder or label",
-            stacklevel=1,
-        )
-    return missing
 
 
 def _played(runs: Sequence[Run], workers: Workers, play: Play) -> Iterator[tuple[Run, dict]]:

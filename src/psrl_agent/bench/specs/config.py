@@ -1,23 +1,21 @@
 """Benchmarks described in TOML. docs/benchmarks.md has the keys."""
 
-import itertools
 import json
-import math
 import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
-from psrl_agent.bench.specs.spec import LONGEST_LABEL, AgentSpec, Comparison, EnvSpec
-from psrl_agent.bench.specs.spelling import known_keys, lower_choices
+from psrl_agent.bench.specs.spec import AgentSpec, Comparison, EnvSpec, Extras
+from psrl_agent.bench.specs.spelling import known_keys
+from psrl_agent.bench.specs.sweeps import combinations
 
-SHARED_KEYS = ("agents", "episodes", "seeds", "first_seed")
+EXTRAS = ("trajectories", "columns")
+SHARED_KEYS = ("agents", "episodes", "seeds", "first_seed", *EXTRAS)
 LARGEST_FILE = 2**20
-LARGEST_SWEEP = 200
-Sweep = dict[str, Annotated[list[Any], msgspec.Meta(min_length=1)]]
 
 # Strings and comments match first, so that only bare words reach the group.
 _BOOLEANS = re.compile(r'''(?is)"""(?:\\.|.)*?"""|'{3}.*?'{3}|"(?:\\.|[^"\\])*"|'[^']*'|#[^\n]*|\b(true|false)\b''')
@@ -45,13 +43,14 @@ def parse_config(text: str) -> list[Comparison]:
     for table in _tables("envs", shared.pop("envs"), ("id", "arguments", "label", "sweep", *SHARED_KEYS)):
         table = shared | table
         agents = _agents(table.pop("agents")) if "agents" in table else None
-        comparisons += [Comparison(EnvSpec(**fields), agents) for fields in _swept(table, "id", "arguments")]
+        extras = Extras(**{key: table.pop(key) for key in EXTRAS if key in table})
+        comparisons += [Comparison(EnvSpec(**fields), agents, extras) for fields in combinations(table, "arguments")]
     return comparisons
 
 
 def _agents(value: Any) -> list[AgentSpec]:
     tables = _tables("agents", value, ("name", "settings", "label", "sweep"))
-    return [AgentSpec(**fields) for table in tables for fields in _swept(table, "name", "settings")]
+    return [AgentSpec(**fields) for table in tables for fields in combinations(table, "settings")]
 
 
 def _tables(section: str, value: Any, keys: tuple[str, ...]) -> Iterator[dict[str, Any]]:
@@ -64,26 +63,6 @@ def _tables(section: str, value: Any, keys: tuple[str, ...]) -> Iterator[dict[st
         if keys[0] not in table:
             raise ValueError(f"each table in {section} needs the key {keys[0]!r}, got {entry!r}")
         yield table
-
-
-def _swept(table: dict[str, Any], name: str, target: str) -> Iterator[dict[str, Any]]:
-    """One table for each combination of the values in `sweep`, which join those in `target` and the label."""
-    sweep = _as(
-        Sweep, table.pop("sweep", {}), "sweep must give a list of values for each name, as in noise_std = [0.1, 0.2]"
-    )
-    fixed = table.get(target, {})
-    if not sweep or not isinstance(fixed, dict):
-        yield table
-        return
-    if (size := math.prod(map(len, sweep.values()))) > LARGEST_SWEEP:
-        raise ValueError(f"a sweep has {size:,} combinations; the limit is {LARGEST_SWEEP}")
-    if both := sorted(sweep.keys() & fixed.keys()):
-        raise ValueError(f"{both[0]} is in both sweep and {target}")
-    for values in itertools.product(*sweep.values()):
-        varied = dict(zip(sweep, values, strict=True))
-        shown = lower_choices({key.lower(): value for key, value in varied.items()})
-        suffix = "".join(f" {key}={value}" for key, value in shown.items())[:LONGEST_LABEL]
-        yield table | {target: fixed | varied, "label": f"{table.get('label', '')}{suffix}"}
 
 
 def _as(kind: Any, value: Any, rule: str) -> Any:

@@ -9,8 +9,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from gp_mdp_envs import checks
+from psrl_agent.reporting.frames import COLUMNS
 
 MOST_RUNS, MOST_EPISODES = 1_000_000, 50_000_000
+MOST_ENVS, MOST_AGENTS, MOST_COLUMNS = 200, 100, 20
 LONGEST_LABEL = 200
 
 
@@ -28,6 +30,8 @@ class EnvSpec:
     """Its name in results; by default the id."""
     _registration: Any = field(default=None, compare=False, repr=False)
     """Gymnasium's own spec, for workers in which the id has not been registered."""
+    _swept: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The keys of its sweep."""
 
     def __post_init__(self) -> None:
         if callable(self.id) or hasattr(self.id, "step"):
@@ -55,6 +59,9 @@ class AgentSpec:
     """Its name in results; by default `name`."""
     factory: Callable[..., Any] | None = field(default=None, compare=False)
     """Called instead of whatever `name` names."""
+    _swept: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    _former: tuple[dict[str, Any], ...] = field(default=(), compare=False, repr=False)
+    """What its settings came to under earlier releases' defaults. A folder that holds those goes on with them."""
 
     def __post_init__(self) -> None:
         if callable(self.name):
@@ -70,15 +77,46 @@ class AgentSpec:
 
 
 @dataclass(frozen=True)
+class Extras:
+    """What a run keeps besides the usual measures."""
+
+    trajectories: bool = False
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """By name: a function of an episode's `Trajectory`, or its module:function."""
+
+    def __post_init__(self) -> None:
+        checks.flag("trajectories", self.trajectories)
+        if not isinstance(self.columns, Mapping) or len(self.columns) > MOST_COLUMNS:
+            raise ValueError(
+                f"columns must be a table of up to {MOST_COLUMNS} names and functions, got {self.columns!r}"
+            )
+        for name, function in self.columns.items():
+            check_text("a column's name", name)
+            if name in COLUMNS:
+                raise ValueError(f"results have a column {name!r} already; give yours another name")
+            if not (isinstance(function, str) or callable(function)):
+                raise ValueError(f"the column {name!r} must be a function of an episode, or module:function")
+
+    def __bool__(self) -> bool:
+        return self.trajectories or bool(self.columns)
+
+    def __or__(self, other: "Extras") -> "Extras":
+        return Extras(self.trajectories or other.trajectories, {**self.columns, **other.columns})
+
+
+@dataclass(frozen=True)
 class Comparison:
     """Agents on one environment. None stands for those that suit it."""
 
     env: EnvSpec
     agents: Sequence[AgentSpec] | None = None
+    extras: Extras = field(default_factory=Extras)
 
-    def overridden(self, agents: Sequence[AgentSpec] | None, **sizes: Any) -> "Comparison":
+    def overridden(self, agents: Sequence[AgentSpec] | None, extras: Extras, **sizes: Any) -> "Comparison":
         given = {name: value for name, value in sizes.items() if value is not None}
-        return Comparison(dataclasses.replace(self.env, **given), self.agents if agents is None else agents)
+        return Comparison(
+            dataclasses.replace(self.env, **given), self.agents if agents is None else agents, self.extras | extras
+        )
 
 
 @dataclass(frozen=True)
@@ -88,6 +126,7 @@ class Run:
     env: EnvSpec
     agent: AgentSpec
     mdp_seed: int
+    extras: Extras = field(default_factory=Extras)
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -97,6 +136,11 @@ class Run:
     def episodes(self) -> int:
         assert self.env.episodes is not None
         return self.env.episodes
+
+
+def refuse_past(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise ValueError(f"this benchmark has {count:,} {what}; the limit is {limit:,}")
 
 
 def digest(value: Any, length: int) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 # Arguments of ours, and of the baselines, whose values are words from a fixed list.
-CHOICES = ("kernel", "mean", "planner", "posterior", "sampler", "region", "device", "ent_coef")
+CHOICES = ("kernel", "mean", "prior", "planner", "posterior", "sampler", "region", "device", "ent_coef")
 
 
 def known_name(what: str, name: str, known: Collection[str], *, strict: bool = True) -> str:

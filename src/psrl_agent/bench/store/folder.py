@@ -13,13 +13,21 @@ from filelock import FileLock, Timeout
 
 from psrl_agent.bench.specs.spec import Run, digest
 from psrl_agent.bench.store import schema
-from psrl_agent.bench.store.fingerprints import registration_of
+from psrl_agent.bench.store.index import (
+    Conflict,
+    Index,
+    Key,
+    add,
+    entries_in,
+    entries_of,
+    keys_of,
+    require_agreement,
+    tidied,
+)
 from psrl_agent.files import write_atomically
 
 FORMAT = "psrl-benchmark"
 VERSION = 1
-MEASURES = ("steps", "return", "regret", "seconds")
-Key = tuple[str, str, int]
 
 
 class Store:
@@ -42,96 +50,132 @@ class Store:
                 leftover.unlink()
             yield
 
-    def index(self) -> dict[str, Any]:
-        """{environment label: {id, arguments, episodes, agents: {agent label: {name, settings, mdp_seeds}}}}."""
+    def index(self) -> Index:
+        """With any runs that were copied in, where their settings agree."""
         try:
-            return _read(self._index, schema.Index)["envs"]
+            index = _read(self._index, schema.Index)["envs"]
         except (FileNotFoundError, NotADirectoryError, Damaged) as error:
             problem = str(error) if isinstance(error, Damaged) else f"{self.folder} has no benchmark.json"
-            if index := self._index_of_runs():
+            if index := self._with_unlisted({}):
                 warnings.warn(f"{problem}. Its list of runs is made again from those that are stored", stacklevel=1)
                 return index
             hint = "; psrl theory rebuilds its own report" * (self.folder / "benchmark").is_dir()
             raise Damaged(f"{self.folder} is not a benchmark folder with any finished run: {problem}{hint}") from None
+        return self._with_unlisted(index)
 
-    def _index_of_runs(self) -> dict[str, Any]:
+    def _with_unlisted(self, index: Index) -> Index:
         """Each run's file has its settings. Those of a failed run may have been corrected since."""
-        index: dict[str, Any] = {}
-        failed = []
-        for path in sorted(self.folder.glob("runs/*.json"), key=lambda path: (path.stat().st_mtime_ns, path)):
-            with contextlib.suppress(Damaged):
-                run = _read_run(path)
-                key = run["env"].pop("label"), run["agent"].pop("label"), run["mdp_seed"]
-                if path == self._path(key) and "failure" not in run:
-                    self._list(index, key, run["env"] | {"episodes": len(run["episodes"]["steps"])}, run["agent"])
-                elif path == self._path(key):
+        lost, failed, conflicts = not index, [], []
+        unlisted = set(self.folder.glob("runs/*.json")) - set(map(self.path, keys_of(index)))
+        for path in sorted(unlisted, key=lambda path: (path.stat().st_mtime_ns, path)):
+            try:
+                key, env, agent = entries_in(run := _read_run(path))
+                if path == self.path(key) and "failure" not in run:
+                    length = len(run["episodes"]["steps"])
+                    add(index, key, env if lost else env | {"episodes": length}, agent)
+                    index[key[0]]["episodes"] = max(length, index[key[0]].get("episodes", 0))
+                elif path == self.path(key) and lost:
                     failed.append(key)
-        for env, agent, seed in failed:
-            index.get(env, {}).get("agents", {}).get(agent, {}).get("mdp_seeds", []).append(seed)
-        return _with_sorted_seeds(index)
+            except Conflict as conflict:
+                conflicts.append(f"{path.name}: {conflict}")
+            except Damaged:
+                continue
+        if conflicts:
+            what = f"{len(conflicts)} runs in {self.folder} have other settings than the folder, and are left out"
+            warnings.warn(f"{what}, such as {conflicts[0]}", stacklevel=1)
+        for label, name, seed in failed:
+            index.get(label, {}).get("agents", {}).get(name, {}).get("mdp_seeds", []).append(seed)
+        return tidied(index)
 
-    def enrol(self, runs: Sequence[Run]) -> None:
-        """Add runs to those that belong here, unless their settings contradict the folder's."""
+    def binding(self) -> Index:
+        """The index, without the runs that were never played and the agents that never finished one.
+
+        No mean rests on those. So a mistaken setting can be corrected, and a benchmark that was too large cut short.
+        """
         try:
-            index = self._worth_keeping(self.index())
+            index = self.index()
         except Damaged:
             is_ours = self._index.exists()
             if not is_ours and any((self.folder / name).exists() for name in ("results.csv", "runs", "summary.json")):
                 raise ValueError(f"{self.folder} holds results but no benchmark.json; use another folder") from None
-            index = {}
-        for run in runs:
-            env = {"id": run.env.id, "arguments": run.env.arguments, "episodes": run.env.episodes}
-            self._list(
-                index, run.key, env | registration_of(run.env), {"name": run.agent.name, "settings": run.agent.settings}
-            )
-        _write(self._index, {"envs": _with_sorted_seeds(index)})
-
-    def _list(self, index: dict[str, Any], key: Key, env: dict[str, Any], agent: dict[str, Any]) -> None:
-        agents = self._entry(index, key[0], env, agents={})["agents"]
-        self._entry(agents, key[1], agent, mdp_seeds=[])["mdp_seeds"].append(key[2])
-
-    def _worth_keeping(self, index: dict[str, Any]) -> dict[str, Any]:
-        """Without the runs that were never played and the agents that never finished one, as no mean rests on them.
-
-        So a mistaken setting can be corrected, and a benchmark that was too large can be cut short.
-        """
+            return {}
         for label, env in index.items():
+            longest = 0
             for name, agent in list(env["agents"].items()):
-                agent["mdp_seeds"] = [seed for seed in agent["mdp_seeds"] if self._path((label, name, seed)).exists()]
-                records = (self.get((label, name, seed), episodes=env["episodes"]) for seed in agent["mdp_seeds"])
-                if all("failure" in record for record in records):
+                agent["mdp_seeds"] = [seed for seed in agent["mdp_seeds"] if self.path((label, name, seed)).exists()]
+                records = (self.stored((label, name, seed)) for seed in agent["mdp_seeds"])
+                lengths = [len(record["episodes"]["steps"]) for record in records if "failure" not in record]
+                longest = max([longest, *lengths])
+                if not lengths:
                     del env["agents"][name]
+            env["episodes"] = min(env["episodes"], longest)
         return {label: env for label, env in index.items() if env["agents"]}
 
-    def _entry(self, entries: dict[str, Any], label: str, wanted: dict[str, Any], **empty: Any) -> dict[str, Any]:
-        entry = entries.setdefault(label, wanted | empty)
-        for name, value in wanted.items():
-            if entry.setdefault(name, value) != value:
-                raise ValueError(
-                    f"{self.folder} holds other settings: {label} has {name} {entry[name]} there, not {value}; "
-                    "use another folder"
-                )
-        return entry
+    def enrol(self, runs: Sequence[Run], index: Index | None = None) -> None:
+        """Add runs to those that are `binding`, unless their settings contradict them. Episodes may grow."""
+        index = self.binding() if index is None else index
+        for run in runs:
+            env, agent = entries_of(run)
+            if (listed := index.get(run.env.label)) and listed["episodes"] < run.episodes:
+                listed["episodes"] = run.episodes
+            try:
+                add(index, run.key, env | {"episodes": run.episodes}, agent)
+            except Conflict as conflict:
+                raise ValueError(f"{self.folder} holds other settings: {conflict}; use another folder") from None
+        self.write_index(index)
+
+    def write_index(self, index: Index) -> None:
+        _write(self._index, {"envs": tidied(index)})
 
     def put(self, run: Run, result: dict[str, Any]) -> None:
-        """Store a run's episodes, or its `failure`."""
-        env = {"label": run.env.label, "id": run.env.id, "arguments": run.env.arguments} | registration_of(run.env)
-        agent = {"label": run.agent.label, "name": run.agent.name, "settings": run.agent.settings}
-        _write(self._path(run.key), {"env": env, "agent": agent, "mdp_seed": run.mdp_seed} | result)
+        """Store a run's episodes, or its `failure`. A replay that fails does not take the place of what was there."""
+        if "failure" in result and "failure" not in (earlier := self.stored(run.key)):
+            _write(self.path(run.key), earlier | {"replay_failed": result["failure"]})
+            return
+        if isinstance(packed := result.get("trajectories"), bytes):
+            write_atomically(self.trajectories_path(run.key), packed)
+            result = result | {"trajectories": True}
+        env, agent = entries_of(run)
+        whose = {"env": {"label": run.env.label} | env, "agent": {"label": run.agent.label} | agent}
+        _write(self.path(run.key), whose | {"mdp_seed": run.mdp_seed} | result)
 
-    def get(self, key: Key, *, episodes: int) -> dict[str, Any]:
+    def stored(self, key: Key) -> dict[str, Any]:
         """A run's record. One that is absent or unreadable has a `failure`, as one that failed does."""
         try:
-            record = _read_run(self._path(key))
+            return _read_run(self.path(key))
         except FileNotFoundError:
             return {"failure": "it has not been run yet"}
         except Damaged as error:
             return {"failure": str(error)}
-        if "failure" in record or len(record["episodes"]["steps"]) == episodes:
-            return record
-        return {"failure": f"{self._path(key)} is damaged: it does not hold {episodes} episodes as the format says"}
 
-    def _path(self, key: Key) -> Path:
+    def get(self, key: Key, *, episodes: int, index: Index | None = None) -> dict[str, Any]:
+        """`stored`, but a run has failed too unless it has that many episodes, and the index's settings."""
+        if "failure" in (record := self.stored(key)):
+            return record
+        try:
+            require_agreement(index or {}, *entries_in(record))
+        except Conflict as conflict:
+            return {"failure": f"its file is from a folder with other settings; in this one, {conflict}"}
+        if (held := len(record["episodes"]["steps"])) == episodes:
+            return record
+        return {"failure": record.get("replay_failed") or f"it holds {held} episodes, not the folder's {episodes}"}
+
+    def look(self) -> schema.Look:
+        try:
+            return msgspec.convert(_read(self.folder / "report.json", schema.Look), schema.Look)
+        except Damaged as error:
+            warnings.warn(f"{error}. Its labels are left out", stacklevel=1)
+        except FileNotFoundError:
+            pass
+        return schema.Look()
+
+    def remember(self, look: schema.Look) -> None:
+        _write(self.folder / "report.json", msgspec.structs.asdict(look))
+
+    def trajectories_path(self, key: Key) -> Path:
+        return self.folder / "trajectories" / f"{self.path(key).stem}.npz"
+
+    def path(self, key: Key) -> Path:
         return self.folder / "runs" / f"{slug(key[0])}_{slug(key[1])}_{key[2]}_{digest(key, 10)}.json"
 
 
@@ -142,13 +186,6 @@ class Damaged(ValueError):
 def slug(label: str) -> str:
     """A part of a file name that is safe whatever the label."""
     return re.sub(r"[^A-Za-z0-9]+", "-", label).strip("-")[:40]
-
-
-def _with_sorted_seeds(index: dict[str, Any]) -> dict[str, Any]:
-    for env in index.values():
-        for agent in env["agents"].values():
-            agent["mdp_seeds"] = sorted(set(agent["mdp_seeds"]))
-    return index
 
 
 def _write(path: Path, contents: dict[str, Any]) -> None:

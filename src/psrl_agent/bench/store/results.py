@@ -1,31 +1,30 @@
 """A folder's runs as arrays, and as rows of a frame."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gp_mdp_envs.checks import Array
-from psrl_agent.bench.specs.spec import check_text
-from psrl_agent.bench.specs.spelling import known_keys
-from psrl_agent.bench.store.folder import MEASURES, Key, Store
+from psrl_agent.bench.store.folder import Store
+from psrl_agent.bench.store.index import Index, Key
 from psrl_agent.bench.store.references import is_outdated
-
-COLUMNS = ("env", "mdp_seed", "agent", "episode", *MEASURES)
+from psrl_agent.reporting.frames import COLUMNS, MEASURES, Notes, shown_label
 
 
 @dataclass
 class AgentResults:
     label: str
     spec: dict[str, Any]
-    index: int
-    """Among all the folder's agents, so that it looks the same in every figure."""
     seeds: list[int] = field(default_factory=list)
     """Of the finished runs."""
     measures: dict[str, Array] = field(default_factory=dict)
     """Each is [finished runs, episodes]."""
+    columns: dict[str, Array] = field(default_factory=dict)
+    """The same for a user's, with NaN for a run that lacks one."""
     failures: dict[int, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -63,28 +62,30 @@ class EnvResults:
 
 
 def read_results(store: Store, *, only: Collection[Key] | None = None) -> list[EnvResults]:
-    results, indices = [], dict[str, int]()
-    for label, spec in store.index().items():
+    results, index = [], store.index()
+    for label, spec in index.items():
         env = EnvResults(label, {key: value for key, value in spec.items() if key != "agents"})
         for name, agent in spec["agents"].items():
             if seeds := [seed for seed in agent["mdp_seeds"] if only is None or (label, name, seed) in only]:
-                settings = {"name": agent["name"], "settings": agent["settings"]}
-                env.agents.append(AgentResults(name, settings, indices.setdefault(name, len(indices))))
-                _read_runs(store, env, env.agents[-1], seeds)
+                settings = {key: value for key, value in agent.items() if key != "mdp_seeds"}
+                env.agents.append(AgentResults(name, settings))
+                _read_runs(store, index, env, env.agents[-1], seeds)
         results += [env] * bool(env.agents)
     return results
 
 
-def _read_runs(store: Store, env: EnvResults, agent: AgentResults, seeds: list[int]) -> None:
-    rows = []
+def _read_runs(store: Store, index: Index, env: EnvResults, agent: AgentResults, seeds: list[int]) -> None:
+    rows, columns = [], []
     for seed in seeds:
-        record = store.get((env.label, agent.label, seed), episodes=env.spec["episodes"])
+        record = store.get((env.label, agent.label, seed), episodes=env.spec["episodes"], index=index)
         if "failure" in record:
             agent.failures[seed] = record["failure"]
             continue
         agent.seeds.append(seed)
-        agent.warnings += [warning for warning in record["warnings"] if warning not in agent.warnings]
+        replay = [f"a run that was played again failed: {record['replay_failed']}"] if "replay_failed" in record else []
+        agent.warnings += [warning for warning in record["warnings"] + replay if warning not in agent.warnings]
         rows.append(np.array([record["episodes"][name] for name in MEASURES], dtype=float))
+        columns.append(record.get("columns", {}))
         env.outdated_runs += is_outdated(record)
         if oracle := record["oracle"]:
             other = env.oracles.setdefault(seed, oracle)
@@ -98,26 +99,50 @@ def _read_runs(store: Store, env: EnvResults, agent: AgentResults, seeds: list[i
             env.versions.setdefault(library, set()).add(version)
     table = np.reshape(rows, (len(rows), len(MEASURES), env.spec["episodes"]))
     agent.measures = {name: table[:, i] for i, name in enumerate(MEASURES)}
+    blank = [np.nan] * env.spec["episodes"]
+    for name in dict.fromkeys(name for each in columns for name in each):
+        agent.columns[name] = np.array([each.get(name, blank) for each in columns])
 
 
-def relabel_agents(results: Sequence[EnvResults], labels: Mapping[str, str]) -> None:
-    """From stored labels to those that a report is to show."""
-    stored = dict.fromkeys(agent.label for env in results for agent in env.agents)
-    labels = known_keys("agent", labels, stored)
-    for env in results:
-        for agent in env.agents:
-            agent.label = labels.get(agent.label, agent.label)
-            check_text("label", agent.label)
-        if len({agent.label for agent in env.agents}) < len(env.agents):
-            raise ValueError(f"these labels would give two agents on {env.label} the same one")
+def frame_of(results: Sequence[EnvResults], labels: Mapping[str, str]) -> pd.DataFrame:
+    """The rows of results.csv, by the stored labels. Its `attrs` tell figures what the rows do not."""
+    pairs = [(env, agent) for env in results for agent in env.agents]
+    own = dict.fromkeys(name for _, agent in pairs for name in agent.columns)
+    of_envs = {key for env in results for key in env.spec.get("swept", ())}
+    parts, swept = [], dict[str, None]()
+    for env, agent in pairs:
+        episodes = env.spec["episodes"]
+        keys = {
+            "env": env.label,
+            "mdp_seed": np.repeat(agent.seeds, episodes).astype(int),
+            "agent": agent.label,
+            "episode": np.tile(np.arange(1, episodes + 1), len(agent.seeds)),
+        }
+        values = _cells(env.spec, "arguments", {*COLUMNS, *own}) | _cells(
+            agent.spec, "settings", {*COLUMNS, *own, *of_envs}
+        )
+        swept |= dict.fromkeys(values)
+        parts.append(pd.DataFrame(keys | values | {k: v.ravel() for k, v in (agent.measures | agent.columns).items()}))
+    frame = pd.concat(parts, ignore_index=True)[[*COLUMNS, *swept, *own]].astype({"steps": int})
+    frame.attrs = Notes(
+        measures={env.label: env.measure_name for env in results},
+        names={agent.label: agent.spec["name"] for _, agent in pairs},
+        labels=dict(labels),
+        missing={env.label: {agent.label: len(agent.failures) for agent in env.agents} for env in results},
+        swept=list(swept),
+    )._asdict()
+    return frame
 
 
-def frame_of(env: EnvResults, agent: AgentResults) -> pd.DataFrame:
-    episodes = env.spec["episodes"]
-    keys = {
-        "env": env.label,
-        "mdp_seed": np.repeat(agent.seeds, episodes).astype(int),
-        "agent": agent.label,
-        "episode": np.tile(np.arange(1, episodes + 1), len(agent.seeds)),
+def _cells(spec: dict[str, Any], prefix: str, taken: set[str]) -> dict[str, Any]:
+    return {
+        f"{prefix}.{key}" if key in taken else key: json.dumps(value) if isinstance(value, list | dict) else value
+        for key, value in spec.get("swept", {}).items()
     }
-    return pd.DataFrame(keys | {name: agent.measures[name].ravel() for name in MEASURES}).astype({"steps": int})
+
+
+def relabelled(results: Sequence[EnvResults], labels: Mapping[str, str]) -> list[EnvResults]:
+    """With the labels that a report is to show."""
+    return [
+        replace(env, agents=[replace(a, label=shown_label(a.label, labels)) for a in env.agents]) for env in results
+    ]

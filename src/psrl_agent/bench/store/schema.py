@@ -1,6 +1,6 @@
 """What the files of a benchmark's folder must hold. Other keys are allowed."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -18,6 +18,7 @@ class AgentEntry(Struct):
     name: str
     settings: dict[str, Any]
     mdp_seeds: Annotated[list[int], NotEmpty]
+    swept: dict[str, Any] = field(default_factory=dict)
 
 
 class EnvEntry(Struct):
@@ -25,6 +26,7 @@ class EnvEntry(Struct):
     arguments: dict[str, Any]
     episodes: Annotated[int, Meta(gt=0, le=MOST_EPISODES)]
     agents: Annotated[dict[str, AgentEntry], NotEmpty]
+    swept: dict[str, Any] = field(default_factory=dict)
 
 
 class Index(Struct):
@@ -35,12 +37,14 @@ class RunEnv(Struct):
     label: str
     id: str
     arguments: dict[str, Any]
+    swept: dict[str, Any] = field(default_factory=dict)
 
 
 class RunAgent(Struct):
     label: str
     name: str
     settings: dict[str, Any]
+    swept: dict[str, Any] = field(default_factory=dict)
 
 
 class AnyRun(Struct):
@@ -73,3 +77,17 @@ class FinishedRun(Struct):
     oracle: Oracle | None
     warnings: list[str]
     versions: dict[str, str]
+    columns: dict[str, list[float]] = field(default_factory=dict)
+    trajectories: bool = False
+
+    def __post_init__(self) -> None:
+        if any(len(column) != len(self.episodes.steps) for column in self.columns.values()):
+            raise ValueError("its columns differ in length")
+
+
+class Look(Struct):
+    """How a folder's report is shown."""
+
+    labels: dict[str, str] = field(default_factory=dict)
+    reference: str = ""
+    width: Literal["column", "page"] = "column"

@@ -1,0 +1,73 @@
+"""A report's figures, as files."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from psrl_agent.bench.specs.spec import digest
+from psrl_agent.bench.store.folder import slug
+from psrl_agent.bench.store.results import EnvResults
+from psrl_agent.files import write_atomically
+from psrl_agent.reporting import charts, curves, paper
+from psrl_agent.reporting.sweeps import sweep_figures
+
+MOST_PANELS = 24  # in regret.png
+Picture = tuple[str, bytes]
+"""A caption, and SVG."""
+PLOTS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "cumulative": ("Cumulative {}", curves.plot_cumulative),
+    "per-episode": ("{} per episode", curves.plot_per_episode),
+    "wall-time": ("{} against wall time, scoring aside", curves.plot_wall_time),
+    "spread": ("Spread of the {} over runs, with quartiles and range", curves.plot_spread),
+    "differences": ("Paired differences in {}", curves.plot_differences),
+}
+
+
+def of_env(
+    folder: Path, env: EnvResults, rows: pd.DataFrame, *, reference: str | None, width: str
+) -> Iterator[Picture]:
+    stem = slug(env.label) if env.label == env.spec["id"] else f"{slug(env.label)}-{digest(env.label, 6)}"
+    for name, (caption, plot) in PLOTS.items():
+        if len(env.finished) > (name == "differences"):
+            with paper.style(width):
+                plot = functools.partial(plot, reference=reference) if name == "differences" else plot
+                svg = _saved(plot(rows).figure, folder / "figures" / f"{stem}_{name}.pdf")
+            yield caption.format(env.measure_name).capitalize(), svg
+
+
+def of_sweeps(folder: Path, frame: pd.DataFrame, width: str) -> list[Picture]:
+    pictures, stems = [], set()
+    with paper.style(width):
+        for env, parameter, figure in sweep_figures(frame) if len(frame) else ():
+            stem = f"{slug(env)}_against_{slug(parameter)}"
+            stem += f"-{digest([env, parameter], 6)}" * (stem.lower() in stems)
+            stems.add(stem.lower())
+            pictures.append((f"{env}, against {parameter}", _saved(figure, folder / "figures" / f"{stem}.pdf")))
+    return pictures
+
+
+def overview(frames: dict[str, pd.DataFrame]) -> bytes:
+    """PNG, with a panel for each environment."""
+    shown = dict(list(frames.items())[:MOST_PANELS])
+    columns = max(1, min(len(shown), 3))
+    rows = max(1, math.ceil(len(shown) / columns))
+    most_agents = max((frame["agent"].nunique() for frame in shown.values()), default=0)
+    with paper.style():
+        figure = paper.new_figure(height=rows * (2.9 + 0.07 * most_agents))
+        figure.set_figwidth(4.6 * columns)
+        panels = figure.subfigures(rows, columns, squeeze=False).ravel()
+        for panel, (label, frame) in zip(panels, shown.items(), strict=False):
+            runs, has_regret = frame["mdp_seed"].nunique(), frame["regret"].notna().all()
+            (curves.plot_cumulative if has_regret else curves.plot_per_episode)(frame, panel.add_subplot())
+            count = f"{runs} {'MDP' if has_regret else 'seed'}{'s, 95% intervals' * (runs > 1)}"
+            panel.suptitle(paper.typeset(f"{label}, {count}", 64), fontsize=paper.FONT)
+        return charts.encode(figure, "png", dpi=180 if len(shown) == 1 else 110)
+
+
+def _saved(figure: Any, path: Path) -> bytes:
+    write_atomically(path, charts.encode(figure, "pdf"))
+    return charts.encode(figure, "svg")

@@ -1,0 +1,115 @@
+"""Figures for print: their sizes, their legends, and how each agent looks."""
+
+import contextlib
+import math
+import re
+import textwrap
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from psrl_agent.reporting import charts
+from psrl_agent.reporting.formulas import with_formulas
+
+WIDTHS = {"column": 3.25, "page": 6.75}  # inches
+FONT = 8.0
+STYLE: Any = {"font.size": FONT, "legend.fontsize": FONT - 1, "lines.linewidth": 1.1, "text.parse_math": True}
+# The n-th look has the n-th colour, dashes and marker. The cycles differ in length, so no two looks share two.
+DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (2, 1.2)), (0, (7, 1.5)), (0, (4, 1, 1, 1, 1, 1)))
+MARKERS = "os.x^vDP*<>Xph+"
+NAMES = (
+    "psrl",
+    "greedy",
+    "oracle",
+    "random",
+    "sac",
+    "td3",
+    "ppo",
+    "pets",
+    "tqc",
+    "ucrl",
+    "ts",
+    "dqn",
+    "ucb",
+    "crossq",
+    "pets-ts",
+)
+LOOKS = math.lcm(len(charts.COLOURS), len(DASHES))
+_width = ContextVar("width", default=WIDTHS["column"])
+
+
+@contextlib.contextmanager
+def style(width: str | None = None) -> Iterator[None]:
+    """New figures have that width, or that of any such block around this one, or a column's."""
+    inches = WIDTHS[width] if width else _width.get()
+    token = _width.set(inches)
+    try:
+        with charts.style(), matplotlib.rc_context(STYLE):
+            yield
+    finally:
+        _width.reset(token)
+
+
+def new_figure(width: str | None = None, *, height: float | None = None) -> Figure:
+    inches = WIDTHS[width] if width else _width.get()
+    return Figure(figsize=(inches, height or 1.35 + 0.22 * inches), layout="constrained")
+
+
+def looks_of(names: Mapping[str, str]) -> dict[str, dict[str, Any]]:
+    """Line properties for each label, given the agents' names. They never depend on the order.
+
+    A built-in agent has its own. Another's follow from its label, unless that would make two agents alike.
+    """
+    chosen: dict[str, int] = {}
+    for label in sorted(names, key=lambda label: (label != names[label], len(label), label)):
+        if names[label] in NAMES and NAMES.index(names[label]) not in chosen.values():
+            chosen[label] = NAMES.index(names[label])
+    for label in sorted(names.keys() - chosen.keys()):
+        start, taken = zlib.crc32(label.encode()), list(chosen.values())
+        chosen[label] = min(
+            (len(NAMES) + (start + i) % LOOKS for i in range(LOOKS)),
+            key=lambda n: [
+                sum(n % size == other % size for other in taken) for size in (LOOKS, len(charts.COLOURS), len(DASHES))
+            ],
+        )
+    return {
+        label: {"color": charts.colour_of(n), "linestyle": DASHES[n % len(DASHES)], "marker": MARKERS[n % len(MARKERS)]}
+        for label, n in chosen.items()
+    }
+
+
+def typeset(label: str, columns: int = 48) -> str:
+    """For Matplotlib: in lines of about that many characters, and with only whole formulas parsed."""
+    unbroken = re.sub(r"\$[^$]*\$", lambda match: match[0].replace(" ", "\0"), label)
+    lines = textwrap.wrap(unbroken, columns, break_on_hyphens=False, break_long_words="$" not in label) or [""]
+    return "\n".join(with_formulas(line.replace("\0", " "), lambda text: text.replace("$", r"\$")) for line in lines)
+
+
+def legend_above(parent: Any, handles: Sequence[Any], labels: Sequence[str], *, grow: bool) -> None:
+    """Of axes or of a figure, in as many columns as fit. With `grow`, the figure is made taller by its height."""
+    is_figure = isinstance(parent, Figure)
+    figure = parent if is_figure else parent.figure
+    room = parent.bbox.width * (0.97 if is_figure else 1.0)
+    place: Any = {"loc": "outside upper center"} if is_figure else {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
+    texts = [typeset(label, max(12, int(15 * room / figure.dpi) - 6)) for label in labels]
+    for columns in range(min(len(texts), 6), 0, -1):
+        legend = parent.legend(
+            handles,
+            texts,
+            ncols=columns,
+            frameon=False,
+            columnspacing=1,
+            handlelength=2.6,
+            handletextpad=0.5,
+            borderpad=0,
+            **place,
+        )
+        if columns == 1 or legend.get_window_extent().width <= room:
+            break
+        legend.remove()
+    if grow:
+        figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)

@@ -1,0 +1,133 @@
+"""Figures of a run's total against a swept parameter."""
+
+import math
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from psrl_agent.reporting import paper
+from psrl_agent.reporting.curves import Canvas, drawing
+from psrl_agent.reporting.frames import notes_of, shown_label, unswept
+from psrl_agent.reporting.statistics import estimate
+
+MOST_PANELS, MOST_TICKS = 24, 8
+
+
+def plot_sweep(frame: pd.DataFrame, parameter: str, axes: Axes | None = None) -> Axes:
+    """One line per agent, with 95% intervals. An agent that does not have the parameter is a level line."""
+    with drawing(frame, axes) as canvas:
+        _draw(canvas, parameter)
+        canvas.legend()
+        return canvas.axes
+
+
+def sweep_figures(frame: pd.DataFrame) -> Iterator[tuple[str, str, Figure]]:
+    """One for each environment and parameter, with a panel for each value of a second. Use it in `paper.style()`."""
+    swept = notes_of(frame).swept
+    for env, rows in frame.groupby(_mapped(frame["env"], swept), sort=False) if swept else ():
+        for parameter in (name for name in swept if rows[name].nunique() > 1):
+            has_it = rows[parameter].notna()
+            others = [name for name in swept if name != parameter and rows.loc[has_it, name].notna().any()]
+            unrelated = [name for name in swept if name != parameter and name not in others]
+            yield env, parameter, _panels(rows[rows[unrelated].isna().all(axis=1)], parameter, others[:1])
+
+
+def _panels(frame: pd.DataFrame, parameter: str, second: list[str]) -> Figure:
+    parts = {"": frame}
+    for name in second:
+        values = _ordered(frame[name])[:MOST_PANELS]
+        parts = {f"{name} = {_text(value)}": frame[(frame[name] == value) | frame[name].isna()] for value in values}
+    columns = min(len(parts), 3 if len(parts) in (5, 6, 9) else 4)
+    rows = math.ceil(len(parts) / columns)
+    figure = paper.new_figure() if len(parts) == 1 else paper.new_figure("page", height=0.3 + 1.8 * rows)
+    panels, lines = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel(), dict[str, Any]()
+    for axes, (title, part) in zip(panels, parts.items(), strict=False):
+        _draw(Canvas(part, axes), parameter, fixed=second)
+        axes.set_title(paper.typeset(title, 26))
+        axes.set_ylabel(axes.get_ylabel() if axes in panels[::columns] else "")
+        lines |= {str(line.get_label()): line for line in axes.lines if line.get_gid() == "agent"}
+    for axes in panels[len(parts) :]:
+        axes.remove()
+    paper.legend_above(figure, list(lines.values()), list(lines), grow=True)
+    return figure
+
+
+def _draw(canvas: Canvas, parameter: str, fixed: list[str] | None = None) -> None:
+    frame, axes, swept = canvas.frame, canvas.axes, canvas.notes.swept
+    if parameter not in swept or frame[parameter].isna().all():
+        raise ValueError(f"parameter must be a swept column ({', '.join(swept) or 'there is none'}), got {parameter!r}")
+    if len(envs := _mapped(frame["env"], swept).unique()) > 1:
+        raise ValueError(f"frame has the environments {', '.join(envs)}; choose the rows of one")
+    runs = frame.groupby(["env", "agent", "mdp_seed"], sort=False, as_index=False).agg(
+        {canvas.column: "sum"} | dict.fromkeys(swept, "first")
+    )
+    runs["series"], line = _mapped(runs["agent"], swept), pd.Series("", runs.index)
+    for name in (name for name in swept if name not in (parameter, *(fixed or ())) and runs[name].nunique() > 1):
+        line += runs[name].map(lambda value, name=name: "" if pd.isna(value) else f" {name}={_text(value)}")
+    groups = dict(tuple(runs.groupby(["series", line], sort=False)))
+    looks = canvas.looks
+    if any(more for _, more in groups):
+        looks = paper.looks_of(
+            {
+                series + more: canvas.notes.names.get(rows["agent"].iloc[0], series)
+                for (series, more), rows in groups.items()
+            }
+        )
+    places, is_log = _lay_out(axes, _ordered(runs[parameter]))
+    room = min(np.diff(np.log(list(places.values())) if is_log else list(places.values())), default=1.0)
+    for number, ((series, more), rows) in enumerate(groups.items()):
+        missing = sum(
+            canvas.notes.missing.get(e, {}).get(a, 0) for e, a in {*zip(rows["env"], rows["agent"], strict=True)}
+        )
+        label = shown_label(series, canvas.notes.labels) + more + (f" ({missing} missing)" if missing else "")
+        look: dict[str, Any] = looks[series + more] | {"label": label, "gid": "agent"}
+        if rows[parameter].isna().all():
+            mean, low, high = estimate(rows[canvas.column].to_numpy())
+            axes.axhline(float(mean), **look).set_marker("")
+            axes.axhspan(*np.nan_to_num([low, high], nan=float(mean)), color=look["color"], alpha=0.1, linewidth=0)
+            continue
+        values = _ordered(rows[parameter])
+        mean, low, high = np.array(
+            [estimate(rows.loc[rows[parameter] == v, canvas.column].to_numpy()) for v in values]
+        ).T
+        x, shift = np.array([places[value] for value in values]), 0.15 * room * ((number + 0.5) / len(groups) - 0.5)
+        axes.plot(x, mean, markersize=4, **look)
+        axes.vlines(x * np.exp(shift) if is_log else x + shift, low, high, color=look["color"], linewidth=0.7)
+    axes.set(xlabel=paper.typeset(parameter), ylabel=paper.typeset(f"cumulative {canvas.measure}", 30))
+
+
+def _lay_out(axes: Axes, values: list[Any]) -> tuple[dict[Any, float], bool]:
+    """Each value's place, and whether the axis is logarithmic: it is if that spaces them more evenly."""
+    places = np.array(values, dtype=float) if all(map(_is_number, values)) else np.arange(len(values), dtype=float)
+
+    def unevenness(x: Any) -> float:
+        return float(np.diff(x).max() / np.diff(x).min())
+
+    is_log = len(places) > 2 and places[0] > 0 and unevenness(np.log(places)) < unevenness(places)
+    axes.set_xscale("log" if is_log else "linear")
+    if len(values) <= MOST_TICKS or not _is_number(values[0]):
+        axes.set_xticks(places, [paper.typeset(_text(value), max(8, 40 // len(values))) for value in values])
+        axes.minorticks_off()
+    return dict(zip(values, places.tolist(), strict=True)), is_log
+
+
+def _ordered(column: pd.Series) -> list[Any]:
+    values = list(column.dropna().unique())
+    return sorted(values) if all(map(_is_number, values)) else values
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _text(value: Any) -> str:
+    return f"{value:g}" if _is_number(value) else str(value)
+
+
+def _mapped(labels: pd.Series, swept: Any) -> pd.Series:
+    return labels.map({label: unswept(label, swept) for label in labels.unique()})
