@@ -69,7 +69,9 @@ def swept(tmp_path_factory):
 
 def looks(axes):
     return {
-        line.get_label(): (line.get_color(), str(line._unscaled_dash_pattern), line.get_marker()) for line in axes.lines
+        line.get_label(): (line.get_color(), str(line._unscaled_dash_pattern), line.get_marker())
+        for line in axes.lines
+        if line.get_gid()
     }
 
 
@@ -148,7 +150,7 @@ def test_a_sweep_has_a_line_per_agent_on_a_log_axis(swept):
     axes = plots.plot_sweep(rows, "features")
     assert axes.get_xscale() == "log" and list(looks(axes)) == ["random", "psrl", "ucrl"]
     expected = rows[rows.agent.str.startswith("ucrl")].groupby("features")["regret"].sum() / 3
-    np.testing.assert_allclose(axes.lines[2].get_xydata(), expected.reset_index())
+    np.testing.assert_allclose(axes.get_legend_handles_labels()[0][2].get_xydata(), expected.reset_index())
     with pytest.raises(ValueError, match="noise_std, features"):
         plots.plot_sweep(rows, "feature")
     with pytest.raises(ValueError, match="choose one"):

@@ -78,9 +78,8 @@ def _draw(canvas: Canvas, parameter: str, fixed: list[str] | None = None) -> Non
                 for (series, more), rows in groups.items()
             }
         )
-    places, is_log = _lay_out(axes, _ordered(runs[parameter]))
-    room = min(np.diff(np.log(list(places.values())) if is_log else list(places.values())), default=1.0)
-    for number, ((series, more), rows) in enumerate(groups.items()):
+    places = _laid_out(axes, _ordered(runs[parameter]))
+    for (series, more), rows in groups.items():
         missing = sum(
             canvas.notes.missing.get(e, {}).get(a, 0) for e, a in {*zip(rows["env"], rows["agent"], strict=True)}
         )
@@ -95,14 +94,14 @@ def _draw(canvas: Canvas, parameter: str, fixed: list[str] | None = None) -> Non
         mean, low, high = np.array(
             [estimate(rows.loc[rows[parameter] == v, canvas.column].to_numpy()) for v in values]
         ).T
-        x, shift = np.array([places[value] for value in values]), 0.15 * room * ((number + 0.5) / len(groups) - 0.5)
+        x = [places[value] for value in values]
         axes.plot(x, mean, markersize=4, **look)
-        axes.vlines(x * np.exp(shift) if is_log else x + shift, low, high, color=look["color"], linewidth=0.7)
+        axes.errorbar(x, mean, np.nan_to_num(high - mean), fmt="none", ecolor=look["color"], linewidth=0.7, capsize=2)
     axes.set(xlabel=paper.typeset(parameter), ylabel=paper.typeset(f"cumulative {canvas.measure}", 30))
 
 
-def _lay_out(axes: Axes, values: list[Any]) -> tuple[dict[Any, float], bool]:
-    """Each value's place, and whether the axis is logarithmic: it is if that spaces them more evenly."""
+def _laid_out(axes: Axes, values: list[Any]) -> dict[Any, float]:
+    """Each value's place. The axis is logarithmic if that spaces them more evenly."""
     places = np.array(values, dtype=float) if all(map(_is_number, values)) else np.arange(len(values), dtype=float)
 
     def unevenness(x: Any) -> float:
@@ -113,7 +112,7 @@ def _lay_out(axes: Axes, values: list[Any]) -> tuple[dict[Any, float], bool]:
     if len(values) <= MOST_TICKS or not _is_number(values[0]):
         axes.set_xticks(places, [paper.typeset(_text(value), max(8, 40 // len(values))) for value in values])
         axes.minorticks_off()
-    return dict(zip(values, places.tolist(), strict=True)), is_log
+    return dict(zip(values, places.tolist(), strict=True))
 
 
 def _ordered(column: pd.Series) -> list[Any]:
