@@ -42,7 +42,7 @@ def regression():
 def test_the_regression_is_the_dense_posterior(regression):
     basis, points = regression.basis, swing(40, 2)[0]
     data = np.r_[basis.x, regression.recent_x], np.r_[basis.y, regression.recent_y]
-    (u, v), (centre, scale, offset, size) = map(torch.tensor, basis.standardised(*data)), basis.units
+    (u, v), (centre, scale, offset, size) = map(torch.tensor, basis.believed(*data)), basis.units
     at = torch.tensor((points - centre) / scale)
     for o in range(2):
         cross = covariance(basis.kernel, o, u, at)
@@ -99,7 +99,29 @@ def test_bounces_are_left_out_and_a_steep_curve_is_not(has_stop):
     model = Regression.empty(np.zeros(3), 2).conditioned(x, y + 1e-3 * rng.normal(size=y.shape))
     rows = slice(25 if has_stop else 0, None)
     assert np.median(np.abs(model.mean(x[rows]) - y[rows])) < 1e-3 and model.noise_std.max() < 2e-3
-    assert (model.basis.smooth.stop is not None) == has_stop
+    assert (model.basis.settled.stop is not None) == has_stop
+
+
+@pytest.mark.parametrize("bias", [0.0, 0.5])
+def test_a_symmetry_is_used_only_where_the_data_show_it(bias):
+    def truth(x):
+        return np.c_[np.sin(2 * x[:, 0]) + bias, x[:, 1] * np.cos(x[:, 0])]
+
+    rng, unseen = np.random.default_rng(0), np.array([[-2.8, 1.0]])
+    x = rng.uniform([-1, -2], [3, 2], (60, 2))
+    model = Regression.empty(np.zeros(2), 2, mirror=-np.ones(2)).conditioned(
+        x, truth(x) + 0.01 * rng.normal(size=(60, 2))
+    )
+    assert (np.abs(model.mean(unseen) - truth(unseen)) < 3 * model.std(unseen)).all()
+    assert (model.std(unseen).max() < 0.05) == (bias == 0)
+
+
+def test_steps_of_more_than_half_a_turn_do_not_blur_the_slow_ones():
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.uniform(-1, 1, 60), np.r_[rng.uniform(-2, 2, 40), rng.uniform(5, 9, 20)]]
+    y = np.c_[x[:, 1], np.where(x[:, 1] < 5, np.sin(x[:, 0]), rng.normal(size=60))]
+    as_angle, as_length = (Regression.empty(np.array([least, 0]), 2).conditioned(x, y) for least in (0.7, 0))
+    assert np.abs(as_angle.mean(x[:40]) - y[:40]).max() < 0.1 and as_angle.noise_std[1] < 0.2 * as_length.noise_std[1]
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=4), st.integers(0, 3))
@@ -142,7 +164,7 @@ def objective_of(dynamics, reward, limits=()):
     task = Task(
         state_dim=2, horizon=9, action_low=np.array([-1.0]), action_high=np.array([1.0]), reward=reward, noise_std=0.0
     )
-    return Objective(MDP(task, dynamics), np.ones(2, np.float32), 2, np.zeros(2, bool), (0.0, 0.0), limits, 0.01)
+    return Objective(MDP(task, dynamics), np.ones(2, np.float32), 2, np.zeros(2, bool), (), (0.0, 0.0), limits, 0.01)
 
 
 def test_feedback_on_a_linear_plant_is_the_riccati_recursions(monkeypatch):
@@ -160,13 +182,13 @@ def test_feedback_on_a_linear_plant_is_the_riccati_recursions(monkeypatch):
         np.testing.assert_allclose(gains[t, 0], K, atol=1e-3)
 
 
-def test_plans_that_pass_as_safe_cross_about_as_rarely_as_the_risk_allows():
+def test_plans_that_pass_as_safe_cross_no_more_often_than_the_risk_allows():
     """Each plan's one step is normal, with its own distance to the limit, which twelve draws must judge."""
     rng, objective = (
         np.random.default_rng(0),
         objective_of(lambda x: x[:, :2], lambda s, a: s[:, 0], (Limit(0, 1, 0.0),)),
     )
-    distances = rng.uniform(0, 5, 20_000)
+    distances = rng.uniform(0, 10, 20_000)
     nominal = np.c_[-distances, 0 * distances][None]
     passed = objective.dangers(nominal, nominal[:, None] + rng.normal(size=(1, 12, 20_000, 2)))[0] == 0
-    assert stats.norm.sf(distances[passed]).mean() < 0.01 and passed[distances > 4.5].mean() > 0.95
+    assert stats.norm.sf(distances[passed]).mean() < 0.01 and passed[distances > 9].mean() > 0.95

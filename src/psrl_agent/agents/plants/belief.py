@@ -69,7 +69,9 @@ class PlantBelief(Belief):
                 "prior is of the raw state, so it cannot go with a plant's angles, setpoints, history or physics"
             )
         if not settings.model and (settings.posterior, settings.sampler) == ("auto", "auto"):
-            return Regression.empty(coordinates.least_scales, outputs, waves=settings.features or WAVES)
+            return Regression.empty(
+                coordinates.least_scales, outputs, mirror=coordinates.mirror, waves=settings.features or WAVES
+            )
         added = np.ones(len(coordinates.least_scales) - outputs - task.action_dim)
         low, high = np.r_[-added, task.action_low], np.r_[added, task.action_high]
         return (settings.model or ours)(Task(state_dim=outputs, horizon=task.horizon, action_low=low, action_high=high))
@@ -118,6 +120,7 @@ class PlantBelief(Belief):
             scales=lags.at_rest(scales, np.maximum(task.action_high - task.action_low, 1e-9) / 2),
             observed=lags.observation_dim,
             wraps=lags.at_rest(wraps, np.zeros(task.action_dim, dtype=bool)),
+            angles=tuple(plant.angles),
             reward_range=(float(np.quantile(paid, 0.05)), float(paid.max())) if len(paid) else (0.0, 0.0),
             limits=sides(plant),
             risk=plant.risk,

@@ -49,6 +49,13 @@ class Coordinates:
         scales[self._columns[0]] = scales[count : count + len(self._columns[0])] = math.sqrt(0.5)
         return scales
 
+    @property
+    def mirror(self) -> Array:
+        """The inputs' signs when every observation and action changes its own. Only a cosine stays."""
+        signs, count = -np.ones(len(self.least_scales)), len(self.modelled)
+        signs[count : count + len(self._columns[0])] = 1
+        return signs
+
     def inputs(self, x: Tensor) -> Tensor:
         lags, (angles, earlier_angles) = self.lags, self._columns
         seen = x[:, : lags.observed].unflatten(1, (lags.length + 1, lags.observation_dim))

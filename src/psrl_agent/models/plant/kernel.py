@@ -31,9 +31,15 @@ class Kernel(NamedTuple):
         exponents = a @ b.T - 0.5 * a.square().sum(1)[:, None] - 0.5 * b.square().sum(1)
         return exponents.clamp_min(-60).exp() * (1 + (x * self.gains**2) @ other.T)
 
-    def negative_log_evidence(self, x: Tensor, y: Tensor) -> Tensor:
-        """−log p(y | x), without its constant. x is [n, inputs] and y is [n, outputs]."""
-        covariance = self.signals[:, None, None] ** 2 * self.curved(x, x) + (x * self.slopes[:, None] ** 2) @ x.T + 1
+    def covariances(self, x: Tensor, other: Tensor) -> Tensor:
+        return self.signals[:, None, None] ** 2 * self.curved(x, other) + (x * self.slopes[:, None] ** 2) @ other.T + 1
+
+    def negative_log_evidence(self, x: Tensor, y: Tensor, mirror: Tensor | None = None) -> Tensor:
+        """−log p(y | x), without its constant. x is [n, inputs] and y is [n, outputs].
+
+        With the signs `mirror`, f(mirror · x) = −f(x), and so the kernel is k(x, x′) − k(x, mirror · x′).
+        """
+        covariance = self.covariances(x, x) - (0 if mirror is None else self.covariances(x, mirror * x))
         covariance = covariance + torch.diag_embed(self.noises[:, None].square().expand(-1, len(x)))
         with torch.no_grad():
             factor = torch.linalg.cholesky(covariance)
@@ -58,8 +64,8 @@ class LogNormal(NamedTuple):
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def fitted_kernel(x: Array, y: Array, *, least_noise: float) -> Kernel:
-    """The mode of the hyperparameters' posterior."""
+def fitted_kernel(x: Array, y: Array, *, least_noise: float, mirror: Array | None) -> tuple[Kernel, float]:
+    """The mode of the hyperparameters' posterior, and the logarithm of its height."""
     dim, outputs = x.shape[1], y.shape[1]
     priors = (
         LogNormal((dim,), 2 * math.sqrt(dim), 2.0, 0.05, 1000, start=math.sqrt(dim)),
@@ -71,17 +77,19 @@ def fitted_kernel(x: Array, y: Array, *, least_noise: float) -> Kernel:
     sizes = [math.prod(prior.shape) for prior in priors]
     medians, widths, least, most, start = torch.from_numpy(np.repeat([prior[1:] for prior in priors], sizes, 0).T)
 
+    signs = None if mirror is None else torch.tensor(mirror)
+
     def kernel_at(logs: Tensor) -> Kernel:
         return Kernel(*(part.view(prior.shape) for part, prior in zip(logs.exp().split(sizes), priors, strict=True)))
 
     def objective(point: Array) -> tuple[float, Array]:
         logs = torch.tensor(point, requires_grad=True)
-        value = kernel_at(logs).negative_log_evidence(torch.tensor(x), torch.tensor(y))
+        value = kernel_at(logs).negative_log_evidence(torch.tensor(x), torch.tensor(y), signs)
         value = value + 0.5 * ((logs - medians.log()) / widths).square().sum()
         return value.item(), torch.autograd.grad(value, logs)[0].numpy()
 
     if not y.any():  # a fit would conclude that nothing varies anywhere, and no draw would lead to new states
-        return kernel_at(start.log())
+        return kernel_at(start.log()), 0.0
     bounds, options = optimize.Bounds(least.log().numpy(), most.log().numpy()), {"maxiter": 60, "ftol": 1e-5}
     found = optimize.minimize(objective, start.log().numpy(), jac=True, bounds=bounds, options=options)
-    return kernel_at(torch.from_numpy(found.x))
+    return kernel_at(torch.from_numpy(found.x)), -float(found.fun)

@@ -15,76 +15,13 @@ from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function, in_chunks
-from gp_mdp_envs.seeding import Stream, generator
-from psrl_agent.models.learned.rows import spread, subset
-from psrl_agent.models.plant.kernel import Kernel, fitted_kernel
+from psrl_agent.models.plant.basis import Basis
 from psrl_agent.models.plant.paths import Paths
-from psrl_agent.models.plant.stops import Stop, suspected_stop
 from psrl_agent.models.posterior import Posterior
 
 WAVES = 48  # in a draw
-MOST_ROWS, MOST_FITTED, MOST_POINTS = 2000, 240, 200  # that the regression, the fit and the features rest on
 MOST_RECENT, MOST_RECENT_POINTS = 500, 40  # of the rows since, which come on top
-LEAST_NOISE, LEAST_NOISE_OF_STEPS = 0.003, 0.25  # in standard deviations of the target
-STOP_GAIN = 3.0  # times smaller, some output's noise must be for the rows at an end stop to be left out
 JITTER = 0.03  # of the noise's variance. It keeps the weights small enough for float32
-
-
-@dataclass(frozen=True, eq=False)
-class Basis:
-    """What is settled between episodes. It follows from the rows alone, and is worked out when first needed."""
-
-    x: Array
-    y: Array
-    least_scales: Array
-    is_reward: bool
-    waves: int
-    stop: Stop | None = None
-    """The end stop whose rows have been left out."""
-
-    @functools.cached_property
-    def smooth(self) -> "Basis":
-        """Without the rows at an end stop, if there is one."""
-        straight = np.flatnonzero(self.least_scales[: self.y.shape[1]] == 0)
-        if self.is_reward or (stop := suspected_stop(self.x, self.y, straight)) is None:
-            return self
-        clear = stop.is_clear(self.x, self.y)
-        other = replace(self, x=self.x[clear], y=self.y[clear], stop=stop)
-        return other if (self.noise_std > STOP_GAIN * other.noise_std).any() else self
-
-    @property
-    def noise_std(self) -> Array:
-        return self.units[3] * self.kernel.noises.numpy()
-
-    @functools.cached_property
-    def units(self) -> tuple[Array, Array, Array, Array]:
-        """The centres and scales of inputs and of targets."""
-        x, y = (each if len(each) else np.zeros((1, each.shape[1])) for each in (self.x, self.y))
-        flat = 1e-6 if len(self.x) else 1.0
-        return x.mean(0), np.maximum(spread(x, 1.0), self.least_scales), y.mean(0), spread(y, flat)
-
-    @property
-    def is_sparse(self) -> bool:
-        """Whether these are rewards, and most are exactly the least or exactly the most."""
-        return bool(self.is_reward and len(self.y) and np.isin(self.y, [self.y.min(), self.y.max()]).mean() > 0.5)
-
-    def standardised(self, x: Array, y: Array) -> tuple[Array, Array]:
-        centre, scale, offset, size = self.units
-        return (x - centre) / scale, (y - offset) / size
-
-    @functools.cached_property
-    def kernel(self) -> Kernel:
-        u, v = self.standardised(self.x, self.y)
-        # With the targets, so that rare ones are among the rows.
-        rows = subset(np.column_stack([u, v]), MOST_FITTED, generator(0, Stream.FIT, len(u)))
-        # Fitted exactly, a reward's steps would be put down to whichever inputs happen to tell the rows apart.
-        return fitted_kernel(u[rows], v[rows], least_noise=LEAST_NOISE_OF_STEPS if self.is_sparse else LEAST_NOISE)
-
-    @functools.cached_property
-    def rows_and_points(self) -> tuple[Array, Array]:
-        u, rng = self.standardised(self.x, self.y)[0], generator(0, Stream.FIT, len(self.x))
-        apart = u / self.kernel.lengthscales.numpy()
-        return subset(apart, MOST_ROWS, rng), u[subset(apart, MOST_POINTS, rng)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +29,21 @@ class Regression(Posterior):
     basis: Basis
     recent_x: Array
     recent_y: Array
+    waves: int
 
     @classmethod
-    def empty(cls, least_scales: Array, outputs: int, *, is_reward: bool = False, waves: int = WAVES) -> "Regression":
+    def empty(
+        cls,
+        least_scales: Array,
+        outputs: int,
+        *,
+        is_reward: bool = False,
+        mirror: Array | None = None,
+        waves: int = WAVES,
+    ) -> "Regression":
         """An input is taken to range over its `least_scales` at least, whatever the data have covered."""
         x, y = np.zeros((0, len(least_scales))), np.zeros((0, outputs))
-        return cls(Basis(x, y, least_scales, is_reward, waves), x, y)
+        return cls(Basis(x=x, y=y, least_scales=least_scales, is_reward=is_reward, mirror=mirror), x, y, waves)
 
     def conditioned(self, inputs: Array, targets: Array) -> "Regression":
         x, y = np.concatenate([self.basis.x, inputs]), np.concatenate([self.basis.y, targets])
@@ -114,15 +60,15 @@ class Regression(Posterior):
 
     @property
     def noise_std(self) -> Array:
-        return self.basis.smooth.noise_std
+        return self.basis.settled.noise_std
 
     def mean_function(self) -> Paths:
         return self._solution.mean
 
     def draw(self, rng: np.random.Generator) -> Paths:
         """The same generator gives the same prior draw after more rows, so a draw can follow the data."""
-        lengthscales, gains, slopes, signals, noises = (each.numpy() for each in self.basis.smooth.kernel)
-        (outputs, inputs), waves = slopes.shape, self.basis.waves
+        lengthscales, gains, slopes, signals, noises = (each.numpy() for each in self.basis.settled.kernel)
+        (outputs, inputs), waves = slopes.shape, self.waves
         phases = rng.uniform(0, 2 * np.pi, waves)
         return self._solution.paths(
             frequencies=np.column_stack([rng.standard_normal((waves, inputs)) / lengthscales, phases]),
@@ -137,10 +83,10 @@ class Regression(Posterior):
 
     @functools.cached_property
     def _solution(self) -> "Solution":
-        basis, x, y = self.basis.smooth, self.recent_x, self.recent_y
-        (rows, points), clear = basis.rows_and_points, basis.stop.is_clear(x, y) if basis.stop else slice(None)
-        u, v = basis.standardised(np.r_[basis.x[rows], x[clear]], np.r_[basis.y[rows], y[clear]])
-        return Solution(basis, u, v, np.concatenate([points, u[len(rows) :][-MOST_RECENT_POINTS:]]))
+        basis = self.basis.settled
+        (*rows, points), recent = basis.rows_and_points, basis.believed(self.recent_x, self.recent_y)
+        u, v = map(np.concatenate, zip(rows, recent, strict=True))
+        return Solution(basis, u, v, np.concatenate([points, recent[0][-MOST_RECENT_POINTS:]]), self.waves)
 
 
 class Solution:
@@ -148,7 +94,8 @@ class Solution:
     Aₒ = I + Dₒ ΦᵀΦ Dₒ / noiseₒ² in units of Dₒ.
     """
 
-    def __init__(self, basis: Basis, u: Array, targets: Array, points: Array) -> None:
+    def __init__(self, basis: Basis, u: Array, targets: Array, points: Array, waves: int) -> None:
+        self.waves = waves
         self.basis, self.targets, self.points, self.affine = basis, targets, torch.tensor(points), _with_ones(u)
         lengthscales, gains, slopes, signals, self.noises = (each.numpy() for each in basis.kernel)
         among = basis.kernel.curved(self.points, self.points)
@@ -171,7 +118,7 @@ class Solution:
 
     @functools.cached_property
     def mean(self) -> Paths:
-        flat, outputs = np.zeros((self.basis.waves, self.affine.shape[1])), len(self.noises)
+        flat, outputs = np.zeros((self.waves, self.affine.shape[1])), len(self.noises)
         lines, amplitudes = np.zeros((outputs, flat.shape[1])), np.zeros((outputs, len(flat)))
         return self.paths(frequencies=flat, gains=flat, amplitudes=amplitudes, lines=lines, noise=0.0)
 

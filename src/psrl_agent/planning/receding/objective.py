@@ -14,6 +14,8 @@ from gp_mdp_envs.mdp.process import MDP
 
 DISCOUNT = 0.9  # a model that has seen a few trials says little about later steps
 SMOOTHNESS = 0.05  # the cost of moving an action by half its range, as a share of the rewards' range
+WHIRL = 0.2  # the same for each radian past a quarter turn in one step, where steps are too long to steer by
+CAUTION = 2.0  # times the draws' spread. They take the fitted kernel for certain, which few trials do not warrant
 REST = 10.0  # half of what a last step earns is lost if it moves the state by 1 / √REST of its scale
 
 
@@ -36,6 +38,7 @@ class Objective:
     """The state's first coordinates, which are the present observation."""
     wraps: Array
     """Whether a coordinate is an angle that may jump by a turn."""
+    angles: tuple[int, ...]
     reward_range: tuple[float, float]
     limits: tuple[Limit, ...]
     risk: float
@@ -81,6 +84,9 @@ class Objective:
         moves, stakes = self.unrest(states, rewards)
         rewards[1:] -= stakes * (1 - 1 / (1 + REST * np.square(moves).sum(-1)))
         rewards[:-1] -= self.change_cost * np.square(changes(units, previous)).sum(-1)
+        if self.angles:
+            turns = np.abs(moves[..., self.angles]) * math.sqrt(self.observed)
+            rewards[1:] -= WHIRL * np.ptp(self.reward_range) * np.maximum(0, turns - math.pi / 2).sum(-1)
         discounted = (rewards.T * DISCOUNT ** np.arange(len(rewards))).T
         return self.mdp.total(torch.from_numpy(np.ascontiguousarray(discounted)), continuations).numpy()
 
@@ -96,7 +102,7 @@ class Objective:
         A step's chance of crossing is Student's t from the draws. A plan's is at most the sum over steps and limits.
         """
         count, centre, each = draws.shape[1], self.overshoots(nominal), self.overshoots(draws)
-        mean, std = np.maximum(centre, each.mean(1)), each.std(1, ddof=1) * math.sqrt(1 + 1 / count) + 1e-9
+        mean, std = np.maximum(centre, each.mean(1)), CAUTION * each.std(1, ddof=1) * math.sqrt(1 + 1 / count) + 1e-9
         chance = special.stdtr(count - 1, mean / std).sum((0, 2))
         margins = mean - centre - special.stdtrit(count - 1, self.risk / (4 * len(self.limits))) * std
         depth = np.maximum(0, centre + margins).sum((0, 2))

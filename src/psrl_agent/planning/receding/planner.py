@@ -24,6 +24,7 @@ class RecedingPlanner:
     scales: Array
     observed: int
     wraps: Array
+    angles: tuple[int, ...]
     reward_range: tuple[float, float]
     limits: tuple[Limit, ...] = ()
     risk: float = 0.01
@@ -31,7 +32,9 @@ class RecedingPlanner:
 
     def plan(self, mdp: MDP, rng: np.random.Generator) -> "RecedingPolicy":
         scales = self.scales.astype(np.float32)
-        objective = Objective(mdp, scales, self.observed, self.wraps, self.reward_range, self.limits, self.risk)
+        objective = Objective(
+            mdp, scales, self.observed, self.wraps, self.angles, self.reward_range, self.limits, self.risk
+        )
         half = (mdp.task.action_high - mdp.task.action_low) / 2
         change = None if self.rate_limit is None else (self.rate_limit / np.where(half > 0, half, 1)).astype(np.float32)
         return RecedingPolicy(objective, change, seed=int(rng.integers(2**63)))
