@@ -120,8 +120,8 @@ def test_steps_of_more_than_half_a_turn_do_not_blur_the_slow_ones():
     rng = np.random.default_rng(0)
     x = np.c_[rng.uniform(-1, 1, 60), np.r_[rng.uniform(-2, 2, 40), rng.uniform(5, 9, 20)]]
     y = np.c_[x[:, 1], np.where(x[:, 1] < 5, np.sin(x[:, 0]), rng.normal(size=60))]
-    as_angle, as_length = (Regression.empty(np.array([least, 0]), 2).conditioned(x, y) for least in (0.7, 0))
-    assert np.abs(as_angle.mean(x[:40]) - y[:40]).max() < 0.1 and as_angle.noise_std[1] < 0.2 * as_length.noise_std[1]
+    model = Regression.empty(np.array([0.7, 0]), 2).conditioned(x, y)
+    assert np.abs(model.mean(x[:40]) - y[:40]).max() < 0.1 and model.noise_std[1] < 0.05
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=4), st.integers(0, 3))

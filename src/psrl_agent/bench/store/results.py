@@ -128,7 +128,9 @@ def frame_of(results: Sequence[EnvResults], labels: Mapping[str, str]) -> pd.Dat
         measures={env.label: env.measure_name for env in results},
         names={agent.label: agent.spec["name"] for _, agent in pairs},
         labels=dict(labels),
-        missing={env.label: {agent.label: len(agent.failures) for agent in env.agents} for env in results},
+        missing={
+            env.label: {agent.label: len(agent.failures) for agent in env.agents if agent.failures} for env in results
+        },
         swept=list(swept),
     )._asdict()
     return frame
