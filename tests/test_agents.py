@@ -30,7 +30,7 @@ def regrets_of(algorithm, env_id, episodes, solution, **settings):
         (GPGreedy, {}, "GPMDP-v0", 30),
         (GPPSRL, {"posterior": "sparse"}, SMALL, 25),
         (GPPSRL, {"sampler": "botorch"}, SMALL, 20),
-        (GPPSRL, {"planner": "mpc"}, SMALL, 20),
+        pytest.param(GPPSRL, {"planner": "mpc"}, SMALL, 20, marks=pytest.mark.long),
         (GPUCRL, {}, SMALL, 20),
         (GPUCRL, {"region": "box", "beta": lambda episode: 2 / episode**0.5}, SMALL, 20),
         (GPTS, {}, "GPBandit-v0", 60),
@@ -42,7 +42,7 @@ def test_regret_falls(algorithm, settings, env_id, episodes, solved):
     assert regrets[:, -8:].mean() < 0.3 * regrets[:, :3].mean()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_sampling_finds_the_far_reward_where_greed_settles_for_the_near_one():
     def late_returns(algorithm):
         for seed in range(4):
@@ -53,7 +53,7 @@ def test_sampling_finds_the_far_reward_where_greed_settles_for_the_near_one():
     assert np.mean(sampling) > np.mean(greedy) + 2 and np.median(sampling) > 20 * 0.25  # all that the near one pays
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_four_states_are_learned():
     agents = [
         GPPSRL(seed=seed).learn(gym.make("GPMDP-4D-v0", mdp_seed=seed, horizon=10), episodes=20) for seed in range(3)

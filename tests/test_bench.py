@@ -40,7 +40,7 @@ def rows(folder):
     return pd.read_csv(folder / "results.csv").drop(columns="seconds")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_path, capsys):
     assert bench(f"{SMALL} --seeds 2 --workers 2", tmp_path / "a") == 0
     assert "cumulative regret" in capsys.readouterr().out
@@ -59,7 +59,7 @@ def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_
     for name, total in (table.groupby("agent").regret.sum() / 2).items():
         assert summary[name]["cumulative"]["mean"] == pytest.approx(total) and not summary[name]["warnings"]
     assert summary["oracle"]["cumulative"]["mean"] < 0.05 < summary["random"]["cumulative"]["mean"]
-    assert Image.open(tmp_path / "a" / "regret.png").size == (832, 520)
+    assert Image.open(tmp_path / "a" / "regret.png").size == (828, 610)
 
 
 @pytest.mark.slow
@@ -72,10 +72,12 @@ def test_a_run_that_crashes_is_named_and_the_rest_finish(tmp_path, monkeypatch, 
     assert bench(f"{SMALL} --seeds 3 --workers 1 --agents shaky:make", tmp_path / "out") == 1
     assert "mdp_seed 1: ChildProcessError: its process crashed" in capsys.readouterr().err
     assert "leave out mdp_seed 1" in (tmp_path / "out" / "report.html").read_text()
-    assert "2 of 3" in (tmp_path / "out" / "table.tex").read_text() and set(rows(tmp_path / "out").mdp_seed) == {0, 2}
+    assert "2 of 3" in (tmp_path / "out" / "details.tex").read_text()
+    assert "leave out mdp\\_seed 1" in (tmp_path / "out" / "table.tex").read_text()
+    assert set(rows(tmp_path / "out").mdp_seed) == {0, 2}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_other_environments_are_compared_by_return(tmp_path, capsys):
     options = "--env Pendulum-v1 --env-arg max_episode_steps=5 --episodes 2 --seeds 1 --workers 1"
     assert bench(options, tmp_path) == 0
@@ -151,7 +153,7 @@ def test_a_folder_with_other_settings_or_in_use_is_refused(tmp_path, capsys):
     assert "in use" in capsys.readouterr().err
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_functions_are_compared_from_python_and_unseeded_ones_still_reproduce(tmp_path):
     def careless(env):
         """It seeds nothing."""

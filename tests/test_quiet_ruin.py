@@ -45,7 +45,7 @@ def outliers_of(states, actions, reached, rewards=None):
     interface = EnvInterface(*SPACES.values(), horizon=10)
     experience = Experience().extended(interface.transitions(states, actions, reached, rewards, None))
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return list(screened(experience, interface.task, is_log=True).outliers)
+        return list(screened(experience, interface.task, None, is_log=True).outliers)
 
 
 @given(

@@ -25,7 +25,7 @@ from psrl_agent.theory.variants import KeepsDraws
 FIXTURE = Path(__file__).parent / "fixtures" / "theory-v1"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("sampler", optimism.SAMPLERS)
 def test_optimism_is_zero_for_our_sampler_and_catches_wrong_ones(sampler):
     gaps = []
@@ -116,7 +116,7 @@ def test_rates_are_not_fitted_below_the_floor():
     assert [rates.proven_exponent(nu, 2) for nu in (0.5, np.inf)] == pytest.approx([2.5 / 3, 0.5])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_claim_gets_figures_and_a_verdict_and_resumes(tmp_path, monkeypatch, capsys):
     def shrunk(study, runs=Study.runs):
         """Every MDP becomes the cheapest that can be solved."""
@@ -164,7 +164,7 @@ def test_a_run_that_turns_sparse_is_also_fitted_while_exact():
     assert whole.value > 0.7 and exact.value == pytest.approx(0.5) and exact.quantity.endswith("520 to 5,260")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_finer_planner_and_oracle_lower_the_floor_of_matern12():
     fine = dataclasses.replace(rates.studies(sizes.FULL)["GP-PSRL, one state", "matern12"], episodes=1)
     floors = np.zeros(2)
