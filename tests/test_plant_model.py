@@ -102,6 +102,19 @@ def test_bounces_are_left_out_and_a_steep_curve_is_not(has_stop):
     assert (model.basis.settled.stop is not None) == has_stop
 
 
+def test_a_soft_stop_is_left_out_though_it_could_be_fitted_exactly():
+    def truth(x):
+        return 0.1 * np.c_[x[:, 1] + 0.1 * np.sin(3 * x[:, 2]), np.sin(3 * x[:, 2]) * np.cos(x[:, 1])]
+
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-1, 1, (90, 3)) * [0.15, 1, 1]
+    x[:20, 0] = rng.uniform(0.93, 1, 20)
+    spring = np.maximum(0, x[:, :1] - 0.85) * (1 + x[:, 1:2]) * [1, 3]
+    model = Regression.empty(np.zeros(3), 2).conditioned(x, truth(x) - spring)
+    between = rng.uniform(-0.8, 0.8, (200, 3))
+    assert np.abs(model.mean(between) - truth(between)).mean() < 1e-3
+
+
 @pytest.mark.parametrize("bias", [0.0, 0.5])
 def test_a_symmetry_is_used_only_where_the_data_show_it(bias):
     def truth(x):

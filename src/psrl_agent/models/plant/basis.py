@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.seeding import Stream, generator
@@ -14,6 +15,7 @@ from psrl_agent.models.plant.stops import Stop, suspected_stop
 MOST_ROWS, MOST_FITTED, MOST_POINTS = 2000, 240, 200  # that the regression, the fit and the features rest on
 LEAST_NOISE, LEAST_NOISE_OF_STEPS = 0.003, 0.25  # in standard deviations of the target
 STOP_GAIN = 3.0  # times smaller, some output's noise must be for the rows at an end stop to be left out
+STOP_HARM = 2.0  # or so much log evidence, per row, must they cost the other rows
 MIRROR_GAIN = 5.0  # in log evidence, for a symmetry to be believed
 
 
@@ -48,7 +50,16 @@ class Basis:
             return self
         clear = stop.is_clear(self.x, self.y)
         other = replace(self, x=self.x[clear], y=self.y[clear], stop=stop)
-        return other if (self.noise_std > STOP_GAIN * other.noise_std).any() else self
+        if (self.noise_std > STOP_GAIN * other.noise_std).any():
+            return other
+        # A soft stop can be fitted exactly, but only by a kernel that no longer carries over from place to place.
+        rows, touching = np.flatnonzero(clear)[other._fitted_rows], np.flatnonzero(~clear)[-MOST_FITTED:]
+        given_stop = self._evidence(np.r_[rows, touching]) - self._evidence(touching)
+        return other if other._fit[1] > given_stop + STOP_HARM * len(rows) else self
+
+    def _evidence(self, rows: Array) -> float:
+        u, v = map(torch.tensor, self._standardised(self.x[rows], self.y[rows]))
+        return -float(self.kernel.negative_log_evidence(u, v)) - len(rows) * float(np.log(self.units[3]).sum())
 
     def _mirrored(self) -> "Basis":
         """Many machines behave to the left as they do to the right, and then each transition counts for two."""
@@ -94,12 +105,15 @@ class Basis:
         return u[rows], v[rows], u[subset(apart, MOST_POINTS, rng)]
 
     @functools.cached_property
-    def _fit(self) -> tuple[Kernel, float]:
-        """The kernel, and its log evidence in the targets' own units."""
-        u, v = self._standardised(self.x, self.y)
+    def _fitted_rows(self) -> Array:
         # With the targets, so that rare ones are among the rows. They are the same rows with a mirror and without.
         both = np.column_stack([self.x, self.y])
-        rows = subset(both / spread(both, 1.0) if len(both) else both, MOST_FITTED, generator(0, Stream.FIT, len(u)))
+        return subset(both / spread(both, 1.0) if len(both) else both, MOST_FITTED, generator(0, Stream.FIT, len(both)))
+
+    @functools.cached_property
+    def _fit(self) -> tuple[Kernel, float]:
+        """The kernel, and its log evidence in the targets' own units."""
+        (u, v), rows = self._standardised(self.x, self.y), self._fitted_rows
         # Fitted exactly, a reward's steps would be put down to whichever inputs happen to tell the rows apart.
         least_noise = LEAST_NOISE_OF_STEPS if self.is_sparse else LEAST_NOISE
         kernel, evidence = fitted_kernel(
