@@ -12,7 +12,7 @@ from psrl_agent.bench.baselines.base import Baseline
 from psrl_agent.models.ensemble import EnsembleModel
 
 GENERAL = {field.name: field.default for field in dataclasses.fields(EnsembleModel) if field.name != "seed"}
-TUNED = GENERAL | {"width": 32, "layers": 2, "updates": 200, "weight_decay": 0.1, "on_change": False}
+TUNED = GENERAL | {"width": 32, "updates": 200, "learning_rate": 1e-2, "weight_decay": 0.1, "bootstrap": False}
 
 
 @dataclass(frozen=True)
