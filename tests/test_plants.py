@@ -51,10 +51,20 @@ def test_a_cart_pole_is_swung_up_in_four_trials():
 def test_a_limit_holds_against_the_reward_and_the_controller_plays_first():
     calls = []
     agent = slider_agent(limits={0: (None, 0.6)}, controller=lambda step, seen: calls.append(step) or [0.2])
-    data = agent.learn(Slider(), episodes=2).posterior
-    assert calls == [*range(8)] * 2
+    data = agent.learn(Slider(), episodes=3).posterior
+    assert calls == [*range(8)] * 3
     assert 0 < np.abs(data.inputs[:8, 1] - 0.2).max() <= 0.15
     assert 0.55 < data.targets[-1, 0] <= data.targets.max() <= 0.6
+
+
+def test_a_limit_is_approached_by_degrees_where_there_are_no_data():
+    def path(**fields):
+        agent = slider_agent(horizon=16, controller=lambda step, seen: [0.05], **fields)
+        return agent.learn(Slider(), episodes=2).posterior.targets[:, 0]
+
+    wary, free = path(limits={0: (None, 1.5)}), path()
+    ventures = [np.diff(np.maximum.accumulate(each))[15:].max() for each in (wary, free)]
+    assert ventures[0] < 0.15 < ventures[1] and wary[-1] == pytest.approx(0.8, abs=0.05)
 
 
 def test_the_controller_takes_over_where_no_plan_is_safe():

@@ -96,7 +96,10 @@ class PlantPolicy:
     ) -> tuple[Array, Array]:
         if isinstance(self.inner, RecedingPolicy):
             mean, members = self._members(self.inner.judged)
-            action, plan, is_safe = self.inner.decide(step, state, previous, plan, mean=mean, members=members)
+            seen = self.posterior.targets if len(self.posterior.targets) else None
+            action, plan, is_safe = self.inner.decide(
+                step, state, previous, plan, mean=mean, members=members, seen=seen
+            )
             action = action.round() if self.task.discrete else action
             return action if is_safe or advised is None else advised, plan
         if isinstance(self.inner, OpenLoop):

@@ -16,6 +16,8 @@ DISCOUNT = 0.9  # a model that has seen a few trials says little about later ste
 SMOOTHNESS = 0.05  # the cost of moving an action by half its range, as a share of the rewards' range
 WHIRL = 0.2  # the same for each radian past a quarter turn in one step, where steps are too long to steer by
 CAUTION = 2.0  # times the draws' spread. They take the fitted kernel for certain, which few trials do not warrant
+VENTURE = 0.1  # a step's advance past the data, towards a limit: a share of the way left, or of the data's range
+TRESPASS = 3.0  # what a step pays for each scale that it goes further, in the rewards' range
 REST = 10.0  # half of what a last step earns is lost if it moves the state by 1 / √REST of its scale
 
 
@@ -94,6 +96,21 @@ class Objective:
         """[..., ds] -> [..., limits]: how far past each limit, in scales."""
         columns, signs, values = np.array(self.limits, dtype=float).reshape(-1, 3).T
         return signs * (states[..., columns.astype(int)] - values) / self.scales[columns.astype(int)]
+
+    def unexplored(self, seen: Array, steps: int) -> Array:
+        """[n, ds] -> [steps, 1, limits]: the stretch before each limit, in scales, that lies too far beyond these states.
+
+        What is dangerous often grows steeply, and a model that has not been there does not expect it.
+        """
+        overshoots = self.overshoots(seen)
+        left = -overshoots.max(0)
+        advance = VENTURE * np.maximum(left, np.ptp(overshoots, axis=0))
+        return np.maximum(0, left - advance * np.arange(1, steps + 1)[:, None, None])
+
+    def trespass(self, states: Array, unexplored: Array) -> Array:
+        """[steps, plans, ds] -> [plans]."""
+        depths = np.maximum(0, self.overshoots(states) + unexplored).sum(2)
+        return np.asarray(TRESPASS * np.ptp(self.reward_range) * DISCOUNT ** np.arange(1, len(states) + 1) @ depths)
 
     def dangers(self, nominal: Array, draws: Array) -> tuple[Array, Array]:
         """From states [steps, plans, ds] on the mean and [steps, draws, plans, ds] on posterior draws with noise:

@@ -48,6 +48,7 @@ class Search:
     start: Array
     previous: Array | None
     largest_change: Array | None
+    unexplored: Array
 
     def best(self, last: Plans, rng: np.random.Generator) -> tuple[Plans, bool]:
         """One plan, and whether it keeps to the limits. If none does, it is the least dangerous."""
@@ -87,7 +88,9 @@ class Search:
         plans, states, each = self._played(self.members, plans, self.normals)
         scores, dangers = each[: 1 + self.scored].mean(0), np.zeros(len(parents))
         if self.objective.limits:
-            dangers, plans.margins[:] = self.objective.dangers(states[1:, 0], states[1:, 1 + self.scored :])
+            dangers, margins = self.objective.dangers(states[1:, 0], states[1:, 1 + self.scored :])
+            plans.margins[:] = np.maximum(margins, self.unexplored)
+            scores -= self.objective.trespass(states[1:, 0], self.unexplored)
         order = _ranked(scores, dangers)
         chosen = [order[parents[order] == parent][0] for parent in range(KEPT)]
         return plans.take(chosen), scores[chosen], dangers[chosen]
