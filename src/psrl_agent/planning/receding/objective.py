@@ -98,7 +98,7 @@ class Objective:
         return signs * (states[..., columns.astype(int)] - values) / self.scales[columns.astype(int)]
 
     def unexplored(self, seen: Array, steps: int) -> Array:
-        """[n, ds] -> [steps, 1, limits]: the stretch before each limit, in scales, that lies too far beyond these states.
+        """[n, ds] -> [steps, 1, limits]: the stretch before each limit, in scales, too far past these states.
 
         What is dangerous often grows steeply, and a model that has not been there does not expect it.
         """
