@@ -104,7 +104,7 @@ def run(seed: int, trials: int, iterations: int) -> list[dict]:
 def main() -> None:
     parser = parser_for(__doc__, "pilco", seeds=3)
     parser.add_argument("--first-seed", type=int, default=0, help="tune from 1000")
-    parser.add_argument("--trials", type=int, default=4)
+    parser.add_argument("--trials", type=int, default=3)
     parser.add_argument("--iterations", type=int, default=75)
     options = parser.parse_args()
     calls = [(options.first_seed + seed, options.trials, options.iterations) for seed in range(options.seeds)]

@@ -129,6 +129,14 @@ def test_a_symmetry_is_used_only_where_the_data_show_it(bias):
     assert (model.std(unseen).max() < 0.05) == (bias == 0)
 
 
+def test_one_output_that_is_not_symmetric_refutes_the_five_that_are():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (40, 6))
+    y = np.c_[np.sin(x[:, :1] * np.linspace(1.2, 2.8, 5) + x[:, 1:2]), x[:, 0] + 0.03 * np.cos(2 * x[:, 1])]
+    model = Regression.empty(np.zeros(6), 6, mirror=-np.ones(6)).conditioned(x, y + 0.01 * rng.normal(size=y.shape))
+    assert np.abs(model.mean(x) - y).mean(0).max() < 0.01
+
+
 def test_steps_of_more_than_half_a_turn_do_not_blur_the_slow_ones():
     rng = np.random.default_rng(0)
     x = np.c_[rng.uniform(-1, 1, 60), np.r_[rng.uniform(-2, 2, 40), rng.uniform(5, 9, 20)]]

@@ -16,7 +16,7 @@ MOST_ROWS, MOST_FITTED, MOST_POINTS = 2000, 240, 200  # that the regression, the
 LEAST_NOISE, LEAST_NOISE_OF_STEPS = 0.003, 0.25  # in standard deviations of the target
 STOP_GAIN = 3.0  # times smaller, some output's noise must be for the rows at an end stop to be left out
 STOP_HARM = 2.0  # or so much log evidence, per row, must they cost the other rows
-MIRROR_GAIN = 5.0  # in log evidence, for a symmetry to be believed
+MIRROR_GAIN = 5.0  # in log evidence, for a symmetry to be believed, and for one output to refute it
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,12 +54,8 @@ class Basis:
             return other
         # A soft stop can be fitted exactly, but only by a kernel that no longer carries over from place to place.
         rows, touching = np.flatnonzero(clear)[other._fitted_rows], np.flatnonzero(~clear)[-MOST_FITTED:]
-        given_stop = self._evidence(np.r_[rows, touching]) - self._evidence(touching)
+        given_stop = sum(self._evidences(np.r_[rows, touching]) - self._evidences(touching))
         return other if other._fit[1] > given_stop + STOP_HARM * len(rows) else self
-
-    def _evidence(self, rows: Array) -> float:
-        u, v = map(torch.tensor, self._standardised(self.x[rows], self.y[rows]))
-        return -float(self.kernel.negative_log_evidence(u, v)) - len(rows) * float(np.log(self.units[3]).sum())
 
     def _mirrored(self) -> "Basis":
         """Many machines behave to the left as they do to the right, and then each transition counts for two."""
@@ -69,7 +65,18 @@ class Basis:
         if (np.abs(centre) > 3 * scale)[self.mirror < 0].any():  # data far from their image cannot test it
             return self
         other = replace(self, is_mirrored=True)
-        return other if other._fit[1] > self._fit[1] + MIRROR_GAIN else self
+        if other._fit[1] <= self._fit[1] + MIRROR_GAIN:
+            return self
+        # What most outputs gain can hide one that keeps its sign, and whose images would all be wrong.
+        losses = self._evidences(self._fitted_rows) - other._evidences(self._fitted_rows)
+        return other if losses.max() < MIRROR_GAIN else self
+
+    def _evidences(self, rows: Array) -> Array:
+        """The logarithm of each output's, in the targets' own units."""
+        u, v = map(torch.tensor, self._standardised(self.x[rows], self.y[rows]))
+        signs = torch.tensor(self.mirror) if self.is_mirrored else None
+        each = [self.kernel.of_output(o).negative_log_evidence(u, v[:, [o]], signs) for o in range(v.shape[1])]
+        return np.asarray(-torch.stack(each).numpy() - len(rows) * np.log(self.units[3]))
 
     @property
     def is_sparse(self) -> bool:

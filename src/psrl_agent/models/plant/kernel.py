@@ -34,6 +34,9 @@ class Kernel(NamedTuple):
     def covariances(self, x: Tensor, other: Tensor) -> Tensor:
         return self.signals[:, None, None] ** 2 * self.curved(x, other) + (x * self.slopes[:, None] ** 2) @ other.T + 1
 
+    def of_output(self, o: int) -> "Kernel":
+        return self._replace(slopes=self.slopes[[o]], signals=self.signals[[o]], noises=self.noises[[o]])
+
     def negative_log_evidence(self, x: Tensor, y: Tensor, mirror: Tensor | None = None) -> Tensor:
         """−log p(y | x), without its constant. x is [n, inputs] and y is [n, outputs].
 
