@@ -7,9 +7,9 @@ CROSSQ = SB3Baseline(
     tuned={
         "learning_rate": 3e-3,
         "gamma": 0.9,
-        "ent_coef": 0.03,
-        "learning_starts": 60,
-        "batch_size": 128,
+        "ent_coef": 0.008,
+        "learning_starts": 20,
+        "batch_size": 256,
         "gradient_steps": 4,
         "net_arch": [64, 64],
     },
