@@ -163,3 +163,8 @@ def test_two_parameters_give_small_multiples(swept):
         "noise_std": [f"features = {n}" for n in (8, 64, 512)],
         "features": ["noise_std = 0.1", "noise_std = 0.2"],
     }
+
+
+def test_a_label_is_broken_within_a_word_only_if_that_is_far_too_long():
+    assert paper.typeset("greedy prior.lengthscale=0.25", 20) == "greedy\nprior.lengthscale=0.25"
+    assert paper.typeset("x" * 40, 20).split() == ["x" * 20] * 2

@@ -85,7 +85,8 @@ def looks_of(names: Mapping[str, str]) -> dict[str, dict[str, Any]]:
 def typeset(label: str, columns: int = 48) -> str:
     """For Matplotlib: in lines of about that many characters, and with only whole formulas parsed."""
     unbroken = re.sub(r"\$[^$]*\$", lambda match: match[0].replace(" ", "\0"), label)
-    lines = textwrap.wrap(unbroken, columns, break_on_hyphens=False, break_long_words="$" not in label) or [""]
+    must_split = "$" not in label and any(len(word) > 1.5 * columns for word in label.split())
+    lines = textwrap.wrap(unbroken, columns, break_on_hyphens=False, break_long_words=must_split) or [""]
     return "\n".join(with_formulas(line.replace("\0", " "), lambda text: text.replace("$", r"\$")) for line in lines)
 
 
