@@ -11,7 +11,7 @@ from resumable import parser_for, results_of
 STEPS, REPEAT = 1000, 10  # in an episode, and for which one action is held
 EVALUATION_EPISODES = 5
 RAIL = {"limits": {0: (-1.7, 1.7)}}  # it ends at ±1.8
-ARM = {"angles": [0]}  # the shoulder turns freely, and the wrist has end stops
+ARM = {"angles": [0], "limits": {1: (-2.8, 2.8)}}  # the shoulder turns freely, and the wrist has end stops
 # name: what is known of it, episodes of learning
 TASKS = {"cartpole-swingup": (RAIL, 5), "pendulum-swingup": ({}, 10), "reacher-easy": (ARM, 10)}
 
