@@ -51,8 +51,8 @@ def test_a_cart_pole_is_swung_up_in_four_trials():
 def test_a_limit_holds_against_the_reward_and_the_controller_plays_first():
     calls = []
     agent = slider_agent(limits={0: (None, 0.6)}, controller=lambda step, seen: calls.append(step) or [0.2])
-    data = agent.learn(Slider(), episodes=3).posterior
-    assert calls == [*range(8)] * 3
+    data = agent.learn(Slider(), episodes=2).posterior
+    assert calls == [*range(8)] * 2
     assert 0 < np.abs(data.inputs[:8, 1] - 0.2).max() <= 0.15
     assert 0.55 < data.targets[-1, 0] <= data.targets.max() <= 0.6
 

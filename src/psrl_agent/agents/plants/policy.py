@@ -96,7 +96,7 @@ class PlantPolicy:
     ) -> tuple[Array, Array]:
         if isinstance(self.inner, RecedingPolicy):
             mean, members = self._members(self.inner.judged)
-            seen = self.posterior.targets if len(self.posterior.targets) else None
+            seen = self.posterior.targets if self.inner.objective.limits and len(self.posterior.targets) else None
             action, plan, is_safe = self.inner.decide(
                 step, state, previous, plan, mean=mean, members=members, seen=seen
             )
