@@ -28,6 +28,7 @@ from psrl_agent.reporting.statistics import estimate
 
 Work = Callable[[], object]
 MDPS = 5
+WARM_UP, TIMED = 3, 15
 
 
 def seconds(work: Work, repeats: int = 1) -> float:
@@ -126,12 +127,17 @@ def value_planner() -> Iterator[str]:
         yield slower("  an episode, with its plan", *np.median(episodes, 0))
 
 
-def much_data() -> Iterator[str]:
-    env = gym.make("GPMDP-v0")
+def much_data(env_id: str, kernel: str, counts: tuple[int, ...]) -> Iterator[str]:
+    """The agents go on learning, as the local posterior does some of its work only every few episodes."""
+    env, times = gym.make(env_id, kernel=kernel), {}
     with warnings.catch_warnings(action="ignore"):
-        episodes = [episode_of(agent_with_data(env, count), env) for count in (100_000, 2000)]
-    times = np.median([[seconds(episode) for episode in episodes] for _ in range(15)], 0)
-    yield slower("episode at 100,000 transitions, beside 2,000", *times)
+        agents = {count: agent_with_data(env, count) for count in (5000 - 19 * (WARM_UP + TIMED), *counts)}
+    for _ in range(WARM_UP + TIMED):
+        for count, agent in agents.items():
+            times.setdefault(count, []).append(seconds(lambda a=agent: a.learn(env, episodes=1, progress_bar=False)))
+    exact, *others = (np.mean(each[WARM_UP:]) for each in times.values())
+    for count, mean in zip(counts, others, strict=True):
+        yield slower(f"{env_id}, {kernel}: episode at {count:,} transitions, beside 5,000", mean, exact)
     yield f"  peak memory of the process so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB"
 
 
@@ -171,9 +177,15 @@ def share_of_peak() -> Iterator[str]:
 
 def main() -> None:
     measures = {
-        "scale": much_data,
+        "scale": lambda: much_data("GPMDP-v0", "rbf", (100_000, 1_000_000)),
+        "scale-12-1": lambda: much_data("GPMDP-1D-v0", "matern12", (100_000,)),
+        "scale-12-2": lambda: much_data("GPMDP-Matern12-v0", "matern12", (100_000,)),
+        "scale-32-1": lambda: much_data("GPMDP-1D-v0", "matern32", (100_000,)),
+        "scale-32-2": lambda: much_data("GPMDP-Matern32-v0", "matern32", (100_000,)),
         "rbf": lambda: against_botorch("rbf"),
         "matern52": lambda: against_botorch("matern52"),
+        "matern32": lambda: against_botorch("matern32"),
+        "matern12": lambda: against_botorch("matern12"),
         "interpolated": against_interpolated_botorch,
         "value": value_planner,
         "sac": against_sac,

@@ -3,9 +3,10 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import optimize
+from scipy import optimize, special
 
 from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.mdp import rollout
@@ -60,7 +61,38 @@ def test_the_value_is_the_return_of_its_own_policy(solved):
 @pytest.mark.parametrize("kernel", ["rbf", "matern32", "matern12"])
 def test_the_stated_error_covers_a_finer_solve(kernel):
     env = gym.make("GPMDP-1D-v0", kernel=kernel)
-    assert abs(solve(env).value - solve(env, resolution=2).value) <= solve(env).error < 0.25 * solve(env).value
+    assert abs(solve(env).value - solve(env, resolution=2).value) <= solve(env).error < 0.02 * solve(env).value
+
+
+@pytest.mark.slow
+def test_rough_dynamics_get_the_value_of_a_brute_force_solve():
+    """Backups over 16,385 actions, which resolve the finest wave of f."""
+    env = gym.make("GPMDP-1D-v0", kernel="matern12", horizon=6, mdp_seed=2)
+    states, actions = torch.linspace(-4, 4, 1201).double(), torch.linspace(-1, 1, 2**14 + 1)
+    mdp, grid = env.unwrapped.mdp, states.numpy()
+    means = mdp.dynamics.tabulate(states.float()[:, None], actions[:, None])[0].numpy()
+    blur = special.softmax(-0.5 * ((grid[:, None] - grid) / 0.1) ** 2, axis=1)
+    future, rewards = np.zeros(len(grid)), mdp.reward(grid[:, None], [0.0])
+    cells = np.rint((means.clip(-4, 4) + 4) / 8 * 1200).astype(int)
+    for _ in range(6):
+        future = blur @ (rewards + future[cells].max(1))
+    assert solve(env).value == pytest.approx(future[600], rel=0.01)
+
+
+@pytest.mark.slow
+def test_with_two_rough_states_and_a_cost_on_actions_the_value_is_its_policys_return(monkeypatch):
+    monkeypatch.setattr("gp_mdp_envs.oracle.on_grid.ROUGH_NODES", 2500)
+
+    def reward(states, actions):
+        return 0.7 * np.exp(-((states - 0.5) ** 2).sum(1)) - 0.3 * actions[:, 0] ** 2
+
+    env, rng = gym.make("GPMDP-Matern12-v0", horizon=4, reward=reward), np.random.default_rng(0)
+    solution, mdp = solve(env), env.unwrapped.mdp
+    returns = rollout.returns(mdp, solution, rollout.start_states(mdp, 500, rng), rng)
+    assert solution.exact and solution.error < 0.05 * solution.value
+    assert abs(returns.mean() - solution.value) < 3 * returns.std() / np.sqrt(500)
+    states = rng.normal(size=(10, 2))
+    assert (solution.q(0, states, np.linspace(-1, 1, 2001)[:, None, None]).max(0) < solution.v(0, states) + 0.01).all()
 
 
 def test_v_is_the_largest_q_and_shapes_follow_the_arguments(solved):

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from gp_mdp_envs.functions.base import product
 from psrl_agent import GPPSRL
-from psrl_agent.models.gp import exact, sparse
+from psrl_agent.models.gp import auto, exact, sparse
 from psrl_agent.models.gp.botorch_paths import botorch_model
 from psrl_agent.models.gp.cholesky import Cholesky
+from psrl_agent.models.gp.local.posterior import LocalPosterior
 
 
 def conditioned(count, *, spread=1.0, batch=97, agent=None, **arguments):
@@ -83,7 +84,7 @@ def test_draws_have_the_posteriors_mean_and_variance_near_dense_data_and_far_fro
     assert abs((z[..., 0] * z[..., 1]).mean()) < 0.1
 
 
-@pytest.mark.parametrize("kind", ["exact", "sparse"])
+@pytest.mark.parametrize("kind", ["exact", "sparse", "local"])
 @pytest.mark.parametrize("noise_std", [0.1, 0.003])
 @pytest.mark.parametrize("family", reference.FAMILIES)
 def test_what_planners_see_of_a_draw_is_the_draw(family, noise_std, kind):
@@ -105,6 +106,20 @@ def test_what_planners_see_of_a_draw_is_the_draw(family, noise_std, kind):
     assert error(quick.over_actions(wide.numpy(), action_axes), exactly(wide)) < 0.06
     x = torch.cat([torch.cat([states[rows], wide]), torch.full((62, 2), 0.37)], 1)
     assert error(quick.evaluate(x), draw(x.numpy())) < 0.06
+
+
+@pytest.mark.parametrize(
+    ("family", "actions"), [("matern52", 2), ("matern52", 1), ("matern32", 1), ("matern12", 1), ("matern32", 2)]
+)
+def test_a_dense_lattice_of_real_actions_sees_the_draw(family, actions):
+    posterior = conditioned(
+        200, kernel=family, action_dim=actions, mean="state", lengthscale=(0.9, 1.5, 1.0, 2.0)[: 2 + actions]
+    )
+    draw, states = posterior.draw(np.random.default_rng(0)), np.array([[0.3, -1.0], [5.0, 0.0], [0.0, 0.2]])
+    quick = draw.within(np.r_[-3, -3, -np.ones(actions)], np.r_[3, 3, np.ones(actions)], state_dim=2)
+    axes = [torch.linspace(-1, 1, count) for count in {1: [301], 2: [31, 27]}[actions]]
+    expected = np.moveaxis([draw(np.c_[np.tile(s, (len(product(axes)), 1)), product(axes)]) for s in states], -1, 0)
+    assert np.sqrt(np.mean((quick.over_actions(states, axes) - expected) ** 2)) < 0.1 * posterior.noise_std
 
 
 @pytest.mark.parametrize("family", ["rbf", "matern32", "linear"])
@@ -142,21 +157,36 @@ def test_a_full_inducing_set_moves_to_where_the_data_went():
     np.testing.assert_allclose(posterior.mean(far[:5]), 1, atol=0.05)
 
 
-def test_auto_changes_over_and_says_so_and_exact_refuses(monkeypatch):
-    monkeypatch.setattr(sparse, "CHANGE_OVER", 100)
-    monkeypatch.setattr(exact, "MOST_POINTS", 100)
-    assert isinstance(conditioned(100), exact.ExactPosterior)
-    with pytest.warns(UserWarning, match="exact to sparse$"):
-        posterior = conditioned(150)
-    assert isinstance(posterior, sparse.SparsePosterior) and len(posterior.targets) == 150
+@pytest.mark.parametrize(
+    ("arguments", "kind"),
+    [
+        ({"kernel": "rbf"}, sparse.SparsePosterior),
+        ({"kernel": "matern52"}, sparse.SparsePosterior),
+        ({"kernel": "matern32"}, LocalPosterior),
+        ({"kernel": "matern12"}, LocalPosterior),
+        ({"kernel": "matern12", "state_dim": 4}, sparse.SparsePosterior),
+    ],
+)
+def test_auto_changes_over_to_what_suits_the_kernel(monkeypatch, arguments, kind):
+    monkeypatch.setattr(auto, "CHANGE_OVER", 100)
+    assert isinstance(conditioned(100, batch=20, **arguments), exact.ExactPosterior)
+    posterior = conditioned(140, batch=20, **arguments)
+    assert isinstance(posterior, kind) and len(posterior.targets) == 140
+
+
+def test_auto_never_changes_to_a_posterior_that_differs_unless_it_must_and_says_so(monkeypatch):
+    monkeypatch.setattr(auto, "CHANGE_OVER", 100)
+    monkeypatch.setattr(exact, "MOST_POINTS", 300)
     monkeypatch.setattr(sparse, "MOST_INDUCING", 16)
+    assert isinstance(conditioned(300, batch=20), exact.ExactPosterior)
+    assert isinstance(conditioned(140, batch=20, kernel="matern52"), LocalPosterior)
     with pytest.warns(UserWarning, match="regret may rise"):
-        conditioned(150)
-    with pytest.raises(ValueError, match=r"150 transitions needs .* memory"):
-        conditioned(150, agent={"posterior": "exact"})
+        assert isinstance(conditioned(320, batch=20), sparse.SparsePosterior)
+    with pytest.raises(ValueError, match=r"320 transitions needs .* memory"):
+        conditioned(320, batch=20, agent={"posterior": "exact"})
 
 
-@pytest.mark.parametrize("kind", ["exact", "sparse"])
+@pytest.mark.parametrize("kind", ["exact", "sparse", "local"])
 def test_repeated_points_and_huge_linear_states_factorise(kind):
     agent = GPPSRL(posterior=kind).setup(gym.make("GPMDP-v0", kernel="linear"))
     states = np.tile([[1e9, -2e9], [1.0, 0.0], [0.0, 1.0]], (30, 1))

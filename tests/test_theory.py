@@ -14,12 +14,13 @@ from scipy import stats
 
 from gp_mdp_envs import Prior, solve
 from psrl_agent.cli import main
+from psrl_agent.importing import import_named
 from psrl_agent.reporting.statistics import Estimate, estimate
 from psrl_agent.theory import Finding, check_claims, evidence, fits, information_gain_bounds, probes, sizes, worst_case
 from psrl_agent.theory.claims import CLAIMS, optimism, rates, states, suprema
 from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.information import _ball
-from psrl_agent.theory.studies import Outcome, Study, play
+from psrl_agent.theory.studies import Outcome, Study
 from psrl_agent.theory.variants import KeepsDraws
 
 FIXTURE = Path(__file__).parent / "fixtures" / "theory-v1"
@@ -126,6 +127,13 @@ def test_every_claim_gets_figures_and_a_verdict_and_resumes(tmp_path, monkeypatc
         return runs(dataclasses.replace(study, env_id=env_id, arguments=small | study.arguments))
 
     tiny = dict.fromkeys(("mdps", "optimistic", "optimism_mdps", "searches", "tries_per_search"), 2)
+    tiny |= {
+        "longest_horizon": 10,
+        "horizon_mdps": 2,
+        "rate_mdps": 2,
+        "rate_with_one_state": 4,
+        "rate_with_two_states": 4,
+    }
     tiny |= dict.fromkeys(("one_dimension", "two_dimensions", "bandit", "short", "prior_draws"), 4)
     monkeypatch.setattr(sizes, "QUICK", dataclasses.replace(sizes.QUICK, **tiny))
     monkeypatch.setattr(Study, "runs", shrunk)
@@ -155,24 +163,21 @@ def test_a_rate_is_not_refuted_by_the_logarithms_that_it_hides(logs, power, verd
     assert fits.fitted_rate("", outcome, 0.5).verdict == verdict
 
 
-def test_a_run_that_turns_sparse_is_also_fitted_while_exact():
-    episodes = np.arange(1, 1001)
-    totals = np.maximum(np.sqrt(episodes / 263), episodes / 263)  # 263 episodes have 4,997 transitions
-    regret = np.diff(totals, prepend=0) * np.array([[0.9], [1], [1.1]])
-    outcome = Outcome(gym.make("GPMDP-1D-v0").unwrapped.task, regret, {"floor": np.zeros(3)})
-    whole, exact = rates.judge({("GP-PSRL", "rbf"): outcome}, sizes.FULL, Figures())
-    assert whole.value > 0.7 and exact.value == pytest.approx(0.5) and exact.quantity.endswith("520 to 5,260")
+@pytest.mark.parametrize(("floor", "is_met"), [(0.19, False), (0.21, True)])
+def test_a_curve_says_when_it_ends_below_five_floors(floor, is_met):
+    outcome = Outcome(gym.make("GPMDP-1D-v0").unwrapped.task, np.ones((3, 50)), {"floor": np.full(3, floor)})
+    axes = Figures().axes("")
+    fits.draw_rate(axes, outcome, 0.5, title="rbf", label="measured")
+    assert axes.get_title().endswith("met") == is_met
 
 
-@pytest.mark.long
-def test_the_finer_planner_and_oracle_lower_the_floor_of_matern12():
-    fine = dataclasses.replace(rates.studies(sizes.FULL)["GP-PSRL, one state", "matern12"], episodes=1)
-    floors = np.zeros(2)
-    for seed in range(3):
-        solution = solve(gym.make("GPMDP-1D-v0", kernel="matern12", time_aware=True, mdp_seed=seed))
-        studies = fine, dataclasses.replace(fine, agent="psrl")
-        floors += [play(study.runs()[seed], solution)["measurements"]["floor"] for study in studies]
-    assert 0 < floors[0] < 0.8 * floors[1]
+@pytest.mark.parametrize(
+    ("group", "env_id", "inputs"), [("GP-UCB", "GPBandit-v0", 2), ("GP-UCRL, one state", "GPMDP-1D-v0", 2)]
+)
+def test_the_optimistic_agents_widen_as_the_rounds_go_by(group, env_id, inputs):
+    agent = import_named(rates.studies(sizes.QUICK)[group, "rbf"].agent)(gym.make(env_id), 0)
+    for t in (1, 10, 1000):
+        assert np.exp(-(agent._beta(t) ** 2) / 2) == pytest.approx(3 * 0.1 / (np.pi**2 * t ** (inputs / 2 + 2)))
 
 
 def test_studies_keep_the_names_that_stored_folders_hold():

@@ -55,6 +55,11 @@ class Function(ABC):
         """
         return self.tabulate(action_axes[0].new_tensor(states), product(action_axes)).cpu().numpy()
 
+    def around(self, x: Tensor, offsets: Tensor) -> Tensor:
+        """At each point, with each offset added to its last inputs: [n, input_dim], [m, d] -> [output_dim, n, m]."""
+        moved = x[:, None] + torch.nn.functional.pad(offsets, (self.input_dim - offsets.shape[1], 0))
+        return self.evaluate(moved.flatten(0, 1)).T.reshape(self.output_dim, len(x), len(offsets))
+
     def at_point(self, x: Array) -> Array:
         """The value at one checked point, with as little overhead as possible."""
         return self.evaluate(torch.from_numpy(x[None]))[0].numpy()
@@ -157,6 +162,13 @@ class Sum(Function):
 
     def tabulate_axes(self, state_axes: Sequence[Tensor], actions: Tensor) -> Tensor:
         return self._total(lambda term: term.tabulate_axes(state_axes, actions))
+
+    def over_actions(self, states: Array, action_axes: Sequence[Tensor]) -> Array:
+        first, *rest = (term.over_actions(states, action_axes) for term in self.terms)
+        return sum(rest, first)
+
+    def around(self, x: Tensor, offsets: Tensor) -> Tensor:
+        return self._total(lambda term: term.around(x, offsets))
 
     def at_point(self, x: Array) -> Array:
         first, *rest = (term.at_point(x) for term in self.terms)

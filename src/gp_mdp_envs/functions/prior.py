@@ -1,6 +1,7 @@
 """The GP prior over dynamics, as plain data."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,7 +67,7 @@ class Prior:
                 f"each of this prior's {self.blocks} blocks has a covariance of its own; use prior.of_block"
             )
         if isinstance(self.kernel, str):
-            return (Kernel(self.kernel, self.lengthscale, self.signal_std),)
+            return _named_terms(self.kernel, self.lengthscale, self.signal_std)
         if _is_terms(self.kernel):
             return tuple(self.kernel)
         from gp_mdp_envs.functions.gpytorch_kernels import from_gpytorch  # GPyTorch is slow to import
@@ -125,6 +126,11 @@ def float32_suffices(prior: Prior, noise_std: float, x: Tensor) -> bool:
         for term in prior.of_block.terms(x.shape[1] // prior.blocks)
     )
     return bool(1e-7 * (rounding + reach) < 1e-3 * noise_std)
+
+
+@functools.lru_cache(maxsize=256)
+def _named_terms(family: str, lengthscale: Any, signal_std: float) -> tuple[Kernel, ...]:
+    return (Kernel(family, lengthscale, signal_std),)
 
 
 def _is_gpytorch(kernel: Any) -> bool:

@@ -1,12 +1,15 @@
 """Draws from a stationary GP prior, as finite sums of cosines."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from scipy import special
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions.base import Constants, Function, in_chunks
+from gp_mdp_envs.functions.base import Constants, Function, in_chunks, product
+from gp_mdp_envs.functions.cpu import cos_and_sin_
 from gp_mdp_envs.functions.kernels.kernel import Kernel
 
 # In units of 1 / lengthscale. Beyond it float32 phases lose their digits. Even Matérn 1/2 has under
@@ -33,24 +36,26 @@ class SpectralSum(Function):
         return in_chunks(compute, x, width=len(phases))
 
     def tabulate(self, states: Tensor, actions: Tensor) -> Tensor:
+        return self.around(torch.nn.functional.pad(states, (0, actions.shape[1])), actions)
+
+    def around(self, x: Tensor, offsets: Tensor) -> Tensor:
         """cos(u + v) = cos u · cos v − sin u · sin v makes the table a matrix product."""
-        frequencies, phases, amplitudes = self._constants.like(states)
-        split = states.shape[1]
+        frequencies, phases, amplitudes = self._constants.like(x)
 
-        def by_output(angles: Tensor) -> Tensor:
-            return angles.view(len(angles), *amplitudes.shape).transpose(0, 1)
+        def waves(angles: Tensor) -> list[Tensor]:
+            return [each.view(len(angles), *amplitudes.shape).transpose(0, 1) for each in cos_and_sin_(angles)]
 
-        def block(some_actions: Tensor) -> Tensor:
-            v = by_output(some_actions @ frequencies[split:])
-            cos_v, sin_v = (v.cos().mul_(amplitudes[:, None]).mT, v.sin().mul_(amplitudes[:, None]).mT)
+        def block(some: Tensor) -> Tensor:
+            v = some @ frequencies[self.input_dim - some.shape[1] :]
+            cos_v, sin_v = (each.mul_(amplitudes[:, None]).mT for each in waves(v))
 
             def compute(rows: Tensor) -> Tensor:
-                u = by_output(torch.addmm(phases, rows, frequencies[:split]))
-                return torch.bmm(u.cos(), cos_v).baddbmm_(u.sin(), sin_v, alpha=-1)
+                cos_u, sin_u = waves(torch.addmm(phases, rows, frequencies))
+                return torch.bmm(cos_u, cos_v).baddbmm_(sin_u, sin_v, alpha=-1)
 
-            return in_chunks(compute, states, width=len(phases) // 4, dim=1)
+            return in_chunks(compute, x, width=len(phases) // (4 if len(some) > 64 else 1), dim=1)
 
-        return in_chunks(block, actions, width=len(phases) // 64, dim=2)
+        return in_chunks(block, offsets, width=len(phases) // 64, dim=2)
 
     def at_point(self, x: Array) -> Array:
         waves = x.dot(self._frequencies)
@@ -65,13 +70,14 @@ class SharedSpectralSum(Function):
     def __init__(self, *, frequencies: Array, cosine_weights: Array, sine_weights: Array) -> None:
         (self.size, self.input_dim), self.output_dim = frequencies.shape, len(cosine_weights)
         self._constants = Constants(frequencies, cosine_weights, sine_weights)
+        self._lattice: tuple[Sequence[Tensor], Array] | None = None
 
     def evaluate(self, x: Tensor) -> Tensor:
         frequencies, a, b = self._constants.like(x)
 
         def compute(rows: Tensor) -> Tensor:
-            angles = frequencies @ rows.T
-            return (a @ angles.cos()).addmm_(b, angles.sin() if x.requires_grad else angles.sin_())
+            cos, sin = cos_and_sin_(frequencies @ rows.T)
+            return (a @ cos).addmm_(b, sin)
 
         return in_chunks(compute, x, width=2 * self.size, dim=1).T
 
@@ -81,17 +87,29 @@ class SharedSpectralSum(Function):
         sides = [(states, frequencies[:, : states.shape[1]].T), (actions, frequencies[:, states.shape[1] :].T)]
         states_are_fewer = len(states) < len(actions)
         (few, few_frequencies), (many, many_frequencies) = sides if states_are_fewer else sides[::-1]
-        v = few @ few_frequencies
-        cos_v, sin_v, a, b = v.cos(), v.sin(), a[:, None], b[:, None]
+        (cos_v, sin_v), a, b = cos_and_sin_(few @ few_frequencies), a[:, None], b[:, None]
         with_cos = (a * cos_v).addcmul_(b, sin_v).flatten(0, 1)
         with_sin = (b * cos_v).addcmul_(a, sin_v, value=-1).flatten(0, 1)
 
         def compute(rows: Tensor) -> Tensor:
-            u = rows @ many_frequencies
-            return (with_cos @ u.cos().T).addmm_(with_sin, u.sin_().T)
+            cos_u, sin_u = cos_and_sin_(rows @ many_frequencies)
+            return (with_cos @ cos_u.T).addmm_(with_sin, sin_u.T)
 
-        table = in_chunks(compute, many, width=self.size // 2, dim=1).view(self.output_dim, len(few), len(many))
+        table = in_chunks(compute, many, width=self.size, dim=1).view(self.output_dim, len(few), len(many))
         return table if states_are_fewer else table.mT
+
+    def over_actions(self, states: Array, action_axes: Sequence[Tensor]) -> Array:
+        """The lattice's waves are kept, and each state only rotates the weights."""
+        frequencies, a, b = self._constants.like(action_axes[0])
+        if not frequencies.is_cpu:
+            return super().over_actions(states, action_axes)
+        if self._lattice is None or self._lattice[0] is not action_axes:  # a policy asks about one lattice
+            waves = cos_and_sin_(product(action_axes) @ frequencies[:, states.shape[1] :].T)
+            self._lattice = action_axes, torch.cat(waves, 1).numpy()
+        v = (states[:, :, None] * frequencies.numpy().T[: states.shape[1]]).sum(1).astype(self._lattice[1].dtype)
+        cos, sin, with_cos, with_sin = np.cos(v), np.sin(v), a.numpy()[:, None], b.numpy()[:, None]
+        rotated = np.concatenate([with_cos * cos + with_sin * sin, with_sin * cos - with_cos * sin], -1)
+        return np.moveaxis(np.vecdot(self._lattice[1][:, None, None], rotated), 0, -1)
 
 
 def draw_spectral_sum(kernel: Kernel, rng: np.random.Generator, *, input_dim: int, output_dim: int) -> Function:

@@ -1,7 +1,8 @@
 """V* by backward induction, with an error that comes from checks of the solve."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.scales import scales_of
 from gp_mdp_envs.oracle import audit, between_points
 from gp_mdp_envs.oracle.reach import contains, paying_box, reachable_box, scaled_within, widened
+from gp_mdp_envs.oracle.rough import RoughPolicy
 from gp_mdp_envs.oracle.solutions import GridSolution
 from gp_mdp_envs.planners.grid.layout import Layout, Resolution
 from gp_mdp_envs.planners.grid.policy import GridPolicy
@@ -19,8 +21,11 @@ from gp_mdp_envs.seeding import Stream, generator
 
 # By the number of states, or of actions. Counts of points are per axis.
 STATES = {1: StateSizes(0.2, 2001, 8), 2: StateSizes(0.8, 161, 6), 3: StateSizes(1.0, 45, 3)}
-ACTION_POINTS, ROUGH_ACTION_POINTS = {1: 129, 2: 25, 3: 11}, {1: 513, 2: 33, 3: 11}
+ACTION_POINTS, ROUGH_ACTION_POINTS = {1: 129, 2: 25, 3: 11}, {1: 513, 2: 65, 3: 11}
 ZOOM_POINTS, SEARCH_ZOOMS = {1: 15, 2: 5, 3: 3}, {1: 2, 2: 2, 3: 4}
+# With no derivative and up to two states: the grid, how many of its nodes are searched, and the layout's own lattice.
+ROUGH_STATES, ROUGH_NODES, REWARD_POINTS = {1: StateSizes(0.1, 2001, 1), 2: StateSizes(0.28, 321, 2)}, 12_000, 5
+MOST_ROUGH_ACTIONS = 65**2
 MOST_PAIRS = 3e7  # of a state and an action
 COARSER = 0.6  # the resolution of the second solve
 AUDITED_EPISODES, SEARCHED_EPISODES = 16, 6
@@ -92,8 +97,10 @@ def solve_on_grid(mdp: MDP, resolution: float) -> GridSolution:
 
 def _attempt(mdp: MDP, box: Box, resolution: float, rng: np.random.Generator) -> _Attempt:
     ds, da = mdp.task.state_dim, mdp.task.action_dim
-    state_points = state_points_for(mdp, box, STATES[ds])
-    affordable = min(int((MOST_PAIRS / state_points**ds) ** (1 / da)), between_points.SCANNED_ACTIONS + 1)
+    states = (ROUGH_STATES if _is_rough(mdp) else STATES)[ds]
+    state_points = state_points_for(mdp, box, states)
+    most_actions = MOST_ROUGH_ACTIONS if _is_rough(mdp) else MOST_PAIRS / state_points**ds
+    affordable = min(int(most_actions ** (1 / da)), between_points.SCANNED_ACTIONS + 1)
     usual = (ROUGH_ACTION_POINTS if mdp.scales.smoothness < 1 else ACTION_POINTS)[da]
     points = min(action_points_for(mdp, usual, most=affordable), affordable)
     # The coarser solve should see every peak too, or it would only say that the two differ.
@@ -101,17 +108,22 @@ def _attempt(mdp: MDP, box: Box, resolution: float, rng: np.random.Generator) ->
         points = min(2 * points - 1, affordable)
     sizes = Resolution(
         state_points=state_points,
-        action_points=points,
+        action_points=REWARD_POINTS if _is_rough(mdp) else points,
         backup_zooms=3,
         search_points=points,
         search_starts=3,
         search_zooms=SEARCH_ZOOMS[da],
         zoom_points=ZOOM_POINTS[da],
-        upsampling=STATES[ds].upsampling,
+        upsampling=states.upsampling,
     )
     policy = _policy(mdp, box, sizes, resolution)
-    needle = between_points.tallest_needle(mdp, box, policy.layout.resolution.action_points, rng)
-    return _Attempt(policy, needle, audit.play(policy, AUDITED_EPISODES, rng), _start_values(policy))
+    needle = between_points.tallest_needle(mdp, box, policy.layout.resolution.search_points, rng)
+    episodes = AUDITED_EPISODES * (4 if _is_rough(mdp) else 1)  # a rough V takes less of the luck off
+    return _Attempt(policy, needle, audit.play(policy, episodes, rng), _start_values(policy))
+
+
+def _is_rough(mdp: MDP) -> bool:
+    return mdp.scales.smoothness < 1 and mdp.task.state_dim in ROUGH_STATES
 
 
 def _scaled(points: int, factor: float) -> int:
@@ -120,15 +132,17 @@ def _scaled(points: int, factor: float) -> int:
 
 def _policy(mdp: MDP, box: Box, sizes: Resolution, factor: float, *, like: GridPolicy | None = None) -> GridPolicy:
     """With `factor` times the points per axis. It looks between the nodes where that matters, or where `like` did."""
-    counts = {
+    counts: dict[str, Any] = {
         name: _scaled(getattr(sizes, name), factor) for name in ("state_points", "action_points", "search_points")
     }
-    layout = Layout(mdp, box, Resolution(**vars(sizes) | counts), steps=mdp.task.horizon, device=torch.device("cpu"))
+    layout = Layout(mdp, box, replace(sizes, **counts), steps=mdp.task.horizon, device=torch.device("cpu"))
     if like is None or like.layout.reward_detail is not None:
         detail = between_points.reward_detail(mdp, layout.grid, layout.rewards, layout.backup_lattice.points)
         spread = layout.rewards.max() - layout.rewards.median()
         if like is not None or detail.abs().max() > NEGLIGIBLE * spread:
             layout.reward_detail = detail
+    if _is_rough(mdp):
+        return RoughPolicy(mdp, layout, nodes=round(ROUGH_NODES * factor**mdp.task.state_dim), effort=factor)
     return GridPolicy(mdp, layout)
 
 
@@ -164,6 +178,8 @@ def _error_from_coarser(attempt: _Attempt, coarse: GridPolicy) -> float:
     # The largest difference over all horizons, since at any one horizon errors can cancel by chance.
     values = _start_values(coarse)
     difference = np.abs(attempt.values[: len(values)] - values[: len(attempt.values)]).max()
+    if isinstance(coarse, RoughPolicy):  # its backups search f itself, down to the finest waves
+        return float(difference) + 2 * attempt.play.standard_error  # both solves sample V, and can agree by luck
     # Errors shrink like spacing^order, so this much of the difference is still to come.
     shrinking = math.pow(COARSER, min(1.0, coarse.mdp.scales.smoothness))
     missed = audit.missed_by_backups(attempt.policy, attempt.play.states[:, :SEARCHED_EPISODES])

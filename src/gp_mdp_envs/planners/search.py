@@ -74,11 +74,6 @@ def _sobol(dim: int, exponent: int) -> Tensor:
     return torch.from_numpy(np.clip(1.05 * qmc.Sobol(dim, scramble=False).random_base2(exponent) - 0.025, 0, 1))
 
 
-def row_argmax(scores: Tensor) -> Tensor:
-    # NumPy's argmax is vectorised and torch's, on the CPU, is not.
-    return torch.from_numpy(scores.numpy().argmax(1)) if scores.device.type == "cpu" else scores.argmax(1)
-
-
 def balanced_normals(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     """Noise with mean 0 and variance 1 exactly, across the particles on the first axis. A single one gets none."""
     normals = rng.standard_normal(shape)

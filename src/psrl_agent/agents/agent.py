@@ -62,7 +62,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
         horizon: steps per episode, where the environment states none.
         redraw_every: steps after which to draw and plan again within an episode.
         planner: "auto", "grid", "value", "mpc", a dict of a name and arguments, or an object with `plan(mdp, rng)`.
-        posterior: "auto", "exact" or "sparse".
+        posterior: "auto", "exact", "sparse" or "local".
         sampler: "auto" or "botorch".
         features: the number of random frequencies in a draw.
         screen_outliers: False lets the model see every transition.

@@ -55,8 +55,8 @@ class Settings:
             raise ValueError(f'only planner="auto" keeps to a plant\'s limits and rate_limit, got {self.planner!r}')
         checks.one_of("posterior", self.posterior, POSTERIORS)
         checks.one_of("sampler", self.sampler, ("auto", "botorch"))
-        if (self.posterior, self.sampler) == ("sparse", "botorch"):
-            raise ValueError('sampler="botorch" draws from the exact posterior only; got posterior="sparse"')
+        if self.sampler == "botorch" and self.posterior not in ("auto", "exact"):
+            raise ValueError(f'sampler="botorch" draws from the exact posterior only; got posterior="{self.posterior}"')
         object.__setattr__(self, "screen_outliers", checks.flag("screen_outliers", self.screen_outliers))
         object.__setattr__(self, "device", _checked_device(self.device))
         if self.tensorboard_log is not None:

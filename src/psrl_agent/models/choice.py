@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from gp_mdp_envs.mdp.task import Task
+from psrl_agent.models.gp.auto import AutoPosterior
 from psrl_agent.models.gp.base import GP
 from psrl_agent.models.gp.blocks import BlockPosterior
 from psrl_agent.models.gp.exact import ExactPosterior
-from psrl_agent.models.gp.sparse import AutoPosterior, SparsePosterior
+from psrl_agent.models.gp.local.posterior import LocalPosterior
+from psrl_agent.models.gp.sparse import SparsePosterior
 from psrl_agent.models.learned.fitted import FittedPosterior
 from psrl_agent.models.posterior import GPPosterior
 
@@ -19,6 +21,7 @@ POSTERIORS: dict[str, Callable[[GP], GPPosterior]] = {
     "auto": AutoPosterior,
     "exact": ExactPosterior,
     "sparse": SparsePosterior,
+    "local": LocalPosterior,
 }
 
 

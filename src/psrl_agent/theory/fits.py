@@ -11,6 +11,7 @@ from psrl_agent.theory.figures import draw_shape
 from psrl_agent.theory.studies import Outcome
 
 ABOVE_FLOOR = 2
+CLEAR_OF_FLOOR = 5  # a curve that ends below so many floors is marked
 FEWEST_EPISODES = 3
 
 
@@ -22,9 +23,9 @@ def episodes_above_floor(outcome: Outcome) -> int:
     return int(below[0]) if len(below) else len(ends)
 
 
-def fitted_rate(name: str, outcome: Outcome, bound: float, *, most_episodes: int | None = None) -> evidence.Check:
+def fitted_rate(name: str, outcome: Outcome, bound: float) -> evidence.Check:
     """Over the last tenfold of T that is above the floor."""
-    span = _span(outcome, most_episodes)
+    span = _span(outcome)
     if not len(span):
         unknown = Estimate(*np.full(3, np.nan))
         return evidence.at_most(f"{name}: exponent (too few episodes are above the floor)", unknown, bound)
@@ -38,7 +39,7 @@ def fitted_rate(name: str, outcome: Outcome, bound: float, *, most_episodes: int
 
 def draw_rate(axes: Axes, outcome: Outcome, bound: float, *, title: str, label: str) -> None:
     """The curve, its floor, and the bound's slope over the span that is fitted."""
-    steps, totals, span = outcome.steps, outcome.regret.cumsum(1), _span(outcome, None)
+    steps, totals, span = outcome.steps, outcome.regret.cumsum(1), _span(outcome)
     shown = evidence.log_spaced(1, len(steps)) - 1
     curve = estimate(totals[:, shown])
     charts.band(axes, steps[shown], curve, 0, label)
@@ -48,12 +49,13 @@ def draw_rate(axes: Axes, outcome: Outcome, bound: float, *, title: str, label: 
         start = totals[:, span[0]].mean()
         draw_shape(axes, steps[span], steps[span] ** bound, through=start, at=0, label="the bound's slope")
     charts.log_scale(axes, "x", "y")
-    axes.set(title=f"{title}; floor {floor:.2g} per episode", xlabel="T", ylabel="cumulative regret")
+    met = ", met" * bool(outcome.regret[:, -max(1, len(steps) // 10) :].mean() < CLEAR_OF_FLOOR * floor)
+    axes.set(title=f"{title}; floor {floor:.2g} per episode{met}", xlabel="T", ylabel="cumulative regret")
     if (least := curve.mean.min()) > 0:  # an interval that reaches zero, or a tiny floor, would flatten the curve
         axes.set_ylim(bottom=np.clip(floor * len(steps) / 3, least / 30, least / 3))
 
 
-def _span(outcome: Outcome, most_episodes: int | None) -> Array:
+def _span(outcome: Outcome) -> Array:
     """Indices of episodes, or none if there are too few to fit."""
-    last = min(episodes_above_floor(outcome), most_episodes or len(outcome.steps))
+    last = episodes_above_floor(outcome)
     return evidence.log_spaced(last / 10, last) - 1 if last >= FEWEST_EPISODES else np.zeros(0, dtype=int)

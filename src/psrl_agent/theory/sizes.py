@@ -18,6 +18,12 @@ class Sizes:
     searches: int
     tries_per_search: int
     most_blocks: int
+    longest_horizon: int
+    horizon_mdps: int
+    rate_mdps: int
+    """For GP-PSRL's rates, with these episodes."""
+    rate_with_one_state: int
+    rate_with_two_states: int
 
 
 QUICK = Sizes(
@@ -33,6 +39,11 @@ QUICK = Sizes(
     searches=3,
     tries_per_search=9,
     most_blocks=2,
+    longest_horizon=40,
+    horizon_mdps=5,
+    rate_mdps=5,
+    rate_with_one_state=30,
+    rate_with_two_states=30,
 )
 FULL = Sizes(
     mdps=20,
@@ -47,4 +58,9 @@ FULL = Sizes(
     searches=8,
     tries_per_search=60,
     most_blocks=8,
+    longest_horizon=160,
+    horizon_mdps=40,
+    rate_mdps=10,
+    rate_with_one_state=5000,
+    rate_with_two_states=500,
 )

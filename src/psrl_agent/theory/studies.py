@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gp_mdp_envs import Solution, solve
+from gp_mdp_envs import Solution
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.bench.run.jobs import record_of
@@ -14,7 +14,6 @@ from psrl_agent.bench.run.sealed_env import make_env
 from psrl_agent.bench.specs.spec import AgentSpec, EnvSpec, Run
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.theory import probes, worst_case
-from psrl_agent.theory.variants import PlansFinely, name_of
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,6 @@ def play(run: Run, solution: Solution | None) -> dict[str, Any]:
         return worst_case.search(run)
     assert solution is not None
     env = make_env(run.env, run.mdp_seed)
-    if run.agent.name == name_of(PlansFinely):
-        solution = solve(env, resolution=PlansFinely.ORACLE_RESOLUTION)
     record, learner = record_of(run, env, solution)
     return record | {"measurements": probes.measure(learner.agent, env, solution)}
 

@@ -1,6 +1,7 @@
-"""Variants of GP-PSRL that the studies need. They see no more than any other agent."""
+"""Variants of the agents that the studies need. They see no more than any other agent."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -11,13 +12,16 @@ from torch import Tensor
 from gp_mdp_envs.aliases import MOVED
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.planners.grid.planner import GridPlanner
-from psrl_agent.agents.algorithms import GPPSRL
+from psrl_agent.agents.agent import Agent
+from psrl_agent.agents.algorithms import GPPSRL, GPUCB, GPUCRL
 from psrl_agent.models.gp.base import GP
 from psrl_agent.models.gp.sparse import SparsePosterior
 from psrl_agent.models.posterior import Posterior
 
+FAILURE_CHANCE = 0.1
 
-def name_of(variant: type[GPPSRL]) -> str:
+
+def name_of(variant: type[Agent]) -> str:
     """As a benchmark names an agent, by the module name that stored folders hold."""
     return next(f"{old}:{variant.__name__}" for old, new in MOVED.items() if new == variant.__module__)
 
@@ -25,10 +29,25 @@ def name_of(variant: type[GPPSRL]) -> str:
 class PlansFinely(GPPSRL):
     """For long runs on Matérn 1/2, in which learning would soon be hidden by what the usual lattice loses."""
 
-    ACTION_POINTS, ORACLE_RESOLUTION = 129, 3.0
+    ACTION_POINTS = 129
 
     def __init__(self, env: gym.Env, seed: int) -> None:
         super().__init__(seed=seed, planner=GridPlanner(action_points=self.ACTION_POINTS))
+
+
+class WideningUCB(GPUCB):
+    def __init__(self, env: gym.Env, seed: int) -> None:
+        super().__init__(seed=seed, beta=functools.partial(growing_beta, env.get_wrapper_attr("task").input_dim))
+
+
+class WideningUCRL(GPUCRL):
+    def __init__(self, env: gym.Env, seed: int) -> None:
+        super().__init__(seed=seed, beta=functools.partial(growing_beta, env.get_wrapper_attr("task").input_dim))
+
+
+def growing_beta(dim: int, t: int) -> float:
+    """√(2·log(t^(d/2 + 2)·π²/3δ)): the usual form of Srinivas et al.'s width for a draw from the prior."""
+    return math.sqrt(2 * ((dim / 2 + 2) * math.log(t) + math.log(math.pi**2 / (3 * FAILURE_CHANCE))))
 
 
 class KeepsDraws(GPPSRL):

@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.nn.functional import max_pool1d, max_pool2d, max_pool3d
 
 from gp_mdp_envs.functions.base import Function, interpolate
+from gp_mdp_envs.functions.cpu import gather, row_argmax
 from gp_mdp_envs.planners.grid.layout import Layout
 from gp_mdp_envs.planners.grid.states import StateGrid
-from gp_mdp_envs.planners.search import row_argmax, zoom
+from gp_mdp_envs.planners.search import zoom
 
 Backup = Callable[[Tensor], Tensor]
 
@@ -57,10 +58,10 @@ def _lattice_backup(means: Tensor, layout: Layout) -> Backup:
     cells = layout.grid.nearest_(means.mT)
     rewards = layout.rewards.T.contiguous()
     scores, per_action = means[0].T.contiguous(), len(rewards) > 1  # the table's memory is in the cache
-    flat_cells, flat_scores, state_rewards = cells.view(-1), scores.view(-1), rewards[0]
+    state_rewards = rewards[0]
 
     def backup(blurred: Tensor) -> Tensor:
-        torch.index_select(blurred.view(-1), 0, flat_cells, out=flat_scores)
+        gather(blurred, cells, out=scores)
         if layout.continuation is not None:
             scores.mul_(layout.continuation)
         return scores.add_(rewards).amax(0) if per_action else scores.amax(0).add_(state_rewards)
@@ -85,7 +86,7 @@ def _refined_backup(means: Tensor, layout: Layout) -> Backup:
             future = grid.look_up(blurred, values[:, : grid.dim].transpose(0, 1))
             return future.mul_(continuation).add_(values[:, -1] if per_action else rewards)
 
-        torch.index_select(blurred.view(-1), 0, cells.view(-1), out=scores.view(-1))
+        gather(blurred, cells, out=scores)
         if per_action:
             scores.mul_(continuation).add_(rewards)
         starts = lattice.points[row_argmax(scores)][:, None]

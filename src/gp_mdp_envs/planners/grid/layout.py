@@ -35,6 +35,8 @@ class Resolution:
     """... whose best `search_starts` points are each refined `search_zooms` times by this many."""
     upsampling: int
     extra_control_points: int = 5
+    searches_densely: bool = False
+    """At a real state, try all that zooming could reach, whatever that costs."""
     settled: float = 0.0
     """Stop once more backups could change no decision's worth by this share of the reward's range."""
 
@@ -117,7 +119,7 @@ def _refuse_if_too_large(mdp: MDP, resolution: Resolution, *, controls: int, ste
     states = resolution.state_points**dim
     fine_points = (resolution.state_points - 1) * resolution.upsampling + 1
     # Per pair: the next state and a copy of it, an index, a reward and a score.
-    size = states * controls * (8 * dim + 16) + 4 * states * steps + 40 * fine_points * resolution.state_points
+    size = states * controls * (8 * dim + 20) + 4 * states * steps + 40 * fine_points * resolution.state_points
     if size > MEMORY_LIMIT or fine_points**dim >= 2**24:
         raise ValueError(
             f"a grid of {states:,} states, {controls:,} actions and {steps:,} steps needs about "

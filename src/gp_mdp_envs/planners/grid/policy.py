@@ -26,7 +26,8 @@ class GridPolicy:
     def __init__(self, mdp: MDP, layout: Layout) -> None:
         self.mdp, self.layout = mdp, layout
         self._dynamics = mdp.stand_in(layout.grid.box)
-        self._lattice = (self._dynamics.is_cheap and layout.dense_lattice) or layout.search_lattice
+        is_dense = self._dynamics.is_cheap or layout.resolution.searches_densely
+        self._lattice = (is_dense and layout.dense_lattice) or layout.search_lattice
         self._blurred: dict[int, Tensor] = {}
         self.values = backward_induction(self._dynamics, layout, blur=self._blur)
 
@@ -101,8 +102,10 @@ class GridPolicy:
                 [self._future(step, row) for step, row in zip(steps.tolist(), means.unbind(1), strict=True)]
             )
         left = max(0, min(self.mdp.task.horizon - steps, self.layout.steps, self.values.shape[0]) - 1)
-        blurred = self._blurred[left] if left in self._blurred else self._blur(left, self.values[left])
-        return self.layout.grid.look_up(blurred, means)
+        return self.layout.grid.look_up(self._blur_of(left), means)
+
+    def _blur_of(self, left: int) -> Tensor:
+        return self._blurred[left] if left in self._blurred else self._blur(left, self.values[left])
 
     def _blur(self, left: int, values: Tensor) -> Tensor:
         blurred = self.layout.grid.blur(values)

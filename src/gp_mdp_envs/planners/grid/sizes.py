@@ -46,6 +46,9 @@ def planning_resolution(mdp: MDP, box: Box, *, state_points: int | None, action_
     """For an agent, which plans every episode. The two counts replace those that the scales ask for."""
     ds, da = mdp.task.state_dim, mdp.task.action_dim
     states, effort = STATES[ds], SMOOTH if mdp.scales.smoothness == math.inf else ROUGH
+    # With no derivative, the best action need not be near the best of a lattice.
+    if (is_jagged := mdp.scales.smoothness < 1) and ds == 1:
+        effort = effort._replace(backup_points=effort.backup_points | {1: MOST_BACKUP_POINTS[1]})
     if mdp.extra_controls:
         states, effort = states._replace(spacing=STEERED_SPACING[ds]), STEERED
     action_points = action_points or action_points_for(mdp, effort.backup_points[da], most=MOST_BACKUP_POINTS[da])
@@ -59,6 +62,7 @@ def planning_resolution(mdp: MDP, box: Box, *, state_points: int | None, action_
         zoom_points=effort.zoom_points,
         upsampling=states.upsampling,
         extra_control_points=EXTRA_CONTROL_POINTS[ds],
+        searches_densely=is_jagged and da == 1,
         settled=0.02,
     )
 

@@ -8,7 +8,7 @@ from scipy import special
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array, Box
-from gp_mdp_envs.functions.base import interpolate, product
+from gp_mdp_envs.functions.base import SCRATCH_ENTRIES, interpolate, product
 
 
 class StateGrid:
@@ -55,14 +55,17 @@ class StateGrid:
     def nearest_(self, means: Tensor, *, fine: bool = True) -> Tensor:
         """Flat indices of the nearest fine points, or of the nearest nodes: [dim, ...] -> [...]. It overwrites."""
         count = self.fine_points if fine else self.points
-        flat = None  # exact in float32, as the planner keeps count^dim below 2²⁴
-        for coordinate, low, high in zip(means, *self.box, strict=True):
-            scale = (count - 1) / (high - low)
-            cell = torch.add(means.new_tensor(-low * scale), coordinate, alpha=scale, out=coordinate)
-            cell.round_().clamp_(0, count - 1)
-            flat = cell if flat is None else cell.add_(flat, alpha=count)
-        assert flat is not None
-        return flat.to(torch.int32, memory_format=torch.contiguous_format)
+        indices = means.new_empty(means.shape[1:], dtype=torch.int64)
+        rows = max(1, SCRATCH_ENTRIES // (2 * indices[0].numel())) if means.is_cpu else len(indices)
+        for block, result in zip(means.split(rows, 1), indices.split(rows), strict=True):
+            flat = None  # exact in float32, as the planner keeps count^dim below 2²⁴
+            for coordinate, low, high in zip(block, *self.box, strict=True):
+                scale = (count - 1) / (high - low)
+                cell = coordinate.mul_(scale).sub_(low * scale).round_().clamp_(0, count - 1)
+                flat = cell if flat is None else cell.add_(flat, alpha=count)
+            assert flat is not None
+            result.copy_(flat)
+        return indices
 
     def look_up(self, blurred: Tensor, means: Tensor) -> Tensor:
         """Multilinear interpolation on the fine grid: [dim, ...] -> [...]."""

@@ -7,6 +7,7 @@ from psrl_agent.bench.store.results import EnvResults
 from psrl_agent.reporting.tables import Captioned, Table, number, with_interval
 
 MOST_SEEDS_NAMED = 50
+ABOVE_FLOOR = 5
 
 
 def agent_table(env: EnvResults, summary: dict[str, Any]) -> Captioned:
@@ -42,6 +43,7 @@ def notices(env: EnvResults) -> list[str]:
             lines.append(f"{env.label}, {agent.label}: the means leave out mdp_seed {named}{more}: {reason}")
     if len({(*sorted([*agent.seeds, *agent.failures]),) for agent in env.agents}) > 1:
         lines.append(f"{env.label}: the agents were given different seeds, so compare them by the paired differences")
+    lines += _floors_met(env)
     if env.disputed_seeds:
         named = ", ".join(map(str, sorted(env.disputed_seeds)[:MOST_SEEDS_NAMED]))
         lines.append(f"{env.label}: runs of mdp_seed {named} disagree on the optimal value; play them in a new folder")
@@ -49,3 +51,18 @@ def notices(env: EnvResults) -> list[str]:
         lines.append(f"{env.label}: {env.outdated_runs} runs hold gaps to a weaker reference planner than today's")
     mixed = {library: sorted(versions) for library, versions in env.versions.items() if len(versions) > 1}
     return lines + [f"{env.label}: runs used {library} {' and '.join(each)}" for library, each in mixed.items()]
+
+
+def _floors_met(env: EnvResults) -> list[str]:
+    """The oracle agent has the others' planner, so its regret is one that no learning takes away."""
+    oracle = next((agent for agent in env.finished if agent.spec["name"] == "oracle"), None)
+    if oracle is None or env.measure_name != "regret":
+        return []
+    floor = float(oracle.measures["regret"].mean())
+    last = {a.label: a.measures["regret"][:, -LAST_EPISODES:].mean() for a in env.finished if a.spec["name"] == "psrl"}
+    return [
+        f"{env.label}, {label}: the curve has met its floor. It ends at {number(float(regret))} per episode, and the "
+        f"planner loses {number(floor)} even on the true f"
+        for label, regret in last.items()
+        if regret < ABOVE_FLOOR * floor
+    ]

@@ -1,5 +1,6 @@
 """Draws and means, which use what their kernels say of their smoothness to be evaluated at fewer points."""
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -11,14 +12,15 @@ from scipy.interpolate import CubicSpline
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions.base import Function, Sum
+from gp_mdp_envs.functions.base import Function, Sum, product
 from gp_mdp_envs.functions.kernels.kernel import Kernel
 from psrl_agent.models.draws.chebyshev import Chebyshev
+from psrl_agent.models.draws.expansion import TABLE_SLACK
 
 MOST_NODES = 2**18
 MOST_STATES = 3  # with more, a polynomial has so many terms that the path itself is quicker
-# A table feeds only the backups, which round actions to a lattice anyway. Real actions never come from it.
-TABLE_SLACK = 7
+MOST_ACTIONS = 640  # at which a path is evaluated for one real state, before a search is quicker
+ACTION_SLACK = 2
 
 
 class Path(Sum):
@@ -27,6 +29,7 @@ class Path(Sum):
     def __init__(self, terms: Sequence[Function], kernels: Sequence[Kernel], *, tolerance: float) -> None:
         super().__init__(terms)
         self._kernels, self._tolerance = tuple(kernels), tolerance
+        self._lattice: tuple[Sequence[Tensor], list[Tensor], list[Tensor | None]] | None = None
 
     def tabulate_axes(self, state_axes: Sequence[Tensor], actions: Tensor) -> Tensor:
         """Along axes where a spline does well enough, only every other node is evaluated."""
@@ -45,9 +48,37 @@ class Path(Sum):
             values = values if spline is None else values @ spline.to(values).T
         return values.reshape(self.output_dim, len(actions), -1).mT
 
+    def over_actions(self, states: Array, action_axes: Sequence[Tensor]) -> Array:
+        """A cheap path is evaluated at a few actions only, if a spline from those does well enough."""
+        if not self.is_cheap:
+            return self.tabulate(action_axes[0].new_tensor(states), product(action_axes)).cpu().numpy()
+        if self._lattice is None or self._lattice[0] is not action_axes:  # a policy asks about one lattice
+            found = [self._fewer_actions(axis, column) for column, axis in enumerate(action_axes, states.shape[1])]
+            self._lattice = action_axes, [nodes for nodes, _ in found], [spline for _, spline in found]
+        _, axes, splines = self._lattice
+        values, count = torch.from_numpy(super().over_actions(states, axes)), self.output_dim * len(states)
+        for axis, spline in zip(axes, splines, strict=True):  # each step moves the leading action axis to the end
+            values = values.reshape(count, len(axis), -1).mT
+            values = values if spline is None else values.reshape(-1, len(axis)) @ spline.to(values)
+        return values.numpy().reshape(self.output_dim, len(states), -1)
+
+    def _fewer_actions(self, axis: Tensor, column: int) -> tuple[Tensor, Tensor | None]:
+        low, high = float(axis.min()), float(axis.max())
+        if (count := self._action_nodes(column, high - low)) >= len(axis) or low == high:
+            return axis, None
+        return torch.linspace(low, high, count).to(axis), _spline(low, high, count, tuple(axis.tolist()))
+
+    def _action_nodes(self, column: int, width: float) -> int:
+        return _spline_nodes(self._kernels, column, self.input_dim, width, ACTION_SLACK * self._tolerance)
+
     def within(self, low: Array, high: Array, *, state_dim: int) -> Function:
-        if state_dim > MOST_STATES or any(kernel.family not in ("rbf", "linear") for kernel in self._kernels):
+        if state_dim > MOST_STATES:
             return self
+        if any(kernel.family not in ("rbf", "linear") for kernel in self._kernels):
+            nodes = [self._action_nodes(i, float(high[i] - low[i])) for i in range(state_dim, self.input_dim)]
+            path = copy.copy(self)
+            path.is_cheap = math.prod(nodes) <= MOST_ACTIONS
+            return path
         counts = np.full(self.input_dim, 4)
         for kernel in self._kernels:
             if kernel.stationary:
@@ -75,10 +106,29 @@ def _spline_from_every_other(
     nodes = np.array(axis)
     if len(nodes) % 2 == 0 or len(nodes) < 33 or not np.allclose(np.diff(nodes), nodes[1] - nodes[0], rtol=1e-2):
         return None
+    spline, variance = _halving(kernels, column, input_dim, nodes)
+    return spline if variance <= tolerance**2 else None
+
+
+@functools.lru_cache(maxsize=64)
+def _spline_nodes(kernels: tuple[Kernel, ...], column: int, input_dim: int, width: float, tolerance: float) -> int:
+    """The fewest from which a spline misses a draw by no more than `tolerance`, or else MOST_ACTIONS."""
+    for count in (5, 7, 9, 11, 13, 17, 25, 33, 49, 65, 97, 129):
+        if _halving(kernels, column, input_dim, np.linspace(0, width, 2 * count - 1))[1] <= tolerance**2:
+            return count
+    return MOST_ACTIONS
+
+
+@functools.lru_cache(maxsize=16)
+def _spline(low: float, high: float, count: int, axis: tuple[float, ...]) -> Tensor:
+    return torch.from_numpy(CubicSpline(np.linspace(low, high, count), np.eye(count))(axis).T).float().contiguous()
+
+
+def _halving(kernels: tuple[Kernel, ...], column: int, input_dim: int, nodes: Array) -> tuple[Tensor, float]:
+    """The spline from the even nodes to all, and the mean square by which it misses a draw."""
     spline = torch.from_numpy(CubicSpline(nodes[::2], np.eye(len(nodes[::2])))(nodes))
     x = torch.zeros(len(nodes), input_dim, dtype=torch.float64)
     x[:, column] = torch.from_numpy(nodes)
     miss = torch.eye(len(nodes), dtype=torch.float64)
     miss[:, ::2] -= spline
-    variance = sum((miss @ kernel.covariance(x, x) * miss).sum(1).mean() for kernel in kernels)
-    return spline if variance <= tolerance**2 else None
+    return spline, sum(float((miss @ kernel.covariance(x, x) * miss).sum(1).mean()) for kernel in kernels)

@@ -1,4 +1,4 @@
-"""What the exact and the sparse posterior share: one prior for all outputs, and paths built from weights."""
+"""What our posteriors share: one prior for all outputs, and paths built from weights."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

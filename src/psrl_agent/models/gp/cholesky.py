@@ -23,11 +23,12 @@ class Cholesky:
         left = self.solve_lower(cross).T
         rows = torch.cat([left, torch.linalg.cholesky(corner - left @ left.T)], 1)
         panels, start = self.panels, len(cross)
-        if panels and len(panels[-1][1]) < PANEL_ROWS:
-            unfinished = torch.cat(panels[-1], 1)
-            rows = torch.cat([torch.nn.functional.pad(unfinished, (0, len(corner))), rows])
-            panels, start = panels[:-1], start - len(unfinished)
-        for block in rows.split(PANEL_ROWS):
+        if panels and (room := PANEL_ROWS - len(panels[-1][1])):
+            (old_left, old_block), first, rows = panels[-1], rows[:room], rows[room:]
+            split, start = old_left.shape[1], start + len(first)
+            block = torch.cat([torch.nn.functional.pad(old_block, (0, len(first))), first[:, split:start]])
+            panels = (*panels[:-1], (torch.cat([old_left, first[:, :split]]), block))
+        for block in rows.split(PANEL_ROWS) if len(rows) else ():
             stop = start + len(block)
             panels += ((block[:, :start].contiguous(), block[:, start:stop].contiguous()),)
             start = stop

@@ -53,7 +53,7 @@ class ExactPosterior(GPPosterior):
         if total > MOST_POINTS:
             raise ValueError(
                 f"an exact posterior over {total:,} transitions needs {4 * total**2 / 2**30:.1f} GB of memory; "
-                f"the limit is {MOST_POINTS:,}. Use posterior='sparse', which load also takes"
+                f"the limit is {MOST_POINTS:,}. Use posterior='auto', which load also takes"
             )
         new, gp = copy.copy(self), self.gp
         for first in range(0, len(inputs), BLOCK_ROWS):

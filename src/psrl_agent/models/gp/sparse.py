@@ -1,7 +1,6 @@
 """An approximate posterior whose cost per episode does not grow with the data."""
 
 import copy
-import warnings
 
 import numpy as np
 import torch
@@ -11,12 +10,10 @@ from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
 from psrl_agent.models.gp.base import GP, Std
 from psrl_agent.models.gp.cholesky import Cholesky
-from psrl_agent.models.gp.exact import MOST_POINTS, ExactPosterior
 from psrl_agent.models.posterior import GPPosterior
 
 MOST_INDUCING = 1024
 LEFT_OUT = 0.02  # the share of the posterior's variance at a data point that the inducing points may miss
-CHANGE_OVER = 5000  # transitions, after which posterior="auto" is sparse
 
 
 class SparsePosterior(GPPosterior):
@@ -52,8 +49,12 @@ class SparsePosterior(GPPosterior):
     def information_gain(self) -> float:
         return float(self._root.diagonal().log().sum()) + self._extra_gain
 
-    def conditioned(self, inputs: Array, targets: Array) -> "SparsePosterior":
-        if len(self.z) == self._most and self._size + len(inputs) >= 2 * self._size_when_chosen:
+    @property
+    def is_full(self) -> bool:
+        return len(self.z) == self._most
+
+    def conditioned(self, inputs: Array, targets: Array) -> GPPosterior:
+        if self.is_full and self._size + len(inputs) >= 2 * self._size_when_chosen:
             everything = np.concatenate([self.inputs, inputs]), np.concatenate([self.targets, targets])
             return SparsePosterior(self.gp, self._most).conditioned(*everything)
         new = copy.copy(self)
@@ -136,19 +137,3 @@ class SparsePosterior(GPPosterior):
     def _variance(self, x: Tensor) -> Tensor:
         features = self._features(x)
         return self.gp.prior.variance(x) - features.square().sum(0) + self._weights_variance(features)
-
-
-class AutoPosterior(ExactPosterior):
-    """Exact while that is cheap."""
-
-    def conditioned(self, inputs: Array, targets: Array) -> GPPosterior:
-        if len(self.x) + len(inputs) <= CHANGE_OVER:
-            return super().conditioned(inputs, targets)
-        everything = np.concatenate([self.inputs, inputs]), np.concatenate([self.targets, targets])
-        sparse = SparsePosterior(self.gp, MOST_INDUCING).conditioned(*everything)
-        message = f'past {CHANGE_OVER:,} transitions, posterior="auto" changes over from exact to sparse'
-        if len(sparse.z) == MOST_INDUCING:
-            message += f'. It is full, so regret may rise; "exact" is slower, but holds {MOST_POINTS:,} transitions'
-        if len(sparse.z) == MOST_INDUCING or not self.gp.is_fitted:
-            warnings.warn(message, stacklevel=1)
-        return sparse

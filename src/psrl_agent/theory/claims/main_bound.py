@@ -15,7 +15,8 @@ from psrl_agent.theory.information import information_gain_bounds
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Outcome, Study
 
-HORIZONS = np.array([5, 10, 20, 40])
+HORIZONS = (5, 10, 20, 40, 80, 160)
+FEWEST_EPISODES = 10  # at the longest horizon; the others get as many steps
 BLOCKS = (1, 2, 4, 8)  # of one state and one action
 STEPS_AT_EACH_SIZE = 400
 
@@ -29,9 +30,9 @@ def by_dimension(sizes: Sizes) -> dict[int, Study]:
 def studies(sizes: Sizes) -> dict[Any, Study]:
     smallest = by_dimension(sizes)[2]
     found: dict[Any, Study] = {("T", 2): smallest}
-    for h in HORIZONS.tolist():
-        arguments = smallest.arguments | {"horizon": h}
-        found["H", h] = Study("GPMDP-v0", STEPS_AT_EACH_SIZE // h, sizes.mdps, arguments=arguments)
+    for h in HORIZONS[: HORIZONS.index(sizes.longest_horizon) + 1]:
+        episodes, arguments = FEWEST_EPISODES * sizes.longest_horizon // h, smallest.arguments | {"horizon": h}
+        found["H", h] = Study("GPMDP-v0", episodes, sizes.horizon_mdps, arguments=arguments)
     for blocks in BLOCKS[: BLOCKS.index(sizes.most_blocks) + 1]:
         arguments = {"blocks": blocks, "block_states": 1}
         found["d", 2 * blocks] = Study("GPMDP-Factored-v0", STEPS_AT_EACH_SIZE // 20, sizes.mdps, arguments=arguments)
@@ -46,18 +47,18 @@ def gamma(task: Task, steps: int) -> float:
 
 def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
     def totals(kind: str) -> np.ndarray:
-        chosen = [each for key, each in outcomes.items() if key[0] == kind]
-        return np.transpose([each.regret[:, each.steps <= STEPS_AT_EACH_SIZE].sum(1) for each in chosen])
+        return np.transpose([each.regret.sum(1) for key, each in outcomes.items() if key[0] == kind])
 
     checks = [_against_time(outcomes["T", 2], figures)]
-    dims = np.array([d for kind, d in outcomes if kind == "d"])
+    horizons, dims = (np.array([x for key, x in outcomes if key == kind]) for kind in "Hd")
     gammas = np.array([gamma(outcomes["d", d].task, STEPS_AT_EACH_SIZE) for d in dims])
-    for kind, x, shape, formula in (("H", HORIZONS, HORIZONS, "H"), ("d", dims, dims * np.sqrt(gammas), "d·√γ")):
+    for kind, x, shape, formula in (("H", horizons, horizons, "H"), ("d", dims, dims * np.sqrt(gammas), "d·√γ")):
         checks.append(evidence.outgrows(f"regret over {formula}, against {kind}", x, totals(kind), shape))
-        axes = figures.axes(f"Regret in {STEPS_AT_EACH_SIZE} steps against {kind}")
+        axes = figures.axes(f"Regret in {outcomes[kind, x[0]].steps[-1]:,} steps against {kind}")
         charts.band(axes, x, estimate(totals(kind)), 0, "GP-PSRL")
         draw_shape(axes, x, shape, through=totals(kind)[:, 0].mean(), at=0, label=f"{formula}, scaled")
-        axes.set(xlabel=kind, ylabel="cumulative regret", xticks=x)
+        charts.log_scale(axes, "x", "y")
+        axes.set(xlabel=kind, ylabel="cumulative regret", xticks=x, xticklabels=x)
     return checks
 
 

@@ -6,14 +6,13 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from gp_mdp_envs.functions.kernels import STATIONARY
-from psrl_agent.models.gp.sparse import CHANGE_OVER
 from psrl_agent.reporting import charts
 from psrl_agent.theory import evidence, fits
 from psrl_agent.theory.claim import Claim, Outcomes
 from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.sizes import Sizes
 from psrl_agent.theory.studies import Study
-from psrl_agent.theory.variants import PlansFinely, name_of
+from psrl_agent.theory.variants import PlansFinely, WideningUCB, WideningUCRL, name_of
 
 KERNELS = ("rbf", "matern52", "matern32", "matern12")
 LONG = 100  # episodes, past which Matérn 1/2 comes near the usual floor
@@ -21,11 +20,11 @@ LONG = 100  # episodes, past which Matérn 1/2 comes near the usual floor
 
 def studies(sizes: Sizes) -> dict[Any, Study]:
     groups = {
-        "GP-PSRL, one state": ("GPMDP-1D-v0", sizes.one_dimension, "psrl"),
-        "GP-PSRL, two states": ("GPMDP-v0", sizes.two_dimensions, "psrl"),
-        "GP-UCRL, one state": ("GPMDP-1D-v0", sizes.optimistic, "ucrl"),
+        "GP-PSRL, one state": ("GPMDP-1D-v0", sizes.rate_with_one_state, "psrl"),
+        "GP-PSRL, two states": ("GPMDP-v0", sizes.rate_with_two_states, "psrl"),
+        "GP-UCRL, one state": ("GPMDP-1D-v0", sizes.optimistic, name_of(WideningUCRL)),
         "GP-TS": ("GPBandit-v0", sizes.bandit, "ts"),
-        "GP-UCB": ("GPBandit-v0", sizes.bandit, "ucb"),
+        "GP-UCB": ("GPBandit-v0", sizes.bandit, name_of(WideningUCB)),
     }
     found = {}
     for name, (env_id, episodes, agent) in groups.items():
@@ -33,9 +32,8 @@ def studies(sizes: Sizes) -> dict[Any, Study]:
         for kernel in KERNELS[: sizes.kernels_in_two_dimensions if two_states else None]:
             arguments = {"kernel": kernel} | ({"action_dim": 1} if two_states else {})  # as in the Matérn ids
             finely = agent == "psrl" and kernel == "matern12" and not two_states and episodes > LONG
-            found[name, kernel] = Study(
-                env_id, episodes, sizes.mdps, name_of(PlansFinely) if finely else agent, arguments
-            )
+            mdps = sizes.rate_mdps if agent == "psrl" else sizes.mdps
+            found[name, kernel] = Study(env_id, episodes, mdps, name_of(PlansFinely) if finely else agent, arguments)
     return found
 
 
@@ -53,9 +51,6 @@ def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.C
             fits.draw_rate(axes, outcome, bound, title=kernel, label="measured")
             checks.append(fits.fitted_rate(name, outcome, bound))
             _add_row(overview, name, checks[-1], bound)
-            exact_episodes = CHANGE_OVER // max(1, outcome.task.horizon - 1)
-            if fits.episodes_above_floor(outcome) > exact_episodes:
-                checks.append(fits.fitted_rate(f"{name}, while exact", outcome, bound, most_episodes=exact_episodes))
     overview.set(xlabel="exponent of T", xlim=(0, 1.05), ylim=(len(outcomes) - 0.5, -0.5))
     return checks
 
@@ -73,11 +68,10 @@ CLAIM = Claim(
     "d counts states and actions: 2 with one state and in the bandit, and 3 with two states. The floor is the regret "
     "of the planner on the true f, plus the oracle's stated error. An exponent is fitted over the last tenfold of T "
     f"before regret per episode falls to {fits.ABOVE_FLOOR} floors. One that is above the rate by no more than its "
-    "hidden logarithms could explain decides nothing. GP-UCRL and GP-UCB run with a constant β, of 1 and 2, which no "
-    "proof covers: for them the rate is only a reference. "
-    f"Past {CHANGE_OVER:,} transitions the posterior is sparse, which the floor does not allow for, so a run that goes "
-    f"further is also fitted while it is exact. In long runs on Matérn 1/2 the planner has {PlansFinely.ACTION_POINTS} "
-    f"actions, and the oracle {PlansFinely.ORACLE_RESOLUTION:g} times its usual resolution.",
+    "hidden logarithms could explain decides nothing. GP-UCRL and GP-UCB run with "
+    "β = √(2·log(t^(d/2 + 2)·π²/3δ)) in round t, with δ = 0.1, as for a function drawn from the prior. GP-UCRL has no "
+    "proven Bayesian rate, so for it the rate is only a reference. "
+    f"In long runs on Matérn 1/2 the planner has {PlansFinely.ACTION_POINTS} actions.",
     studies,
     judge,
 )
