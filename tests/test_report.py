@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from psrl_agent.bench import AgentSpec, EnvSpec, load_results
+from psrl_agent.bench.report.tables import notices
 from psrl_agent.bench.specs.spec import Run
 from psrl_agent.bench.store.folder import Store
+from psrl_agent.bench.store.results import AgentResults, EnvResults
 from psrl_agent.cli import main
 from psrl_agent.reporting import tables
 from psrl_agent.reporting.statistics import estimate
@@ -118,6 +120,16 @@ def test_a_damaged_or_lost_index_is_made_again_from_the_runs(text, folder, capsy
 def test_a_newer_folder_is_refused(folder, capsys):
     (folder / "benchmark.json").write_text(json.dumps({"format": "psrl-benchmark", "version": 2}))
     assert main(["report", str(folder)]) == 2 and "upgrade" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("floor", "is_met"), [(0.19, False), (0.21, True)])
+def test_a_curve_that_ends_below_five_times_the_oracle_agents_is_named(floor, is_met):
+    agents = [
+        AgentResults(name, {"name": name}, [0], {"regret": np.array([regrets])})
+        for name, regrets in (("psrl", [9.0] * 5 + [1.0] * 10), ("oracle", [floor] * 15))
+    ]
+    lines = notices(EnvResults("task", {}, agents, {0: {"exact": True}}))
+    assert ["task, psrl: the curve has met its floor" in line for line in lines] == [True] * is_met
 
 
 def test_runs_scored_against_different_optima_are_named(folder):

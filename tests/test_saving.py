@@ -148,6 +148,13 @@ def test_version_1_files_open_whole_and_go_on(name, make):
     assert len(agent.learn(make(), episodes=1).history) == 4
 
 
+def test_a_version_1_file_goes_on_with_the_local_posterior():
+    agent = GPPSRL.load(FIXTURES / "agent-v1.zip", posterior="local")
+    expected = json.loads((FIXTURES / "agent-v1.json").read_text())
+    np.testing.assert_allclose(agent.posterior.mean([0.5, 0.5]), expected["mean"], atol=1e-4)
+    assert len(agent.learn(small(), episodes=1).history) == 4
+
+
 def test_a_version_2_file_opens_whole_and_goes_on():
     agent, expected = GPPSRL.load(FIXTURES / "agent-v2.zip"), json.loads((FIXTURES / "agent-v2.json").read_text())
     assert agent.history == expected["history"] and agent.outliers == [5]

@@ -52,8 +52,9 @@ def test_it_earns_most_of_the_optimal_value(env_id, arguments, least):
 @pytest.mark.slow
 def test_a_second_step_makes_up_for_a_poor_fit():
     env = gym.make("GPMDP-Factored-v0", blocks=2, horizon=8)
-    policy = plan(env, ValuePlanner(samples=32, waves=8))
-    assert share_of_optimum(env, Deeper(policy)) > share_of_optimum(env, policy) + 0.02
+    planner, rng = ValuePlanner(samples=32, waves=8), np.random.default_rng(0)
+    policies = [planner.plan(env.unwrapped.mdp, rng) for _ in range(4)]  # any one fit can be good by luck
+    assert np.mean([share_of_optimum(env, Deeper(each)) - share_of_optimum(env, each) for each in policies]) > 0.02
 
 
 def test_it_finds_the_gains_of_a_linear_quadratic_regulator():

@@ -74,17 +74,18 @@ class RoughPolicy(GridPolicy):
         steps = self.layout.steps
         lefts = sorted({max(0, min(left, steps - 1)) for left in (0, 1, 2, steps - 2, steps - 1)})
         blurred = torch.stack([self._blur_of(left) for left in lefts]).flatten(1)
-        tops: list[Tensor] = []
+        tops: Tensor | None = None  # of the lattice
 
         def score(means: Tensor, rewards: Tensor) -> Tensor:
+            nonlocal tops
             cells, scores = self.layout.grid.nearest_(means.clone()), rewards.new_empty(len(lefts), *rewards.shape)
             for values, out in zip(blurred, scores, strict=True):
                 gather(values, cells, out=out)
             scores += rewards
-            tops.append(tops[0] if tops else scores.amax(2, keepdim=True))
+            tops = scores.amax(2, keepdim=True) if tops is None else tops
             # With no step left, and a reward that ignores them, all actions would tie at the top.
             first = int(len(lefts) > 1 and self.layout.rewards.shape[1] == 1)
-            return (scores - tops[0])[first:].amax(0)
+            return (scores - tops)[first:].amax(0)
 
         lattice, *finer = self._search(states, score)
         kept = [_best_of([lattice], KEPT_ACTIONS // 2), _best_of(finer, KEPT_ACTIONS // 2)]

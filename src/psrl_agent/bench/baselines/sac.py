@@ -16,4 +16,9 @@ SAC = SB3Baseline(
     },
     general={"learning_rate": 1e-3},
 )
-TQC = SB3Baseline("sb3_contrib:TQC", tuned=SAC.tuned, general=SAC.general)  # it has not had a search of its own
+TQC = SB3Baseline(
+    "sb3_contrib:TQC",
+    tuned=SAC.tuned | {"batch_size": 128, "net_arch": [64, 64]},
+    general=SAC.general,
+    former=(SAC.tuned,),
+)

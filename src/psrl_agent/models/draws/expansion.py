@@ -16,6 +16,7 @@ from psrl_agent.models.draws.lattices import ByDistances, ByFactors
 
 # A table feeds only the backups, which round actions to a lattice anyway. Real actions never come from it.
 TABLE_SLACK = 7
+FINE = 6e-5  # a mixture's largest error elsewhere: few weights cancel little, and a table of variances keeps it
 
 
 def kernel_sums(kernels: Sequence[Kernel], centres: Tensor, weights: Tensor, *, tolerance: float) -> list[Function]:
@@ -40,9 +41,8 @@ class KernelSum(Function):
         self._needs_float64 = bool(rounding > tolerance)
         # The mixture's errors are smooth, so the weights cancel most of them.
         error = 10 * tolerance / (float(weights.norm(dim=1).max()) + 1e-30)
-        self.mixture, self._coarse_mixture = (
-            kernel.shape.gaussian_mixture(error=slack * error) for slack in (1, TABLE_SLACK / 2)
-        )
+        self.mixture = kernel.shape.gaussian_mixture(error=min(error, FINE))
+        self._coarse_mixture = kernel.shape.gaussian_mixture(error=error * TABLE_SLACK / 2)
         # [centres, ‖centres‖², 1] times [−2x, 1, ‖x‖²] is the squared distance.
         self._constants = Constants(origin, scale, torch.cat([centres, norms, torch.ones_like(norms)], 1), weights)
         self._lattice: tuple[Sequence[Tensor], ByDistances | ByFactors] | None = None
