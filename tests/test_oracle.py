@@ -10,6 +10,7 @@ from scipy import optimize, special
 
 from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.mdp import rollout
+from gp_mdp_envs.oracle import audit
 from gp_mdp_envs.planners.grid.states import expectation_weights
 from psrl_agent import GPPSRL, GridPlanner, SamplingPlanner
 
@@ -93,6 +94,14 @@ def test_with_two_rough_states_and_a_cost_on_actions_the_value_is_its_policys_re
     assert abs(returns.mean() - solution.value) < 3 * returns.std() / np.sqrt(500)
     states = rng.normal(size=(10, 2))
     assert (solution.q(0, states, np.linspace(-1, 1, 2001)[:, None, None]).max(0) < solution.v(0, states) + 0.01).all()
+
+
+@pytest.mark.slow
+def test_rough_searches_are_repeated_when_the_best_policy_changes():
+    """Here the early rounds aim at another cycle than the best, and their actions alone lose 5%."""
+    solution = solve(gym.make("GPMDP-Matern12-v0", mdp_seed=1))
+    earned = audit.play(solution._policy, 100, np.random.default_rng(0)).mean_return
+    assert solution.value == pytest.approx(earned, rel=0.015)
 
 
 def test_v_is_the_largest_q_and_shapes_follow_the_arguments(solved):

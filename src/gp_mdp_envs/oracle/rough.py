@@ -27,6 +27,7 @@ class Beam(NamedTuple):
 BEAMS = {1: Beam(1, 32, 25), 2: Beam(2, 16, 7), 3: Beam(4, 12, 3)}  # by the number of actions
 ROUNDS = (0.1, 0.2, 0.3, 0.25, 0.15)  # shares of the nodes that are searched
 ELSEWHERE = 0.2  # the weight of the states that any agent reaches, beside those that the best policy does
+MOST_REPEATS, SETTLED = 8, 3e-4  # a share of the horizon times the spread of the rewards
 STATES_AT_ONCE, KEPT_ACTIONS = 256, 192
 
 
@@ -39,10 +40,19 @@ class Tried(NamedTuple):
     scores: Tensor
 
 
+class Batch(NamedTuple):
+    """The nodes that one round searched, and their best actions: [n], [ds, n, m] and [n, m]."""
+
+    nodes: Array
+    means: Tensor
+    rewards: Tensor
+
+
 class RoughPolicy(GridPolicy):
     """The grid is very fine, and only `nodes` of its nodes are searched. The others take after the nearest of those.
 
-    Each round solves, sees where that policy goes, and searches more nodes there.
+    Each round solves, sees where that policy goes, and searches more nodes there. Then the oldest searches are
+    repeated until the values settle.
     """
 
     @torch.inference_mode()
@@ -56,18 +66,30 @@ class RoughPolicy(GridPolicy):
         stands_for = (divisor & -divisor).astype(float) ** grid.dim  # coarser lattices of nodes come first
         spread = float(np.max(grid.box[1] - grid.box[0])) / 7
         elsewhere = (-0.5 * (grid.states / spread).square().sum(1)).softmax(0).numpy()
-        searched, visits, tables = np.zeros(0, int), 0 * elsewhere, list[tuple[Tensor, Tensor]]()
+        batches, visits = list[Batch](), 0 * elsewhere
         for number, share in enumerate(ROUNDS):
             need = stands_for * (visits + ELSEWHERE * elsewhere)
             if number == 1:  # the first round knew only the reward, and so not which actions to refine
-                searched, tables = searched[:0], []
-            need[searched] = -1
+                batches = []
+            for batch in batches:
+                need[batch.nodes] = -1
             count = len(need) if len(need) <= nodes else round(share * nodes)
-            if not len(new := np.argsort(-need, kind="stable")[: min(count, len(need) - len(searched))]):
+            if not len(new := np.argsort(-need, kind="stable")[: min(count, np.sum(need >= 0))]):
                 break
-            tables += map(self._candidates, grid.states[new].split(STATES_AT_ONCE))
-            searched = np.concatenate([searched, new])
-            visits = self._solve(searched, *(torch.cat(each, -2) for each in zip(*tables, strict=True)))
+            batches.append(self._batch(new))
+            visits = self._solve(batches)
+        # Older batches chose their actions for values that have since moved, the first two most of all.
+        settled = SETTLED * layout.steps * float(layout.rewards.max() - layout.rewards.min())
+        for number in range(1, MOST_REPEATS + 1):
+            before = self.values[-1].clone()
+            batches = [*batches[1:], self._batch(batches[0].nodes)]
+            visits = self._solve(batches)
+            if number >= min(2, len(batches)) and abs(visits @ (self.values[-1] - before).numpy()) <= settled:
+                break
+
+    def _batch(self, nodes: Array) -> Batch:
+        means, rewards = zip(*map(self._candidates, self.layout.grid.states[nodes].split(STATES_AT_ONCE)), strict=True)
+        return Batch(nodes, torch.cat(means, 1), torch.cat(rewards))
 
     def _candidates(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """The means and rewards of actions that are near the best with any number of steps left."""
@@ -91,8 +113,10 @@ class RoughPolicy(GridPolicy):
         kept = [_best_of([lattice], KEPT_ACTIONS // 2), _best_of(finer, KEPT_ACTIONS // 2)]
         return torch.cat([each.means for each in kept], 2), torch.cat([each.rewards for each in kept], 1)
 
-    def _solve(self, searched: Array, means: Tensor, rewards: Tensor) -> Array:
+    def _solve(self, batches: list[Batch]) -> Array:
         """Set the values, and return the share of its steps that their policy spends at each node."""
+        searched = np.concatenate([batch.nodes for batch in batches])
+        means, rewards = torch.cat([batch.means for batch in batches], 1), torch.cat([each.rewards for each in batches])
         grid, own_rewards, rows = self.layout.grid, self.layout.rewards.amax(1), torch.arange(len(searched))
         number = np.full([grid.points] * grid.dim, -1)
         number.ravel()[searched] = rows
