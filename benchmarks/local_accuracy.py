@@ -69,10 +69,12 @@ def row_of(runs: list[dict]) -> dict:
 
 
 def main() -> None:
-    options = parser_for(__doc__, "local", seeds=20).parse_args()
-    jobs = [(task, seed) for seed in range(options.seeds) for task in TASKS]
-    runs = results_of(compare, jobs, options)
-    print(pd.DataFrame({task: row_of(runs[i :: len(TASKS)]) for i, task in enumerate(TASKS)}).T.to_string())
+    parser = parser_for(__doc__, "local", seeds=20)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    options = parser.parse_args()
+    tasks = options.tasks
+    runs = results_of(compare, [(task, seed) for seed in range(options.seeds) for task in tasks], options)
+    print(pd.DataFrame({task: row_of(runs[i :: len(tasks)]) for i, task in enumerate(tasks)}).T.to_string())
 
 
 if __name__ == "__main__":
