@@ -180,6 +180,12 @@ def test_the_optimistic_agents_widen_as_the_rounds_go_by(group, env_id, inputs):
         assert np.exp(-(agent._beta(t) ** 2) / 2) == pytest.approx(3 * 0.1 / (np.pi**2 * t ** (inputs / 2 + 2)))
 
 
+def test_the_full_rates_with_one_state_run_to_100000_steps():
+    for kernel in rates.KERNELS:
+        study = rates.studies(sizes.FULL)["GP-PSRL, one state", kernel]
+        assert study.episodes * gym.make(study.env_id, **study.arguments).unwrapped.task.horizon == 100_000
+
+
 def test_studies_keep_the_names_that_stored_folders_hold():
     names = {study.agent for claim in CLAIMS for study in claim.studies(sizes.FULL).values() if ":" in study.agent}
     stored = {"watched:KeepsDraws", "watched:FewInducing", "watched:PlansFinely", "worst_case:search"}

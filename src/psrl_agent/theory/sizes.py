@@ -61,6 +61,6 @@ FULL = Sizes(
     longest_horizon=160,
     horizon_mdps=40,
     rate_mdps=10,
-    rate_with_one_state=5000,
+    rate_with_one_state=1000,
     rate_with_two_states=500,
 )

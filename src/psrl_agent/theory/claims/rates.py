@@ -16,6 +16,7 @@ from psrl_agent.theory.variants import PlansFinely, WideningUCB, WideningUCRL, n
 
 KERNELS = ("rbf", "matern52", "matern32", "matern12")
 LONG = 100  # episodes, past which Matérn 1/2 comes near the usual floor
+LONG_HORIZON = 100  # an episode's plan costs more than its steps, so long runs take fewer and longer ones
 
 
 def studies(sizes: Sizes) -> dict[Any, Study]:
@@ -30,8 +31,11 @@ def studies(sizes: Sizes) -> dict[Any, Study]:
     for name, (env_id, episodes, agent) in groups.items():
         two_states = env_id == "GPMDP-v0"
         for kernel in KERNELS[: sizes.kernels_in_two_dimensions if two_states else None]:
-            arguments = {"kernel": kernel} | ({"action_dim": 1} if two_states else {})  # as in the Matérn ids
-            finely = agent == "psrl" and kernel == "matern12" and not two_states and episodes > LONG
+            arguments: dict[str, Any] = {"kernel": kernel}
+            arguments |= {"action_dim": 1} if two_states else {}  # as in the Matérn ids
+            long = agent == "psrl" and not two_states and episodes > LONG
+            arguments |= {"horizon": LONG_HORIZON} if long else {}
+            finely = long and kernel == "matern12"
             mdps = sizes.rate_mdps if agent == "psrl" else sizes.mdps
             found[name, kernel] = Study(env_id, episodes, mdps, name_of(PlansFinely) if finely else agent, arguments)
     return found
@@ -71,7 +75,8 @@ CLAIM = Claim(
     "hidden logarithms could explain decides nothing. GP-UCRL and GP-UCB run with "
     "β = √(2·log(t^(d/2 + 2)·π²/3δ)) in round t, with δ = 0.1, as for a function drawn from the prior. GP-UCRL has no "
     "proven Bayesian rate, so for it the rate is only a reference. "
-    f"In long runs on Matérn 1/2 the planner has {PlansFinely.ACTION_POINTS} actions.",
+    f"Long runs with one state have H = {LONG_HORIZON}, and on Matérn 1/2 a planner with "
+    f"{PlansFinely.ACTION_POINTS} actions.",
     studies,
     judge,
 )
