@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gp_mdp_envs.functions.base import product
+from gp_mdp_envs.functions.base import all_pairs, product
 from psrl_agent import GPPSRL
 from psrl_agent.models.gp import auto, exact, sparse
 from psrl_agent.models.gp.botorch_paths import botorch_model
@@ -106,6 +106,17 @@ def test_what_planners_see_of_a_draw_is_the_draw(family, noise_std, kind):
     assert error(quick.over_actions(wide.numpy(), action_axes), exactly(wide)) < 0.06
     x = torch.cat([torch.cat([states[rows], wide]), torch.full((62, 2), 0.37)], 1)
     assert error(quick.evaluate(x), draw(x.numpy())) < 0.06
+
+
+@pytest.mark.parametrize(("family", "most"), [("matern52", 0.3), ("matern32", 0.15), ("matern12", 0.1)])
+def test_a_table_stays_close_to_the_draw_where_data_are_dense(family, most):
+    posterior = conditioned(2000, spread=0.4, batch=2000, kernel=family, action_dim=1)
+    draw = posterior.draw(np.random.default_rng(0))
+    axes, actions = [torch.linspace(-3.5, 3.5, 47)] * 2, torch.linspace(-1, 1, 17)[:, None]
+    near = product(axes).norm(dim=1) < 0.6
+    table = draw.tabulate_axes(axes, actions)[:, near].flatten(1).T.numpy()
+    expected = draw(all_pairs(product(axes)[near], actions).double().numpy())
+    assert np.sqrt(np.mean((table - expected) ** 2)) < most * 0.1  # σ is 0.1
 
 
 @pytest.mark.parametrize(

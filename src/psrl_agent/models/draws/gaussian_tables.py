@@ -20,7 +20,7 @@ def gaussian_table(
     """Σ_j weights[:, j] · mixture(x − centre j), as [outputs, len(sets[-1]), *map(len, sets[:-1])].
 
     x has a point from each set in turn, and `centres` are measured from `origin`. A wide Gaussian has few shapes over
-    a set; those that matter less than `tolerance`, a share of a draw's size, are left out.
+    a set; those that together matter less than `tolerance`, a share of a draw's size, are left out.
     """
     widths = [each.shape[1] for each in sets]
     parts = zip(sets, origin.split(widths), centres.split(widths, 1), strict=True)
@@ -28,9 +28,10 @@ def gaussian_table(
     sets, squares = ([each[-1], *each[:-1]] for each in (sets, squares))
     keys = [tuple(map(tuple, x.tolist())) if tolerance and len(x) <= MOST_PROJECTED else None for x in sets]
     least = 0.9 * math.log2(torch.finfo(weights.dtype).tiny) / len(sets)  # keeps products clear of subnormal numbers
+    left_out = tolerance**2 / (len(mixture) * len(sets))  # each term errs over each set, and the variances add
 
     def term(share: float, rate: float) -> Tensor:
-        shapes = [_shapes(key, rate, tolerance**2 / abs(share)).to(weights) if key else None for key in keys]
+        shapes = [_shapes(key, rate, left_out / abs(share)).to(weights) if key else None for key in keys]
         factors = [torch.mul(each, -rate * LOG2_E).clamp_(least, 0).exp2_() for each in squares]
         first, *rest = (f if s is None else s.T @ f for f, s in zip(factors, shapes, strict=True))
         table = _sum_over_centres((share * weights[:, None] * first).flatten(0, 1), rest)
