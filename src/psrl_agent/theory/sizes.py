@@ -60,7 +60,7 @@ FULL = Sizes(
     most_blocks=8,
     longest_horizon=160,
     horizon_mdps=40,
-    rate_mdps=8,
+    rate_mdps=5,
     rate_with_one_state=1000,
     rate_with_two_states=500,
 )
