@@ -146,6 +146,15 @@ def test_a_replay_that_fails_loses_nothing(old):
     pd.testing.assert_frame_equal(benchmark(ENV, "psrl,random", out=old), before)
 
 
+def test_a_resumed_folder_has_the_order_of_a_fresh_one(tmp_path):
+    envs = [dataclasses.replace(ENV, label=label) for label in ("first", "second")]
+    fresh = benchmark(envs, "greedy,random", seeds=1, out=tmp_path)
+    for key in (("first", "greedy", 0), ("first", "random", 0), ("second", "greedy", 0)):
+        Store(tmp_path).path(key).unlink()
+    benchmark(envs, "greedy,random", seeds=1, out=tmp_path)
+    pd.testing.assert_frame_equal(load_results(tmp_path).drop(columns="seconds"), fresh.drop(columns="seconds"))
+
+
 def test_a_folder_goes_on_with_the_settings_of_its_release(tmp_path, monkeypatch):
     sac = BASELINES["sac"]
     first = benchmark(ENV, "sac", seeds=1, episodes=1, out=tmp_path)

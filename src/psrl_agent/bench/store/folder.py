@@ -21,6 +21,7 @@ from psrl_agent.bench.store.index import (
     entries_in,
     entries_of,
     keys_of,
+    ordered_like,
     require_agreement,
     tidied,
 )
@@ -122,6 +123,8 @@ class Store:
                 add(index, run.key, env | {"episodes": run.episodes}, agent)
             except Conflict as conflict:
                 raise ValueError(f"{self.folder} holds other settings: {conflict}; use another folder") from None
+        with contextlib.suppress(FileNotFoundError, Damaged):  # what had no finished run keeps its row
+            index = ordered_like(_read(self._index, schema.Index)["envs"], index)
         self.write_index(index)
 
     def write_index(self, index: Index) -> None:

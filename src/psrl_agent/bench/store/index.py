@@ -50,6 +50,18 @@ def require_agreement(index: Index, key: Key, env: dict[str, Any], agent: dict[s
                 raise Conflict(f"{label} has {name} {entry[name]} there, not {value}")
 
 
+def ordered_like(earlier: Index, index: Index) -> Index:
+    """Environments and agents that are new come last."""
+
+    def in_order(first: dict[str, Any], entries: dict[str, Any]) -> dict[str, Any]:
+        return {label: entries[label] for label in first | entries if label in entries}
+
+    return {
+        label: env | {"agents": in_order(earlier.get(label, {}).get("agents", {}), env["agents"])}
+        for label, env in in_order(earlier, index).items()
+    }
+
+
 def tidied(index: Index) -> Index:
     """With seeds in order, and settings before what they hold."""
     for env in index.values():
