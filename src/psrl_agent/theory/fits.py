@@ -50,7 +50,7 @@ def draw_rate(axes: Axes, outcome: Outcome, bound: float, *, title: str, label: 
         draw_shape(axes, steps[span], steps[span] ** bound, through=start, at=0, label="the bound's slope")
     charts.log_scale(axes, "x", "y")
     met = ", met" * bool(outcome.regret[:, -max(1, len(steps) // 10) :].mean() < CLEAR_OF_FLOOR * floor)
-    axes.set(title=f"{title}; floor {floor:.2g} per episode{met}", xlabel="T", ylabel="cumulative regret")
+    axes.set(title=f"{title}\nfloor {floor:.2g} per episode{met}", xlabel="T", ylabel="cumulative regret")
     if (least := curve.mean.min()) > 0:  # an interval that reaches zero, or a tiny floor, would flatten the curve
         axes.set_ylim(bottom=np.clip(floor * len(steps) / 3, least / 30, least / 3))
 
