@@ -6,12 +6,12 @@ To save time, each draw plays 20 of the episodes that gather those transitions. 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
+from paired import excess
 from resumable import parser_for, results_of
 
 from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.mdp import rollout
 from psrl_agent import GPPSRL
-from psrl_agent.reporting.statistics import estimate
 
 TASKS = {
     "1/2, one state": ("GPMDP-1D-v0", "matern12"),
@@ -56,7 +56,6 @@ def compare(task: str, mdp_seed: int) -> dict:
 def row_of(runs: list[dict]) -> dict:
     means, variances = (np.concatenate([run[key] for run in runs]) for key in ("mean errors", "variance errors"))
     local, exact, draws = (np.array([run[key] for run in runs]) for key in ("local", "exact", "draws"))
-    more, low, high = (value / exact.mean() for value in estimate(local - exact))
     return {
         "mean: rms": f"{np.sqrt(np.mean(means**2)):.3f}",
         "within 0.1": f"{np.mean(means < 0.1):.1%}",
@@ -64,7 +63,7 @@ def row_of(runs: list[dict]) -> dict:
         "variance: largest": f"{variances.max():.1%}",
         "of draws": f"{draws.mean():.3f}",
         "regret": f"{local.mean():.1f} and {exact.mean():.1f}",
-        "paired": f"{more:+.1%} ({low:+.1%} to {high:+.1%})",
+        "paired": excess(local, exact),
     }
 
 

@@ -5,6 +5,7 @@ The draws follow 50 episodes of GPMDP-v0, and both plans meet the same noise. Th
 
 import gymnasium as gym
 import numpy as np
+from paired import excess
 from resumable import parser_for, results_of
 
 from gp_mdp_envs import Solution, solve
@@ -13,17 +14,14 @@ from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.planners.grid.planner import GridPlanner
 from psrl_agent import GPPSRL
-from psrl_agent.reporting.statistics import estimate
 
 EPISODES, DRAWS, PLAYS = 50, 8, 3
 
 
 def regret_of(believed: MDP, truth: MDP, solution: Solution, *, seed: list[int]) -> float:
     """Per episode."""
-    rng = np.random.default_rng(seed)
     policy = GridPlanner().plan(believed, np.random.default_rng(seed))
-    steps = rollout.play(truth, policy, rollout.start_states(truth, PLAYS, rng), rng)
-    episodes = np.stack([np.hstack([states, actions]) for _, states, actions in steps], 1)
+    episodes = rollout.episodes(truth, policy, PLAYS, np.random.default_rng(seed))
     return float(np.mean([solution.episode_regret(inputs) for inputs in episodes]))
 
 
@@ -46,11 +44,8 @@ def main() -> None:
     options = parser.parse_args()
     calls = [(options.kernel, seed) for seed in range(options.seeds)]
     ours, plain = np.transpose(results_of(compare, calls, options))
-    more, low, high = (value / plain.mean() for value in estimate(ours - plain))
-    print(
-        f"regret per episode, with the shortcuts and without: {ours.mean():.3f} and {plain.mean():.3f}, "
-        f"{more:+.1%} (paired, {low:+.1%} to {high:+.1%})"
-    )
+    print(f"regret per episode, with the shortcuts and without: {ours.mean():.3f} and {plain.mean():.3f}")
+    print(f"paired: {excess(ours, plain)}")
 
 
 if __name__ == "__main__":

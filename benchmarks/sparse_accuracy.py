@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import gymnasium as gym
 import numpy as np
+from paired import excess
 from resumable import results_of
 
 from gp_mdp_envs import RecordRegret
 from psrl_agent import GPPSRL
-from psrl_agent.reporting.statistics import estimate
 
 EPISODES = 200
 CHECKED_AFTER = (10, 50, 199)
@@ -33,9 +33,6 @@ def compare(mdp_seed: int) -> dict:
 def lines(options: argparse.Namespace) -> Iterator[str]:
     rows = results_of(compare, [(seed,) for seed in range(options.seeds)], options)
     exact, sparse, errors = (np.array([row[key] for row in rows]) for key in ("exact", "sparse", "std errors"))
-    mean, low, high = (value / exact.mean() for value in estimate(sparse - exact))
-    yield (
-        f"regret in {EPISODES} episodes, sparse beside exact: {sparse.mean():.1f} and {exact.mean():.1f}, "
-        f"{mean:+.1%} (paired, {low:+.1%} to {high:+.1%})"
-    )
+    yield f"regret in {EPISODES} episodes, sparse beside exact: {sparse.mean():.1f} and {exact.mean():.1f}"
+    yield f"  paired: {excess(sparse, exact)}"
     yield f"  error of its std where the agent goes next: mean {errors.mean():.1%}, largest {errors.max():.1%}"

@@ -31,6 +31,12 @@ def play(
         states = move(mdp, states, actions, rng)
 
 
+def episodes(mdp: MDP, policy: Policy, count: int, rng: np.random.Generator) -> Array:
+    """[count, horizon, states + actions], from the task's own start."""
+    steps = play(mdp, policy, start_states(mdp, count, rng), rng)
+    return np.stack([np.hstack([states, actions]) for _, states, actions in steps], 1)
+
+
 def returns(mdp: MDP, policy: Policy, states: Array, rng: np.random.Generator, *, first_step: int = 0) -> Array:
     if first_step == mdp.task.horizon:
         return np.zeros(len(states))

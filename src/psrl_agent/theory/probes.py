@@ -60,6 +60,5 @@ def _planners_regret(mdp: MDP, solution: Solution, planner: Any) -> float:
     policy = choose_planner(planner, Situation(mdp.task)).plan(mdp, rng)
     if mdp.task.is_bandit:
         return solution.episode_regret(policy.act(0, np.zeros((1, 0))))
-    steps = rollout.play(mdp, policy, rollout.start_states(mdp, FLOOR_EPISODES, rng), rng)
-    episodes = np.stack([np.concatenate([states, actions], 1) for _, states, actions in steps], 1)
+    episodes = rollout.episodes(mdp, policy, FLOOR_EPISODES, rng)
     return float(np.mean([solution.episode_regret(inputs) for inputs in episodes]))
