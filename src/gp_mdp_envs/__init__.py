@@ -3,7 +3,6 @@
 Importing the package registers its ids. The names in `__all__` are its public interface.
 """
 
-from gp_mdp_envs import aliases
 from gp_mdp_envs.envs import catalog
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.functions.prior import Prior
@@ -16,5 +15,4 @@ from gp_mdp_envs.oracle.solving import solve
 
 __all__ = ["MDP", "Function", "Planner", "Policy", "Prior", "RecordRegret", "Solution", "Task", "solve"]
 
-aliases.install(__name__)
 catalog.register()

@@ -1,6 +1,8 @@
 """Argument checks. An error names the argument, the value it got and what would work."""
 
+import inspect
 import math
+import reprlib
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -40,17 +42,49 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def function(value: Any, form: str) -> None:
+    """`form` is how it will be called, as in "reward(states, actions)"."""
+    name = form.partition("(")[0]
+    if not callable(value):
+        raise ValueError(f"{name} must be a function {form}, got {value!r}")
+    try:
+        signature = inspect.signature(value, follow_wrapped=False)
+    except (TypeError, ValueError):  # compiled functions may have none
+        return
+    try:
+        signature.bind(*form.split(","))
+    except TypeError:
+        raise ValueError(f"{name} is called as {form}, but this one takes {signature}") from None
+
+
 def vectors(name: str, value: Any, size: int) -> Array:
     """`value` as a finite float64 array of shape [..., size]."""
     try:
         array = np.array(value, dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be an array of numbers, got {value!r}") from error
+        raise ValueError(f"{name} must be an array of numbers, got {_first_bad_row(value)}") from error
     if array.shape[-1:] != (size,):
         raise ValueError(f"{name} must have shape (..., {size}), got shape {array.shape}")
     if np.count_nonzero(np.isfinite(array)) < array.size:  # a third of the time of `all` on a few numbers
-        raise ValueError(f"{name} must be finite, got NaN or infinity in {array}")
+        rows = array.reshape(-1, size)
+        row = np.isfinite(rows).all(1).argmin()
+        raise ValueError(
+            f"{name} must be finite, got NaN or infinity in {f'row {row}: ' * (array.ndim > 1)}{rows[row]}"
+        )
     return array
+
+
+def _first_bad_row(value: Any) -> str:
+    """One that is not numbers, or has another shape than the first."""
+    rows = value.to_numpy() if hasattr(value, "to_numpy") else value
+    for i, row in enumerate(rows if isinstance(rows, list | tuple | np.ndarray) and np.iterable(rows) else ()):
+        try:
+            fits = np.array(row, dtype=np.float64).shape == np.shape(rows[0])
+        except (TypeError, ValueError):
+            fits = False
+        if not fits:
+            return f"{reprlib.repr(row.tolist() if isinstance(row, np.ndarray) else row)} in row {i}"
+    return reprlib.repr(value)
 
 
 def pairs(states: Any, actions: Any, *, state_dim: int, action_dim: int) -> Array:

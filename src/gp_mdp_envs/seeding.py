@@ -4,6 +4,8 @@ from enum import IntEnum
 
 import numpy as np
 
+PORTABLE_BITS = 32  # of a seed for other people's environments: many pass it to NumPy's older generator
+
 
 class Stream(IntEnum):
     """Spawn keys. Changing a number changes every seeded result; DYNAMICS also names the MDPs."""

@@ -1,10 +1,19 @@
 """Finding users' own modules."""
 
+import contextlib
+import functools
 import importlib
 import sys
-from collections.abc import Callable
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
+from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+
+import cloudpickle
+
+OUR_PACKAGES = "gp_mdp_envs", "psrl_agent"
 
 
 def look_in_working_directory() -> None:
@@ -28,3 +37,36 @@ def import_named(name: str) -> Callable[..., Any]:
     if not callable(found := import_object(name)):
         raise ValueError(f"{name!r} must be a function or a class, got {found!r}")
     return found
+
+
+def is_users_own(name: str, file: str | None) -> bool:
+    """Whether a module is neither ours, nor Python's, nor part of a package that is installed anywhere on the path."""
+    package, path = name.partition(".")[0], Path(file or "")
+    if package in OUR_PACKAGES or not path.is_absolute() or path.is_relative_to(sysconfig.get_path("stdlib")):
+        return False
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return False
+    depth = name.count(".") + (path.stem == "__init__")
+    return depth >= len(path.parents) or package not in _installed_in(path.parents[depth])
+
+
+@functools.lru_cache(maxsize=256)
+def _installed_in(folder: Path) -> frozenset[str]:
+    """Top-level names. An egg-info folder does not count, as an editable install leaves one beside the sources."""
+    found = set()
+    for distribution in map(metadata.Distribution.at, folder.glob("*.dist-info")):
+        found |= {file.parts[0].partition(".")[0] for file in distribution.files or ()}
+        found |= set((distribution.read_text("top_level.txt") or "").split())
+    return frozenset(found)
+
+
+@contextlib.contextmanager
+def pickled_by_value(modules: Iterable[ModuleType]) -> Iterator[None]:
+    """Within the block, cloudpickle writes out these modules' functions and classes instead of their names."""
+    registered = cloudpickle.list_registry_pickle_by_value()
+    with contextlib.ExitStack() as stack:
+        for module in modules:
+            if module.__name__ not in registered and sys.modules.get(module.__name__) is module:
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield

@@ -7,7 +7,7 @@ import numpy as np
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.envs.base import DrawnEnv, action_box, kernel_scales
+from gp_mdp_envs.envs.base import DrawnEnv, action_box, checked_options, kernel_scales
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.task import Task
 
@@ -47,7 +47,9 @@ class GPBanditEnv(DrawnEnv):
         return self._function(self.task.inputs_of(np.zeros(0), actions))[..., 0]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
+        options = checked_options(options, "mdp_seed")
         super().reset(seed=seed)
+        self._use_mdp(options.get("mdp_seed", self.mdp_seed))
         self._step = 0
         return np.zeros(1), {}
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 
@@ -34,18 +35,28 @@ class DrawnEnv(gym.Env[Array, Array]):
         self.gp_mdp_task = task
         self.gp_mdp_receipt: Receipt | None = None
         self.mdp_seed = checks.integer("mdp_seed", mdp_seed, least=0)
-        self._function: Function = task.known_prior.draw(
-            generator(self.mdp_seed, Stream.DYNAMICS), input_dim=task.input_dim, output_dim=task.output_dim
-        )
+        self._function = drawn_function(task, self.mdp_seed)
         self.action_space = gym.spaces.Box(task.action_low.astype("f"), task.action_high.astype("f"))
         self._bound = task.action_bound
         self._step: int | None = None
+        self.start_was_given = False
         self._trail: list[Array] = []  # the inputs played, for scoring and drawing
         self._renderer: Any = None
         self._solutions: dict[Any, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_renderer": None}
+
+    @property
+    def gp_mdp_packed_task(self) -> bytes:
+        """For a subprocess to send. Its own pickler would fail on a lambda, and end it."""
+        return cloudpickle.dumps(self.task)
+
+    def _use_mdp(self, mdp_seed: int) -> None:
+        if (mdp_seed := checks.integer("mdp_seed", mdp_seed, least=0)) != self.mdp_seed:
+            self.mdp_seed, self._function = mdp_seed, drawn_function(self.task, mdp_seed)
+            self._trail, self._solutions = [], {}
+            self.close()  # the picture is of the last one
 
     @property
     def mdp(self) -> MDP:
@@ -93,6 +104,19 @@ class DrawnEnv(gym.Env[Array, Array]):
 
 class EpisodeOver(gym.error.ResetNeeded, RuntimeError):
     pass
+
+
+def drawn_function(task: Task, mdp_seed: int) -> Function:
+    rng = generator(mdp_seed, Stream.DYNAMICS)
+    return task.known_prior.draw(rng, input_dim=task.input_dim, output_dim=task.output_dim)
+
+
+def checked_options(options: Any, *known: str) -> Mapping[str, Any]:
+    if not isinstance(options, Mapping | None):
+        raise ValueError(f"the options of reset must be a dict, got {options!r}")
+    for name in options or ():
+        checks.one_of("an option of reset", name, known)
+    return options or {}
 
 
 def action_box(action_dim: int, action_bound: float) -> tuple[Array, Array]:

@@ -5,16 +5,15 @@ from typing import Any
 
 import gymnasium as gym
 
-from gp_mdp_envs.mdp.bumps import Bump, Bumps
-
 
 @dataclass(frozen=True)
 class Entry:
     question: str
     arguments: dict[str, Any] = field(default_factory=dict)
+    """Plain data, so that a spec can be stored as JSON."""
     single: str = "gp_mdp_envs.env:GPMDPEnv"
     vector: str | None = "gp_mdp_envs.vector:GPMDPVectorEnv"
-    """Entry points. Users' stored specs hold them, so they never change; see aliases.py."""
+    """Entry points. Users' stored specs hold them, so they never change."""
 
     @property
     def bandit(self) -> bool:
@@ -28,7 +27,7 @@ CATALOG = {
         {
             "state_dim": 1,
             "action_dim": 1,
-            "reward": Bumps((Bump((1.5,), width=0.3),)),
+            "_bumps": [{"centre": [1.5], "width": 0.3}],
             "_scales": {"lengthscale": (0.5, 1.0)},
         },
     ),
@@ -41,7 +40,7 @@ CATALOG = {
         {
             "kernel": "linear",
             "action_dim": 1,
-            "reward": Bumps((Bump((1.0, 1.0), width=0.35),)),
+            "_bumps": [{"centre": [1.0, 1.0], "width": 0.35}],
             "_scales": {"lengthscale": (2.5, 2.5, 0.7)},
         },
     ),
@@ -49,7 +48,7 @@ CATALOG = {
         "Can an agent plan a long way round a penalty?",
         {
             "mean": "state",
-            "reward": Bumps((Bump((2.5, 0.0), width=0.6), Bump((1.25, 0.0), width=0.4, height=-1.0))),
+            "_bumps": [{"centre": [2.5, 0.0], "width": 0.6}, {"centre": [1.25, 0.0], "width": 0.4, "height": -1.0}],
             "_scales": {"lengthscale": (2.0, 2.0, 0.7, 0.7), "signal_std": 0.35},
         },
     ),
@@ -57,7 +56,7 @@ CATALOG = {
         "Does an agent leave a small reward to look for a large one?",
         {
             "mean": "state",
-            "reward": Bumps((Bump((0.0, 0.0), width=0.5, height=0.25), Bump((3.0, 3.0), width=0.6))),
+            "_bumps": [{"centre": [0.0, 0.0], "width": 0.5, "height": 0.25}, {"centre": [3.0, 3.0], "width": 0.6}],
             "_scales": {"lengthscale": (1.0, 1.0, 0.7, 0.7), "signal_std": 0.45},
         },
     ),
@@ -65,7 +64,7 @@ CATALOG = {
         "What happens where no grid fits?",
         {
             "state_dim": 4,
-            "reward": Bumps((Bump((1.0,) * 4, width=0.8),)),
+            "_bumps": [{"centre": [1.0, 1.0, 1.0, 1.0], "width": 0.8}],
             "_scales": {"lengthscale": (1.5,) * 4 + (1.0,) * 2},
         },
     ),
@@ -73,7 +72,7 @@ CATALOG = {
         "And with four more states, which matter only through the dynamics?",
         {
             "state_dim": 8,
-            "reward": Bumps((Bump((1.0,) * 4, width=0.65),)),
+            "_bumps": [{"centre": [1.0, 1.0, 1.0, 1.0], "width": 0.65}],
             "_scales": {"lengthscale": (2.5,) * 8 + (1.0,) * 2},
         },
     ),

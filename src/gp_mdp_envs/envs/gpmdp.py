@@ -1,7 +1,7 @@
 """The Gymnasium environment whose dynamics are a draw from a GP prior."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -9,7 +9,7 @@ import numpy as np
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.envs.base import DrawnEnv, action_box, kernel_scales
+from gp_mdp_envs.envs.base import DrawnEnv, action_box, checked_options, kernel_scales
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.bumps import Bump, Bumps
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
@@ -36,11 +36,13 @@ class GPMDPEnv(DrawnEnv):
         time_aware: bool = False,
         render_mode: str | None = None,
         _scales: Mapping[str, Any] | None = None,
+        _bumps: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         state_dim = checks.integer("state_dim", state_dim, most=LARGEST_DIM)
         noise_std = checks.positive("noise_std", noise_std)
         low, high = action_box(action_dim, action_bound)
         scales = kernel_scales(kernel, _scales or {}, lengthscale=lengthscale, signal_std=signal_std)
+        bumps = tuple(Bump(**{**each, "centre": tuple(each["centre"])}) for each in _bumps)
         task = Task(
             state_dim=state_dim,
             horizon=checks.integer("horizon", horizon),
@@ -48,7 +50,7 @@ class GPMDPEnv(DrawnEnv):
             action_high=high,
             prior=Prior(kernel, mean=mean, noise_std=noise_std, **scales).frozen(state_dim + action_dim),
             noise_std=noise_std,
-            reward=Bumps((Bump((1.0,) * state_dim),)) if reward is None else reward,
+            reward=Bumps(bumps or (Bump((1.0,) * state_dim),)) if reward is None else reward,
             reward_bound=checks.positive("reward_bound", reward_bound),
             time_aware=checks.flag("time_aware", time_aware),
         )
@@ -68,9 +70,15 @@ class GPMDPEnv(DrawnEnv):
         return self._function(self.task.inputs_of(states, actions))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
+        """The option `mdp_seed` changes the MDP from now on, and `state` is where this episode starts."""
+        options = checked_options(options, "mdp_seed", "state")
+        start = None if "state" not in options else checks.vectors("state", options["state"], self.task.state_dim)
+        if start is not None and start.ndim > 1:
+            raise ValueError(f"state must have shape ({self.task.state_dim},), got shape {start.shape}")
         super().reset(seed=seed)
-        self._step, self._trail = 0, []
-        return self._arrive(np.zeros(self.task.state_dim), 0), {}
+        self._use_mdp(options.get("mdp_seed", self.mdp_seed))
+        self._step, self._trail, self.start_was_given = 0, [], start is not None
+        return self._arrive(self._noisy(np.zeros(self.task.state_dim)) if start is None else start, 0), {}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         x = np.array(self._state.tolist() + self._clipped_action(action))
@@ -82,12 +90,15 @@ class GPMDPEnv(DrawnEnv):
             raise state_overflow()
         self._trail.append(x)
         self._step = len(self._trail)
-        observation = self._arrive(mean, self._step)
+        observation = self._arrive(self._noisy(mean), self._step)
         self.gp_mdp_receipt = self._step, x, reward, self._state
         return observation, reward, self._step == self.task.horizon, False, {}
 
-    def _arrive(self, mean: Array, step: int) -> Array:
-        self._state = self.task.arrive(mean, self.np_random.standard_normal(len(mean)))
+    def _noisy(self, mean: Array) -> Array:
+        return self.task.arrive(mean, self.np_random.standard_normal(len(mean)))
+
+    def _arrive(self, state: Array, step: int) -> Array:
+        self._state = state
         if self.render_mode == "human":
             self.render()
         if self.task.time_aware:

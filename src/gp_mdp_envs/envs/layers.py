@@ -19,9 +19,9 @@ def layers(env: Any) -> Iterator[Any]:
 
 
 def time_limit(env: Any) -> int | None:
-    """The shortest of its `TimeLimit` wrappers."""
-    limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
-    return min(limits, default=None)
+    """The shortest of its `TimeLimit` wrappers, or a native vector's own."""
+    limited = (layer for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit | GPMDPVectorEnv))
+    return min((layer._max_episode_steps for layer in limited), default=None)
 
 
 def truth_of(env: Any) -> MDP | None:

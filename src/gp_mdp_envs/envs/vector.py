@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.envs.base import Receipt
+from gp_mdp_envs.envs.base import Receipt, checked_options
 from gp_mdp_envs.envs.gpmdp import GPMDPEnv, require_bounded, state_overflow
 from gp_mdp_envs.functions.prior import float32_suffices
 from gp_mdp_envs.mdp.rollout import start_states
@@ -30,12 +30,24 @@ class GPMDPVectorEnv(VectorEnv):
         "render_modes": [],
     }
 
-    def __init__(self, num_envs: int = 1, *, render_mode: str | None = None, **arguments: Any) -> None:
+    def __init__(
+        self,
+        num_envs: int = 1,
+        *,
+        max_episode_steps: int | None = None,
+        render_mode: str | None = None,
+        disable_env_checker: bool | None = None,
+        **arguments: Any,
+    ) -> None:
         if render_mode is not None:
             raise ValueError(f'render_mode={render_mode!r} needs make_vec(..., vectorization_mode="sync")')
         self.num_envs = checks.integer("num_envs", num_envs, most=MOST_COPIES)
         single = self.single_class(**arguments)
         self.task, self.mdp, self.dynamics = single.task, single.mdp, single.dynamics
+        self.gp_mdp_task, self.mdp_seed = single.task, single.mdp_seed
+        self._max_episode_steps = self.task.horizon
+        if max_episode_steps not in (None, -1):  # as for gym.make
+            self._max_episode_steps = checks.integer("max_episode_steps", max_episode_steps)
         self.single_observation_space, self.single_action_space = single.observation_space, single.action_space
         self.observation_space = batch_space(single.observation_space, num_envs)
         self.action_space = batch_space(single.action_space, num_envs)
@@ -46,7 +58,7 @@ class GPMDPVectorEnv(VectorEnv):
         """With a row for each copy."""
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
-        if options and not np.all(options.get("reset_mask", True)):
+        if not np.all(checked_options(options, "reset_mask").get("reset_mask", True)):
             raise ValueError('the copies share one clock; a reset_mask needs vectorization_mode="sync"')
         if isinstance(seed, list | tuple):
             seed = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
@@ -58,7 +70,7 @@ class GPMDPVectorEnv(VectorEnv):
         if self._step is None:
             raise gym.error.ResetNeeded("step() was called before reset()")
         task, never = self.task, np.zeros(self.num_envs, dtype=bool)
-        if self._step == task.horizon:
+        if self._step == min(task.horizon, self._max_episode_steps):
             return self.reset()[0], np.zeros(self.num_envs), never, never.copy(), {}
         actions = checks.vectors("actions", actions, task.action_dim).clip(task.action_low, task.action_high)
         if actions.shape != self.action_space.shape:
@@ -72,7 +84,9 @@ class GPMDPVectorEnv(VectorEnv):
             raise state_overflow()
         self._states, self._step = states, self._step + 1
         self.gp_mdp_receipt = self._step, x.numpy(), rewards.copy(), states
-        return self._observations(self._step), rewards, never | (self._step == task.horizon), never, {}
+        terminated = never | (self._step == task.horizon)
+        truncated = ~terminated & (self._step == self._max_episode_steps)
+        return self._observations(self._step), rewards, terminated, truncated, {}
 
     def _observations(self, step: int) -> Array:
         time_left = np.full((self.num_envs, int(self.task.time_aware)), 1 - step / self.task.horizon)

@@ -23,8 +23,7 @@ class Reward:
     """
 
     def __init__(self, function: Callable[[Array, Array], Any], *, state_dim: int, action_dim: int) -> None:
-        if not callable(function):
-            raise ValueError(f"reward must be a function reward(states, actions), got {function!r}")
+        checks.function(function, "reward(states, actions)")
         self._is_ours = isinstance(function.of_block if isinstance(function, BlockMean) else function, Bumps)
         self.ignores_actions = self._is_ours
         if isinstance(function, Bumps) and any(len(bump.centre) > state_dim for bump in function.bumps):
@@ -55,7 +54,7 @@ class Reward:
         )
 
     def _of_rows(self, rows: Array) -> Array:
-        return one_number_per_row("reward", self.function(rows[:, : self.state_dim], rows[:, self.state_dim :]), rows)
+        return _per_row("reward", self.function, rows[:, : self.state_dim], rows[:, self.state_dim :])
 
     def is_repeatable(self, x: Tensor) -> bool:
         """Whether rows get the same rewards when asked again, in another order and other company."""
@@ -88,11 +87,21 @@ class Terminal:
 
     def __call__(self, states: Tensor) -> Tensor:
         rows = states.detach().cpu().numpy().astype(np.float64)
-        return torch.from_numpy(one_number_per_row("terminal", self.function(rows), rows)).to(states).clamp_(0, 1)
+        return torch.from_numpy(_per_row("terminal", self.function, rows)).to(states).clamp_(0, 1)
 
 
-def one_number_per_row(name: str, result: Any, rows: Array) -> Array:
-    """What a user's function returned for `rows`, as finite float64."""
+def batched_call(name: str, function: Callable[..., Any], *arrays: Array) -> Any:
+    """A function that was written for one row mostly fails in one of these ways."""
+    try:
+        return function(*arrays)
+    except (IndexError, TypeError, ValueError) as error:
+        shapes = " and ".join(str(array.shape) for array in arrays)
+        raise ValueError(f"{name} is given batches, and failed on arrays of shape {shapes}: {error!r}") from error
+
+
+def _per_row(name: str, function: Callable[..., Any], *arrays: Array) -> Array:
+    """One finite float64 for each row."""
+    result, rows = batched_call(name, function, *arrays), arrays[0]
     try:
         values = np.array(np.asarray(result), dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -103,5 +112,5 @@ def one_number_per_row(name: str, result: Any, rows: Array) -> Array:
         )
     finite = np.isfinite(values)
     if not finite.all():
-        raise ValueError(f"{name} returned NaN or infinity at {rows[finite.argmin()].tolist()}")
+        raise ValueError(f"{name} returned NaN or infinity at {np.hstack(arrays)[finite.argmin()].tolist()}")
     return values

@@ -45,9 +45,12 @@ class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._regrets: list[float] = []
         self._steps = self._abandoned = 0
         self._has_warned = False
+        self._mdp_seed = core.mdp_seed
 
     @property
     def regrets(self) -> Array:
+        if self._solution:
+            self._solution.require_unrefuted()
         if self._abandoned and not self._regrets:
             self._warn_once(UNSCORED)
         return np.array(self._regrets)
@@ -75,8 +78,10 @@ class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
                     f"a wrapper ended the episode after {steps} of the MDP's {self._horizon} steps, so its regret is "
                     "not defined; for shorter episodes, pass horizon= or max_episode_steps= to gym.make"
                 )
-            self._solution = self._solution or solve(self.env)
-            self._regrets.append(self._solution.episode_regret(self._core.episode_inputs()))
+            if self._solution is None or self._mdp_seed != self._core.mdp_seed:  # a reset can change the MDP
+                self._solution, self._mdp_seed = solve(self.env), self._core.mdp_seed
+            inputs = self._core.episode_inputs()
+            self._regrets.append(self._solution.episode_regret(inputs, given_start=self._core.start_was_given))
             info = {**info, "regret": self._regrets[-1]}
         return observation, reward, terminated, truncated, info
 

@@ -18,6 +18,14 @@ from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.grid.policy import GridPolicy
 from gp_mdp_envs.seeding import Stream, generator
 
+# What one step may beat the solve's best action by, besides the solve's error, as a share of the rewards' range.
+# A search on dynamics with no derivative misses more.
+SEARCH_SLACK, ROUGH_SEARCH_SLACK = 0.02, 0.25
+
+
+class Refuted(ValueError):
+    """Play has earned more than a solve allows."""
+
 
 class Solution(ABC):
     """The best that can be done in an environment. Steps count from 0; arrays are batched over leading axes.
@@ -33,6 +41,7 @@ class Solution(ABC):
     reference = ""
     """The planner whose return `value` is, if it is one's. Gaps to different references cannot be compared."""
     _mdp: MDP | None = None
+    _refutation = ""
 
     def __init__(self, task: Task, *, value: float, error: float) -> None:
         self._task, self.value, self.error = task, value, error
@@ -42,6 +51,7 @@ class Solution(ABC):
 
     def v(self, step: int, states: Any) -> Array:
         """The best expected return from `states` at `step`. It is 0 at the horizon."""
+        self.require_unrefuted()
         rows, batch = _rows(self._task.states_of(states))
         if checks.integer("step", step, least=0, most=self._task.horizon) == self._task.horizon or not len(rows):
             return np.zeros(batch)
@@ -58,11 +68,38 @@ class Solution(ABC):
         actions = self._act(self._checked(step), rows) if len(rows) else np.zeros(0)
         return actions.reshape(*batch, self._task.action_dim).astype(np.float32)
 
+    def episode_regret(self, inputs: Array, *, given_start: bool = False) -> float:
+        """An unbiased estimate of an episode's regret, from its (state, action) rows.
+
+        `given_start` says that its first state was chosen, not drawn. Play that refutes the solve ends its use.
+        """
+        self.require_unrefuted()
+        try:
+            return self._regret(inputs, given_start)
+        except Refuted as refuted:
+            self._refutation, self.exact = str(refuted), False
+            raise
+
     @abstractmethod
-    def episode_regret(self, inputs: Array) -> float:
-        """An unbiased estimate of an episode's regret, from its (state, action) rows."""
+    def _regret(self, inputs: Array, given_start: bool) -> float: ...
+
+    def require_unrefuted(self) -> None:
+        if self._refutation:
+            raise Refuted(self._refutation)
+
+    def _refute_if_beaten(self, inputs: Array, gains: Array, reward_range: float) -> None:
+        """`gains` has what each step was worth beyond the best that the solve knows of."""
+        assert self._mdp is not None
+        is_rough = self._mdp.scales.smoothness < 1
+        if gains.max() > self.error + (ROUGH_SEARCH_SLACK if is_rough else SEARCH_SLACK) * reward_range + 1e-6:
+            raise Refuted(
+                f"play has refuted the oracle: (state, action) = {inputs[gains.argmax()].round(4).tolist()} is worth "
+                f"{gains.max():.3g} more than the best that it found, so no regret on this MDP can be trusted. Widen "
+                "the reward's narrow peaks, or score with RecordRegret(env, solve(env, resolution=2))"
+            )
 
     def warn_of_doubt(self) -> None:
+        self.require_unrefuted()
         if self.doubt:
             warnings.warn(
                 f"the oracle cannot vouch for its value, {self.value:.4g} ± {self.error:.2g}: {self.doubt}. So `exact` "
@@ -89,10 +126,12 @@ class Solution(ABC):
         """Where the states that it has considered lie."""
         return self._mdp.scales.box if self._mdp else None
 
-    def _gap(self, mdp: MDP, inputs: Array) -> float:
-        return self.value - float(mdp.reward.evaluate(torch.from_numpy(inputs)).sum())
+    def _gap(self, mdp: MDP, inputs: Array, given_start: bool) -> float:
+        value = float(self._v(0, inputs[:1, : mdp.task.state_dim])[0]) if given_start else self.value
+        return value - float(mdp.reward.evaluate(torch.from_numpy(inputs)).sum())
 
     def _checked(self, step: int) -> int:
+        self.require_unrefuted()
         return checks.integer("step", step, least=0, most=self._task.horizon - 1)
 
     @abstractmethod
@@ -127,22 +166,31 @@ class GridSolution(Solution):
     def box(self) -> Box:
         return self._policy.layout.grid.box
 
-    def episode_regret(self, inputs: Array) -> float:
+    def _regret(self, inputs: Array, given_start: bool) -> float:
         """Σ_h V*_h(s_h) − Q*_h(s_h, a_h), which is far less noisy than V* minus the return.
 
         Where a step leads off the grid, Q* is not to be trusted: the reward plus V* of the state that was reached
         stands in. That is noisier, but the sum still telescopes, so straying agents are not undercharged.
         """
         if not self.exact:
-            return self._gap(self._policy.mdp, inputs)
+            return self._gap(self._policy.mdp, inputs, given_start)
         policy, steps = self._policy, np.arange(len(inputs))
         states, actions = np.split(inputs, [self._task.state_dim], axis=1)
+        (low, high), margin, reward = policy.layout.grid.box, 3 * self._task.noise_std, policy.mdp.reward
+        if given_start and ((states[0] < low + margin) | (states[0] > high - margin)).any():
+            raise ValueError(
+                f"the episode started at {states[0].tolist()}, but the oracle's grid runs only from "
+                f"{(low + margin).round(2).tolist()} to {(high - margin).round(2).tolist()}, so it cannot be scored"
+            )
         v, q = policy.v(steps, states), policy.q(steps, inputs)
-        (low, high), margin = policy.layout.grid.box, 3 * self._task.noise_std
+        paid = reward(states, actions)
+        beyond_grid = paid - reward(states.clip(low, high), actions)
+        rewards = policy.layout.rewards
+        self._refute_if_beaten(inputs, np.maximum(q - v, beyond_grid), float(rewards.max() - rewards.min()))
         means = policy.mdp.dynamics(inputs[:-1])
         off_grid = np.flatnonzero(((means < low + margin) | (means > high - margin)).any(1))
         if len(off_grid):
-            q[off_grid] = policy.mdp.reward(states[off_grid], actions[off_grid]) + v[off_grid + 1]
+            q[off_grid] = paid[off_grid] + v[off_grid + 1]
         return float(np.sum(v - q))
 
     def _v(self, step: int, states: Array) -> Array:
@@ -166,8 +214,8 @@ class FactoredSolution(Solution):
         self.doubt = next((block.doubt for block in blocks if block.doubt), "")
         self.exact = not self.doubt
 
-    def episode_regret(self, inputs: Array) -> float:
-        return float(np.mean([block.episode_regret(x) for block, x in self._split(inputs)]))
+    def _regret(self, inputs: Array, given_start: bool) -> float:
+        return float(np.mean([block._regret(x, given_start) for block, x in self._split(inputs)]))
 
     def _v(self, step: int, states: Array) -> Array:
         return np.mean([block._v(step, x) for block, x in self._split(states)], 0)
@@ -196,9 +244,9 @@ class ReferenceSolution(Solution):
         super().__init__(mdp.task, value=value, error=error)
         self._policy, self._mdp = policy, mdp
 
-    def episode_regret(self, inputs: Array) -> float:
+    def _regret(self, inputs: Array, given_start: bool) -> float:
         """The gap from the reference's mean return to this episode's return."""
-        return self._gap(self._mdp, inputs)
+        return self._gap(self._mdp, inputs, given_start)
 
     def _v(self, step: int, states: Array) -> Array:
         return self._q(step, np.concatenate([states, self._act(step, states)], -1))
@@ -218,8 +266,11 @@ class BanditSolution(Solution):
         super().__init__(mdp.task, value=value, error=error)
         self._mdp, self._function, self._best = mdp, mdp.dynamics, best
 
-    def episode_regret(self, inputs: Array) -> float:
-        return self.value - self._function(inputs).item()
+    def _regret(self, inputs: Array, given_start: bool) -> float:
+        gains = self._function(inputs)[:, 0] - self.value
+        if self.exact:
+            self._refute_if_beaten(inputs, gains, abs(self.value))
+        return -gains.item()
 
     def _v(self, step: int, states: Array) -> Array:
         return np.full(len(states), self.value)

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.agents.belief import Belief
+from psrl_agent.agents.clock import ended_by_state
 from psrl_agent.agents.experience import Experience, Transitions
 
 ENDS_ON_PURPOSE = (
@@ -28,14 +28,12 @@ def cannot_plan(belief: Belief, experience: Experience) -> str | None:
     return NO_SEQUENCES if belief.as_modelled(experience.kept()).size < 0.5 * experience.size - 10 else None
 
 
-def random_reward(task: Task, batch: Transitions) -> str | None:
-    return NOT_REPEATABLE if task.reward and not task.reward.is_repeatable(torch.from_numpy(batch.inputs)) else None
-
-
 def ending_pays(task: Task, experience: Experience) -> str | None:
     """If an episode ends in the last batch, and even the better steps so far would have cost more than that did."""
     batch = experience.kept(-1)
     if not (last := batch.where(_ends(task, batch))).size:
+        return None
+    if task.terminal is None and not ended_by_state(experience.data, task.horizon)[experience.starts[-2] :].any():
         return None
     usual = experience.kept().where(~_ends(task, experience.kept()))
     if not usual.size:

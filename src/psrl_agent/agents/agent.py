@@ -5,11 +5,12 @@ import math
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
 
-from gp_mdp_envs import aliases, checks
+from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.mdp.planning import Policy
@@ -17,7 +18,7 @@ from gp_mdp_envs.planners.value.planner import ValuePlanner
 from gp_mdp_envs.planners.value.policy import ValuePolicy
 from gp_mdp_envs.seeding import Stream, derived_seed, generator
 from psrl_agent.agents import advice
-from psrl_agent.agents.adapters import adapt
+from psrl_agent.agents.adapters import adapt, old_api
 from psrl_agent.agents.adapters.base import Adapter
 from psrl_agent.agents.adapters.callbacks import Reporter
 from psrl_agent.agents.adapters.interface import EnvInterface, check_spaces, rows_of
@@ -26,22 +27,23 @@ from psrl_agent.agents.adapters.sb3_model import SB3Model, classmethod_with_inst
 from psrl_agent.agents.belief import Belief
 from psrl_agent.agents.checking.causes import NO_GOOD, plain_fault
 from psrl_agent.agents.checking.held_out import Check, cross_validated
-from psrl_agent.agents.episode import Episode
+from psrl_agent.agents.episode import Episode, try_functions
 from psrl_agent.agents.experience import Experience, logged
 from psrl_agent.agents.outliers import screened
 from psrl_agent.agents.own_loop import OwnEpisode
 from psrl_agent.agents.plants.belief import PlantBelief
+from psrl_agent.agents.plants.controller import ControllerCopies
 from psrl_agent.agents.settings import Settings
 from psrl_agent.agents.storage.archive import File
 from psrl_agent.agents.storage.snapshot import Lineage, Snapshot
 from psrl_agent.agents.trial import Trial
 from psrl_agent.models.posterior import missing_methods
-from psrl_agent.planning.open_loop import random_play
+from psrl_agent.planning.open_loop import OpenLoop, random_play
 
 DEFAULT_EPISODES = 50
 
 
-class Agent(SB3Model, aliases.RenamedMembers):
+class Agent(SB3Model):
     """A subclass defines `believe`. Arguments of its own go in `own_settings`, so that they are saved.
 
     Every random number depends only on the seed and the episode.
@@ -91,12 +93,21 @@ class Agent(SB3Model, aliases.RenamedMembers):
         self._predictors: dict[bool, tuple[Belief, Predictor]] = {}
         self._said: set[str] = set()
         self._own_episode: OwnEpisode | None = None
+        self._controller_copies = ControllerCopies()
+        self._is_learning = False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with seed {self.settings.seed} and {self._experience.size:,} transitions>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_env": None, "_logger": None, "_predictors": {}, "_own_episode": None}
+        return {
+            **self.__dict__,
+            "_env": None,
+            "_logger": None,
+            "_predictors": {},
+            "_own_episode": None,
+            "_is_learning": False,
+        }
 
     # The algorithm.
 
@@ -105,30 +116,51 @@ class Agent(SB3Model, aliases.RenamedMembers):
         """The dynamics to treat as true for one episode, counted from 1. A callable on tensors will do."""
 
     def believe_reward(self, posterior: Any, rng: np.random.Generator, episode: int) -> Function:
-        """The same for a reward that is learned. Its posterior is a GP whatever `model` is."""
+        """The same for the reward. Its posterior is a GP whatever `model` is, and has no spread if it is known."""
         return posterior.draw(rng) if self.settings.model else self.believe(posterior, rng, episode)
 
     def _plan(self, rng: np.random.Generator, episode: int, *, on_mean: bool, is_live: bool) -> Policy:
         belief = self._ready()[1]
         # A model with no mean is left to `believe`.
         has_mean = on_mean and not missing_methods(belief.posterior, "mean_function")
+        # Ours would leave a known reward as it is, and treat a bandit's as `believe` does.
+        is_own = not self.believe_reward.__module__.startswith("psrl_agent.")
+        of_function = self.believe_reward if is_own and belief.task.is_bandit else self.believe
 
         def believe(posterior: Any, rng: np.random.Generator) -> Function:
-            return posterior.mean_function() if has_mean else self.believe(posterior, rng, episode)
+            return posterior.mean_function() if has_mean else of_function(posterior, rng, episode)
 
         def believe_reward(posterior: Any, rng: np.random.Generator) -> Function:
             return posterior.mean_function() if on_mean else self.believe_reward(posterior, rng, episode)
 
+        policy: Policy | None
         if belief.can_plan:
-            mdp, planner = belief.problem(*(functools.partial(each, rng=rng) for each in (believe, believe_reward)))
+            of_reward = functools.partial(believe_reward, rng=rng) if is_own or belief.rewards else None
+            mdp, planner = belief.problem(functools.partial(believe, rng=rng), of_reward)
             warm: Any = {"warm_start": self._warm_start} if isinstance(planner, ValuePlanner) else {}
             policy = planner.plan(mdp, rng, **warm)
+        elif on_mean:
+            policy = self._service_without_a_plan(belief, is_live=is_live)
         else:
             self._say_once(advice.cannot_plan(belief, self._experience))
             policy = random_play(belief.task, rng)
         if is_live:
             self._warm_start = policy.warm_start if isinstance(policy, ValuePolicy) else {}
-        return belief.on_observations(policy, rng, believe=believe, believe_reward=believe_reward, is_live=is_live)
+        copies = None if is_live else self._controller_copies
+        return belief.on_observations(policy, rng, believe=believe, believe_reward=believe_reward, copies=copies)
+
+    def _service_without_a_plan(self, belief: Belief, *, is_live: bool) -> Policy | None:
+        """None stands for the plant's controller. A callback that evaluates too early must not end the training."""
+        plant, task = self.settings.plant, belief.task
+        if plant and plant.controller:
+            return None
+        if self._is_learning and not is_live and not (plant and plant.limits):
+            return OpenLoop(np.clip(0, task.action_low, task.action_high)[None])
+        why = advice.cannot_plan(belief, self._experience) or f"it has only {self._experience.size} transitions"
+        raise ValueError(
+            f"deterministic=True has nothing to plan on ({why}). Play a trial or observe a log first, or give a Plant "
+            "a controller"
+        )
 
     def _play(self, env: Adapter, reporter: Reporter, *, steps: float, episodes: float) -> None:
         """Until `steps` or `episodes` are used up. Each copy of the environment has its own draws."""
@@ -140,6 +172,8 @@ class Agent(SB3Model, aliases.RenamedMembers):
                 for copy in np.flatnonzero(~env.resetting).tolist():
                     if copy not in trials:
                         first = interface.states(env.begin(copy, self._reset_seed()), "the environment's observation")
+                        if interface.mdp_seed is not None and (mdp_seeds := env.mdp_seeds()):  # a reset can change it
+                            interface.require_same_mdp(mdp_seeds[copy])
                         trials[copy] = Trial(interface, self.settings, self.start_episode(), first[0])  # draw and plan
                         self._own_episode = None
                     if trials[copy].episode.redraws_next:
@@ -206,8 +240,13 @@ class Agent(SB3Model, aliases.RenamedMembers):
         self._env = env
         self._mark_progress()
         unit, most = ("step", total) if by_steps else ("episode", total * horizon)
-        with Reporter(self, adapter, callback, bar=progress_bar, total=total, unit=unit, most_steps=most) as reporter:
-            self._play(adapter, reporter, **{"steps": math.inf, "episodes": math.inf} | {f"{unit}s": total})
+        self._is_learning = True
+        try:
+            reporter = Reporter(self, adapter, callback, bar=progress_bar, total=total, unit=unit, most_steps=most)
+            with reporter, old_api.explained():
+                self._play(adapter, reporter, **{"steps": math.inf, "episodes": math.inf} | {f"{unit}s": total})
+        finally:
+            self._is_learning, self._predictors = False, {}
         return self
 
     def setup(self, env: Any = None, *, observation_space: Any = None, action_space: Any = None) -> Self:
@@ -222,12 +261,13 @@ class Agent(SB3Model, aliases.RenamedMembers):
         if interface == self._interface:  # so the planner's grid is kept from one `learn` to the next
             return self
         if self._interface and self._experience.size:
-            self._interface.require_same(interface)
+            interface = self._interface.continued_in(interface)
         belief, experience = self._first_belief(interface), self._experience
         if self._belief and experience.size:
             belief = belief.taking_over(self._belief)
         for log in self._early_logs:
             experience = self._with_log(experience, interface, log)
+            interface.labels.remember(observation=log[0], action=log[1])
         self._interface, self._belief, self._experience, self._early_logs = interface, belief, experience, []
         return self
 
@@ -239,7 +279,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
             rng = generator(self._entropy, Stream.AGENT, index, step)
             return self._plan(rng, index + 1, on_mean=on_mean, is_live=True)
 
-        episode = Episode(self._ready()[0], plan, redraw_every=self.settings.redraw_every)
+        episode = Episode(self._ready()[0], self._ready()[1].known, plan, redraw_every=self.settings.redraw_every)
         self._episodes_started, self._own_episode = index + 1, OwnEpisode(episode)
         return episode
 
@@ -249,17 +289,14 @@ class Agent(SB3Model, aliases.RenamedMembers):
         """Add logged transitions, one or a batch. If they are refused, the agent is left as it was."""
         log = states, actions, next_states, rewards, terminated
         if self._interface is None:
-            if any(
-                isinstance(each, Mapping)
-                for each in (states, *(states[:1] if isinstance(states, list | tuple) else ()))
-            ):
+            if isinstance(states[0] if isinstance(states, list | tuple) and states else states, Mapping):
                 raise ValueError(
                     "call setup(env) before observe, so that the parts of a Dict observation have an order"
                 )
             parts = {"states": (states, states), "actions": (actions, actions), "next_states": (next_states, states)}
             before, played, after = (rows_of(name, part, np.shape(like)[-1:]) for name, (part, like) in parts.items())
             logged(before, played, after, rewards, terminated)
-            self._early_logs.append(tuple(None if part is None else np.array(part) for part in log))
+            self._early_logs.append(deepcopy(log))
         else:
             belief = self._ready()[1]
             experience = self._with_log(self._experience, self._interface, log)
@@ -269,6 +306,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
                     experience.batches[-1], belief.known.reward, self.history
                 )
             self._experience, self._belief = experience, belief
+            self._interface.labels.remember(observation=states, action=actions)
         return self
 
     def predict(
@@ -357,11 +395,16 @@ class Agent(SB3Model, aliases.RenamedMembers):
         name = type(self).__name__
         if self._bandits_only and not interface.task.is_bandit:
             raise ValueError(f"{name} is for bandits such as GPBandit-v0; on an MDP use GPPSRL or GPUCRL")
+        if interface.task.is_bandit and (self.settings.reward or self.settings.terminal):
+            raise ValueError(
+                "a bandit's reward is what is to be learned, and it has no states; leave out reward= and terminal="
+            )
         belief = (PlantBelief if self.settings.plant else Belief)(interface.task, self.settings, fits)
         if missing := missing_methods(belief.posterior, "conditioned", *self._needs):
             raise TypeError(
                 f"{name} needs a posterior with {' and '.join(missing)}, but model gave {belief.posterior!r}"
             )
+        checks.function(belief.posterior.conditioned, "conditioned(inputs, targets)")
         return belief
 
     def _with_log(self, experience: Experience, interface: EnvInterface, log: tuple[Any, ...]) -> Experience:
@@ -369,7 +412,7 @@ class Agent(SB3Model, aliases.RenamedMembers):
             return experience
         experience = self._reviewed(experience.extended(batch), interface, is_log=True)
         kept = experience.kept(-1)
-        actions = rows_of("actions", log[1], interface.action_space.shape) if interface.stated else kept.actions
+        actions = interface.actions(log[1], clipped=False) if interface.stated else kept.actions
         if doubt := interface.doubt_of_units(np.concatenate([kept.states, kept.next_states]), actions):
             warnings.warn(doubt, stacklevel=3)
         return experience
@@ -379,8 +422,8 @@ class Agent(SB3Model, aliases.RenamedMembers):
         if self.settings.screen_outliers:
             experience = screened(experience, interface.task, self.settings.plant, is_log=is_log)
         if self._belief and (batch := experience.kept(-1)).size:
-            if self._episodes_started <= 2:
-                self._say_once(advice.random_reward(self._belief.known, batch))
+            if is_log:
+                try_functions(self._belief.known, batch.inputs[:256])
             if self._episodes_started and self._belief.can_plan and advice.ENDS_ON_PURPOSE not in self._said:
                 self._say_once(advice.ending_pays(self._belief.known, experience))
         return experience

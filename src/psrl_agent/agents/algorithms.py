@@ -68,6 +68,8 @@ class _Optimist(Agent):
         super().__init__(*misplaced, **settings)
         if self.settings.plant:
             raise ValueError(f"{type(self).__name__} takes no plant; GPPSRL and GPGreedy do")
+        if callable(beta):
+            checks.function(beta, "beta(episode)")
         self.own_settings["beta"] = beta if callable(beta) else checks.positive("beta", beta, or_zero=True)
 
     def _beta(self, episode: int) -> float:

@@ -16,13 +16,14 @@ from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import Terminal
 from gp_mdp_envs.mdp.scales import Scales, scales_of, scales_within
 from gp_mdp_envs.mdp.task import Task
+from psrl_agent.agents.clock import ended_by_state
 from psrl_agent.agents.experience import Experience, Transitions
 from psrl_agent.agents.settings import Settings
 from psrl_agent.models.choice import GPModel
 from psrl_agent.models.learned import bounds
 from psrl_agent.models.learned.fitted import FittedPosterior
 from psrl_agent.models.learned.hyperparameters import Fit
-from psrl_agent.models.learned.reward import LearnedReward
+from psrl_agent.models.learned.reward import KnownReward, LearnedReward
 from psrl_agent.planning.choice import Situation, choose_planner
 
 Believe = Callable[[Any], Any]
@@ -109,13 +110,23 @@ class Belief:
     def can_plan(self) -> bool:
         return all(getattr(part, "has_prior", True) for part in (self.posterior, self.rewards))
 
-    def problem(self, believe: Believe, believe_reward: Believe) -> tuple[MDP, Planner]:
-        """The MDP to treat as true, and the planner that suits it."""
+    def problem(self, believe: Believe, believe_reward: Believe | None) -> tuple[MDP, Planner]:
+        """The MDP to treat as true, and the planner that suits it. A known reward needs no `believe_reward`."""
+        mdp, planner = self._problem(believe, believe_reward)
+        if believe_reward and self.task.reward:
+            known = KnownReward(self.task.reward)
+            if (believed := believe_reward(known)) is not known.function:
+                function = as_function(believed, input_dim=self.task.input_dim, output_dim=1)
+                task = dataclasses.replace(mdp.task, reward=LearnedReward(function, self.task.state_dim, None, 0.0))
+                mdp = MDP(task, mdp.dynamics, mdp.scales)
+        return mdp, planner
+
+    def _problem(self, believe: Believe, believe_reward: Any) -> tuple[MDP, Planner]:
         if self.task.reward is None and self.rewards is None and not self.task.is_bandit:
             raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
         if self._as_stated:
             return MDP(self.task, believe(self.posterior), self._as_stated[0]), self._as_stated[1]
-        size, data = self.task.state_dim, self.as_modelled(self.seen.kept()) if self.seen.size else None
+        size, data = self.task.state_dim, self._data() if self.seen.size else None
         inputs, reached = (
             (data.inputs, data.next_states) if data else np.split(np.zeros((0, self.task.input_dim + size)), [-size], 1)
         )
@@ -137,12 +148,17 @@ class Belief:
         situation = Situation(task, self._settings.device, inputs, bounded, seeks_goal)
         return MDP(task, believe(self.posterior), scales), self._planner(situation)
 
-    def on_observations(self, policy: Policy, rng: np.random.Generator, **how: Any) -> Policy:
-        """A policy for the states of `task`, as one for the environment."""
+    def on_observations(self, policy: Any, rng: np.random.Generator, **how: Any) -> Policy:
+        """A policy for the states of `task`, as one for the environment. None stands for a plant's controller."""
         return policy
 
     def _planner(self, situation: Situation) -> Planner:
         return choose_planner(self._settings.planner, situation)
+
+    def _data(self) -> Transitions:
+        """The rows that the models have seen, in which only a state ends an episode."""
+        data = self.seen.data._replace(terminated=ended_by_state(self.seen.data, self.task.horizon))
+        return self.as_modelled(data.where(~np.isin(np.arange(data.size), self.seen.outliers)))
 
     def _constant_pay(self, data: Transitions | None) -> float | None:
         """What every step has paid, but for those that ended an episode, if that is all one number."""
@@ -173,7 +189,7 @@ class Belief:
 
     def _learned_reward(self, believe: Believe, terminal: Terminal | None, pay: float | None) -> LearnedReward:
         assert self.rewards is not None
-        data = self.as_modelled(self.seen.kept())
+        data = self._data()
         last = data.where(data.terminated & np.isfinite(data.rewards))
         bonus = float(np.mean(last.rewards - self.rewards.mean(last.inputs)[:, 0])) if last.size else 0.0
         # Until something is found, a draw's tiny bumps lead to new states. Beside the constant they would round away.

@@ -66,6 +66,12 @@ def logged(states: Array, actions: Array, next_states: Array, rewards: Any, term
             "states, actions and next_states must have one row per transition, "
             f"got shapes {states.shape}, {actions.shape} and {next_states.shape}"
         )
-    paid = np.full(count, np.nan) if rewards is None else checks.vectors("rewards", np.ravel(rewards), count)
-    ended = np.zeros(count) if terminated is None else checks.vectors("terminated", np.ravel(terminated), count)
+    paid = np.full(count, np.nan) if rewards is None else _column("rewards", rewards, count)
+    ended = np.zeros(count) if terminated is None else _column("terminated", terminated, count)
     return Transitions(states, actions, next_states, paid, ended.astype(bool))
+
+
+def _column(name: str, values: Any, count: int) -> Array:
+    if np.size(values) != count:
+        raise ValueError(f"{name} must have shape ({count},), an entry per transition; got shape {np.shape(values)}")
+    return checks.vectors(name, np.reshape(values, (count, 1)), 1)[:, 0]

@@ -44,12 +44,14 @@ class Settings:
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, checks.integer(name, getattr(self, name), least=least, most=most))
         for name, form in FUNCTIONS.items():
-            if getattr(self, name) is not None and not callable(getattr(self, name)):
-                raise ValueError(f"{name} must be a function {form}, got {getattr(self, name)!r}")
+            if getattr(self, name) is not None:
+                checks.function(getattr(self, name), form)
         if isinstance(self.planner, Mapping):
             object.__setattr__(self, "planner", checked_changes(self.planner))
         elif not callable(getattr(self.planner, "plan", None)):
             checks.one_of("planner (or an object with a plan method)", self.planner, PLANNERS)
+        else:
+            checks.function(self.planner.plan, "plan(mdp, rng)")
         object.__setattr__(self, "plant", as_plant(self.plant))
         if self.plant and (sides(self.plant) or self.plant.rate_limit) and self.planner != "auto":
             raise ValueError(f'only planner="auto" keeps to a plant\'s limits and rate_limit, got {self.planner!r}')

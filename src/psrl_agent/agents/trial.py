@@ -33,9 +33,15 @@ class Trial:
         """Whether the episode is over."""
         task, step = self.interface.task, self.episode.step
         reached = self.interface.states(outcome.observation, f"the environment's observation after step {step}")[0]
-        reward = float(outcome.reward)
+        try:
+            reward = np.asarray(outcome.reward, dtype=float).item()
+        except (TypeError, ValueError):
+            reward = math.nan
         if not math.isfinite(reward):
-            raise ValueError(f"the environment's reward must be finite, got {reward} (NaN or infinity) at step {step}")
+            raise ValueError(
+                f"the environment's reward must be one finite number, not NaN or infinity; got {outcome.reward!r} at "
+                f"step {step}"
+            )
         out_of_time, stopped = step == task.horizon, bool(outcome.terminated or outcome.truncated)
         # Some environments report their time limit as termination, which says nothing of the state.
         row = (
@@ -52,7 +58,14 @@ class Trial:
                 f"the environment does not play the task that it states: at step {step}, {difference}. Something has "
                 "changed it, such as a wrapper; make the change with gym.make's arguments instead"
             )
-        if not out_of_time or task.outlasts_horizon or task.is_bandit:  # a GP MDP's move after step H is not data
+        is_lost = outcome.is_lost and not self.interface.stated
+        if is_lost and row[-1] and self.settings.terminal is None:
+            raise ValueError(
+                f"the episode ended at step {step} in the very state that the next one starts in, so the environment's "
+                "reset has overwritten the observation that its step returned; make step return a copy"
+            )
+        # A GP MDP's move after step H is not data.
+        if not is_lost and (not out_of_time or task.outlasts_horizon or task.is_bandit):
             self.rows.append(row)
         self.state, self.reward, self.total_reward = reached, reward, self.total_reward + reward
         return stopped or out_of_time

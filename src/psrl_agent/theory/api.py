@@ -33,8 +33,8 @@ def check_claims(
     runs = list({run.key: run for study in wanted for run in study.runs()}.values())
     with completed(
         runs, folder / "benchmark", workers=workers, scheduler=scheduler, progress_bar=progress_bar, play=studies.play
-    ) as store:
-        findings = report.write_report(folder, store, shown, size, progress_bar=progress_bar)
+    ) as work:
+        findings = report.write_report(folder, work.store, shown, size, progress_bar=progress_bar)
     return [finding for finding in findings if finding.number in numbers]
 
 

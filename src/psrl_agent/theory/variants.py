@@ -9,7 +9,6 @@ import gymnasium as gym
 import numpy as np
 from torch import Tensor
 
-from gp_mdp_envs.aliases import MOVED
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.planners.grid.planner import GridPlanner
 from psrl_agent.agents.agent import Agent
@@ -22,8 +21,8 @@ FAILURE_CHANCE = 0.1
 
 
 def name_of(variant: type[Agent]) -> str:
-    """As a benchmark names an agent, by the module name that stored folders hold."""
-    return next(f"{old}:{variant.__name__}" for old, new in MOVED.items() if new == variant.__module__)
+    """As a benchmark names an agent."""
+    return f"{__name__}:{variant.__name__}"
 
 
 class PlansFinely(GPPSRL):

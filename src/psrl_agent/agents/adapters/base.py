@@ -1,6 +1,8 @@
 """What the loop needs of an environment, whichever library's it is."""
 
 import contextlib
+import copy
+import pickle
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -37,6 +39,8 @@ class Outcome(NamedTuple):
     terminated: bool
     truncated: bool
     info: dict[str, Any]
+    is_lost: bool = False
+    """True if `observation` may be that start after all, because the environment wrote one over the other."""
 
 
 class Adapter(ABC):
@@ -64,7 +68,21 @@ class Adapter(ABC):
 
     @abstractmethod
     def attribute(self, name: str) -> list[Any]:
-        """Of each copy, through its wrappers. Empty unless they all have it."""
+        """Of each copy, through its wrappers. Empty unless they all have it.
+
+        A subprocess pickles its answer and dies if that fails, so only ask it for plain data.
+        """
+
+    def has(self, name: str) -> bool:
+        return bool(self.attribute(name))
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether the copies' own wrappers are out of sight, in subprocesses or in a native vector."""
+        return not any(isinstance(layer, gym.Env) for layer in self.layers())
+
+    def mdp_seeds(self) -> list[int]:
+        return self.attribute("mdp_seed") if self.has("gp_mdp_task") else []
 
     def flat(self, observations: Any) -> Any:
         return flattened(self._spaces[0], observations, "the environment's observation")
@@ -79,7 +97,8 @@ class Adapter(ABC):
         task, limit = self._stated_task(), self._time_limit()
         if not (longest := task.horizon if task else horizon or limit):
             raise ValueError("the environment has no time limit and no max_episode_steps; pass horizon= to the agent")
-        interface = EnvInterface(*self._spaces, longest, task).with_horizon(horizon, limit=limit)
+        mdp_seed = next(iter(self.mdp_seeds()), None)
+        interface = EnvInterface(*self._spaces, longest, task, mdp_seed).with_horizon(horizon, limit=limit)
         for layer in self.layers():
             if isinstance(layer, RecordRegret) and (mdp := truth_of(layer)) and mdp.task.horizon > interface.horizon:
                 raise ValueError(
@@ -90,7 +109,7 @@ class Adapter(ABC):
             warnings.warn(
                 f"{wrapper} changes what the task describes, so the agent learns without the task", stacklevel=4
             )
-            return EnvInterface(*self._spaces, interface.horizon)
+            return EnvInterface(*self._spaces, interface.horizon, None, mdp_seed)
         return interface
 
     @contextlib.contextmanager
@@ -111,21 +130,26 @@ class Adapter(ABC):
 
     def _stated_task(self) -> Task | None:
         # A subprocess is asked only for our own name: another's `task` may be anything, and fail to travel.
-        if copies := self.attribute("gp_mdp_task"):
-            _require_one_problem(copies, self.attribute("mdp_seed"))
+        packed = self.attribute("gp_mdp_packed_task") if self.is_remote else []
+        if copies := [*map(pickle.loads, packed)] or self.attribute("gp_mdp_task"):
+            _require_one_problem(copies, self.mdp_seeds())
         found = [*copies, *(getattr(layer.unwrapped, "task", None) for layer in self.layers())]
         return next((task for task in found if isinstance(task, Task) and task.prior is not None), None)
 
     def _time_limit(self) -> int | None:
         limits = [layer._max_episode_steps for layer in self.layers() if isinstance(layer, gym.wrappers.TimeLimit)]
-        limits += self.attribute("_max_episode_steps") * (not any(isinstance(each, gym.Env) for each in self.layers()))
-        specs = [getattr(spec, "max_episode_steps", None) for spec in self.attribute("spec")]
+        limits += self.attribute("_max_episode_steps") if self.is_remote else []
+        specs = [getattr(getattr(layer, "spec", None), "max_episode_steps", None) for layer in self._in_process()]
         return min((int(each) for each in limits or specs if isinstance(each, int | np.integer)), default=None)
+
+    def _in_process(self) -> list[Any]:
+        """Stable-Baselines3's vector wrappers pass unknown names on, so they are left out."""
+        return [layer for layer in self.layers() if isinstance(layer, gym.Env | gym.vector.VectorEnv)]
 
     def _refuse_running_statistics(self) -> None:
         names = [kind.__name__ for layer in self.layers() for kind in type(layer).__mro__]
-        if not any(isinstance(layer, gym.Env) for layer in self.layers()):
-            names += [name for attribute, name in _RUNNING_STATISTICS.items() if self.attribute(attribute)]
+        if self.is_remote:
+            names += [name for attribute, name in _RUNNING_STATISTICS.items() if self.has(attribute)]
         for name in {"VecNormalize", *_RUNNING_STATISTICS.values()}.intersection(names):
             raise ValueError(
                 f"{name} changes its units as it runs, which would make old transitions wrong; "
@@ -179,12 +203,38 @@ class VectorAdapter(Adapter):
                 "alone; give each copy a TimeLimit of that length"
             )
 
+    @contextlib.contextmanager
+    def _copying(self, envs: list[gym.Env]) -> Iterator[None]:
+        """Within the block, each gives a copy of its observation. Its reset could overwrite the buffer itself."""
+        originals = list(envs)
+        envs[:] = map(_CopyingSteps, envs)
+        try:
+            yield
+        finally:
+            envs[:] = originals
+
+    def _is_lost(self, final: Any, index: int) -> bool:
+        """A subprocess cannot be made to copy, and sends the last observation only after the reset."""
+        return self.is_remote and np.array_equal(final, self._observations[index])
+
     @abstractmethod
     def _reset_all(self, seed: int | None) -> Any: ...
 
     @abstractmethod
     def _reset_some(self, copies: Array) -> bool:
         """Whether it could."""
+
+
+class _CopyingSteps(gym.Wrapper):
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return (
+            copy.deepcopy(observation) if terminated or truncated else observation,
+            reward,
+            terminated,
+            truncated,
+            info,
+        )
 
 
 @dataclass

@@ -10,7 +10,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import Receipt
 from gp_mdp_envs.envs.layers import layers
+from gp_mdp_envs.seeding import PORTABLE_BITS
 from psrl_agent.agents.adapters.base import Adapter, Outcome, VectorAdapter
+from psrl_agent.agents.adapters.old_api import first_observation
 
 
 class SingleEnv(Adapter):
@@ -18,14 +20,13 @@ class SingleEnv(Adapter):
         super().__init__(env, count=1, spaces=(env.observation_space, env.action_space))
 
     def begin(self, copy: int, seed: int | None) -> Any:
-        # NumPy's older generator, which dm_control keeps, takes 32 bits only.
-        if seed is not None and isinstance(self.env.unwrapped.np_random, np.random.RandomState):
-            seed %= 2**32
-        return self.env.reset(seed=seed)[0]
+        if seed is not None and not self.has("gp_mdp_task"):
+            seed %= 2**PORTABLE_BITS
+        return first_observation(self.env.reset(seed=seed))
 
     def step(self, actions: Array) -> list[Outcome]:
-        observation, *rest = self.env.step(actions[0])
-        return [Outcome(self.flat(observation), *rest)]
+        observation, reward, terminated, truncated, info = self.env.step(actions[0])
+        return [Outcome(self.flat(observation), reward, terminated, truncated, info)]
 
     def restart(self, cut: Array, *, everyone: bool) -> None:
         """`begin` always resets."""
@@ -47,18 +48,21 @@ class GymnasiumVector(VectorAdapter):
         self._mode = AutoresetMode(getattr(self._core, "autoreset_mode", stated))
 
     def step(self, actions: Array) -> list[Outcome]:
-        observations, rewards, terminated, truncated, batched = self.env.step(actions)
+        resets_at_once = self._mode == AutoresetMode.SAME_STEP
+        with self._copying(self._core.envs if resets_at_once and isinstance(self._core, SyncVectorEnv) else []):
+            observations, rewards, terminated, truncated, batched = self.env.step(actions)
         self._observations = self.flat(observations)
         reached, done = list(np.array(self._observations)), np.logical_or(terminated, truncated)
         infos = batched if isinstance(batched, list) else [_info_of(batched, i) for i in range(self.count)]
         if self._mode == AutoresetMode.NEXT_STEP:
             self.resetting = done
-        elif self._mode == AutoresetMode.SAME_STEP:
+        elif resets_at_once:
             for i in np.flatnonzero(done):
                 reached[i], infos[i] = self.flat(infos[i]["final_obs"]), infos[i] | infos[i].get("final_info", {})
         elif done.any():
             self._observations = self.flat(self.env.reset(options={"reset_mask": done})[0])
-        return list(map(Outcome, reached, rewards, terminated, truncated, infos))
+        lost = [resets_at_once and done[i] and self._is_lost(reached[i], i) for i in range(self.count)]
+        return list(map(Outcome, reached, rewards, terminated, truncated, infos, lost))
 
     def layers(self) -> list[Any]:
         copies = self._core.envs if isinstance(self._core, SyncVectorEnv) else []
@@ -66,9 +70,13 @@ class GymnasiumVector(VectorAdapter):
 
     def attribute(self, name: str) -> list[Any]:
         core: Any = self._core
-        if self._has_copies:  # a missing attribute would kill a subprocess
-            return list(core.call(name)) if all(core.call("has_wrapper_attr", name)) else []
-        return [getattr(core, name)] * self.count if hasattr(core, name) else []
+        if not self.has(name):  # a missing attribute would kill a subprocess
+            return []
+        return list(core.call(name)) if self._has_copies else [getattr(core, name)] * self.count
+
+    def has(self, name: str) -> bool:
+        core: Any = self._core
+        return all(core.call("has_wrapper_attr", name)) if self._has_copies else hasattr(core, name)
 
     def receipts(self) -> list[Receipt]:
         found = super().receipts()

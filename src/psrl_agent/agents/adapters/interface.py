@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +13,7 @@ from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
 from psrl_agent.agents.adapters.flattening import NESTED, flattened, is_flattenable
+from psrl_agent.agents.adapters.labels import Labels
 from psrl_agent.agents.experience import Transitions, logged
 
 MOST_CHOICES = 32
@@ -32,6 +33,9 @@ class EnvInterface:
     horizon: int
     stated: Task | None = None
     """The task that the environment states. A time limit may make `horizon` shorter than its own."""
+    mdp_seed: int | None = None
+    """Of one of our ids. It is only ever compared."""
+    labels: Labels = field(default_factory=Labels, compare=False)
 
     @functools.cached_property
     def task(self) -> Task:
@@ -54,18 +58,27 @@ class EnvInterface:
         """After any flattening."""
         return tuple(_as_box(self.observation_space).shape)
 
+    def in_order(self, observations: Any, name: str = "observation") -> Any:
+        """With any parts or labelled numbers side by side, in the order of the state."""
+        if isinstance(self.observation_space, NESTED):
+            return flattened(self.observation_space, observations, name)
+        return self.labels.in_order("observation", observations, name)
+
     def states(self, observations: Any, name: str = "observation") -> Array:
         """One observation or a batch, as rows [n, state_dim]."""
+        observations = self.in_order(observations, name)
         if self.stated:
             states = self.stated.states_of(observations, name)
             return states.reshape(math.prod(states.shape[:-1]), self.stated.state_dim)
-        return rows_of(name, flattened(self.observation_space, observations, name), self.observation_shape)
+        return rows_of(name, observations, self.observation_shape)
 
-    def actions(self, actions: Any) -> Array:
-        rows = rows_of("actions", actions, self.action_space.shape)
-        if self.task.discrete and len(wrong := rows[rows != rows.round().clip(*_corners(self.action_space))]):
-            raise ValueError(f"actions must be members of {self.action_space}, got {wrong[0]:g}")
-        return rows.clip(self.stated.action_low, self.stated.action_high) if self.stated else rows
+    def actions(self, actions: Any, *, clipped: bool = True) -> Array:
+        """Our ids clip the actions that they are given."""
+        rows = rows_of("actions", self.labels.in_order("action", actions, "actions"), self.action_space.shape)
+        if self.task.discrete and (wrong := rows != rows.round().clip(*_corners(self.action_space))).any():
+            row = wrong.argmax()
+            raise ValueError(f"actions must be members of {self.action_space}, got {rows[row, 0]:g} in row {row}")
+        return rows.clip(self.stated.action_low, self.stated.action_high) if self.stated and clipped else rows
 
     def playable(self, actions: Any, count: int) -> Array:
         """A policy's `count` actions as members of the action space."""
@@ -77,9 +90,11 @@ class EnvInterface:
 
     def transitions(self, states: Any, actions: Any, next_states: Any, rewards: Any, terminated: Any) -> Transitions:
         """A user's log, checked."""
-        rows = self.actions(actions)
+        reader = replace(self, labels=Labels(dict(self.labels.known)))  # a log that is refused teaches no labels
+        reader.labels.remember(observation=states, action=actions)
+        rows = reader.actions(actions)
         if not self.task.is_bandit:
-            before, after = self.states(states, "states"), self.states(next_states, "next_states")
+            before, after = reader.states(states, "states"), reader.states(next_states, "next_states")
             return logged(before, rows, after, rewards, terminated)
         if rewards is None and len(rows):
             raise ValueError("rewards must be given: they are all that a bandit learns from")
@@ -113,13 +128,18 @@ class EnvInterface:
         wanted = self.horizon if self.stated else horizon or self.horizon
         return replace(self, horizon=min(wanted, limit or wanted))
 
-    def require_same(self, other: "EnvInterface") -> None:
-        """Data from one environment would be wrong in another."""
+    def continued_in(self, other: "EnvInterface") -> "EnvInterface":
+        """`other`, with what is known of this one's data. They would be wrong in another environment."""
         for (name, old), new in zip(self._facts().items(), other._facts().values(), strict=True):
             if old != new:
-                raise ValueError(
-                    f"this agent has learned another environment ({name} was {old} and is now {new}); make a new agent"
-                )
+                raise _another_environment(name, old, new)
+        if other.mdp_seed is not None:
+            self.require_same_mdp(other.mdp_seed)
+        return replace(other, mdp_seed=self.mdp_seed if other.mdp_seed is None else other.mdp_seed, labels=self.labels)
+
+    def require_same_mdp(self, mdp_seed: int) -> None:
+        if self.mdp_seed not in (None, mdp_seed):
+            raise _another_environment("mdp_seed", self.mdp_seed, mdp_seed)
 
     def _facts(self) -> dict[str, Any]:
         return {
@@ -130,6 +150,12 @@ class EnvInterface:
             # Dicts are equal whatever their order.
             "the order of its parts": str(self.observation_space) * isinstance(self.observation_space, NESTED),
         }
+
+
+def _another_environment(name: str, old: Any, new: Any) -> ValueError:
+    return ValueError(
+        f"this agent has learned another environment ({name} was {old} and is now {new}); make a new agent"
+    )
 
 
 def _impossible(states: Array, task: Task) -> Array:
@@ -151,8 +177,9 @@ def rows_of(name: str, value: Any, shape: tuple[int, ...]) -> Array:
 
 def check_spaces(observation_space: Any, action_space: Any) -> None:
     for name, space in (("observation", observation_space), ("action", action_space)):
-        box = _as_box(space) if name == "observation" and is_flattenable(space) else space
-        fits = isinstance(box, gym.spaces.Box) and 0 < math.prod(box.shape) <= LARGEST_DIM + (name != "action")
+        is_nested = name == "observation" and isinstance(space, NESTED) and is_flattenable(space)
+        fits = is_nested or isinstance(space, gym.spaces.Box)
+        fits = fits and 0 < gym.spaces.flatdim(space) <= LARGEST_DIM + (name != "action")
         if fits and name == "action":
             fits = np.issubdtype(space.dtype, np.floating) and bool(np.isfinite(_corners(space)).all())
         if name == "action" and isinstance(space, gym.spaces.Discrete):

@@ -1,6 +1,5 @@
 """A belief about a plant. Its task, data and posterior are all of the state with its history."""
 
-import copy
 import dataclasses
 import functools
 from typing import Any
@@ -24,7 +23,7 @@ from psrl_agent.models.plant.lags import Lags
 from psrl_agent.models.plant.posteriors import PlantPosterior, RewardPosterior
 from psrl_agent.models.plant.regression import WAVES, Regression
 from psrl_agent.planning.choice import Situation, choose_planner
-from psrl_agent.planning.receding.planner import RecedingPlanner
+from psrl_agent.planning.receding.planner import RecedingPlanner, RecedingPolicy
 
 
 class PlantBelief(Belief):
@@ -86,12 +85,22 @@ class PlantBelief(Belief):
         self._latest = batch.where(np.arange(batch.size) >= batch.size - self.lags.length)
         super()._absorb(self.as_modelled(batch))
 
-    def on_observations(self, policy: Policy, rng: np.random.Generator, **how: Any) -> Policy:
-        # `predict` may be called in the middle of a trial, whose controller it must not disturb.
-        controller = self.plant.controller if how["is_live"] else copy.copy(self.plant.controller)
-        plant, seed = dataclasses.replace(self.plant, controller=controller), int(rng.integers(2**63))
-        beliefs = {"posterior": self.posterior, "rewards": self.rewards}
-        return PlantPolicy(plant=plant, task=self.task, inner=policy, seed=seed, **beliefs, **how)
+    def on_observations(self, policy: Policy | None, rng: np.random.Generator, **how: Any) -> Policy:
+        parts = {"posterior": self.posterior, "rewards": self.rewards, "fit_checker": self._checker}
+        return PlantPolicy(
+            plant=self.plant, task=self.task, inner=policy, seed=int(rng.integers(2**63)), **parts, **how
+        )
+
+    def _checker(self, rows: Transitions) -> tuple[PlantPosterior, RecedingPolicy] | None:
+        """With these rows too, if that makes enough. Limits can be checked without knowing the reward."""
+        reward = self.known.reward or (lambda states, actions: np.zeros(len(states)))
+        belief = PlantBelief(dataclasses.replace(self._stated, reward=reward), self._settings)
+        if not (caught_up := belief.caught_up(self.seen.extended(rows))).can_plan:
+            return None
+        rng = np.random.default_rng(rows.size)
+        mdp, planner = caught_up.problem(lambda posterior: posterior.draw(rng), None)
+        policy: Any = planner.plan(mdp, rng)
+        return caught_up.posterior, policy
 
     def _planner(self, situation: Situation) -> Planner:
         plant, choice = self.plant, self._settings.planner

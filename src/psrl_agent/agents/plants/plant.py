@@ -27,8 +27,8 @@ class Plant:
     physics: a batched, rough `physics(states, actions)` that gives next states. The GP learns what it gets wrong.
     limits: {coordinate: (lowest, highest)}, with None for no limit on that side.
     risk: the accepted chance that a plan crosses a limit, under the posterior and the noise.
-    controller: `controller(step, observation)` gives an action. It plays, with a small dither, until there are data
-        to plan on, and whenever no plan keeps to the limits. It is called at every step.
+    controller: `controller(step, observation)` gives an action. It plays until there are data to plan on, with a
+        small dither except in service; and where it keeps to the limits and no plan does. It is called at every step.
     rate_limit: the most that an action may change from one step to the next; one number, or one per action.
     """
 
@@ -50,8 +50,8 @@ class Plant:
             rates = np.ravel(np.array(self.rate_limit, dtype=object))
             kept["rate_limit"] = tuple(checks.positive("rate_limit", each) for each in rates)
         for name, form in FUNCTIONS.items():
-            if getattr(self, name) is not None and not callable(getattr(self, name)):
-                raise ValueError(f"{name} must be a function {form}, got {getattr(self, name)!r}")
+            if getattr(self, name) is not None:
+                checks.function(getattr(self, name), form)
         if both := set(kept["setpoints"]) & set(kept["limits"]):
             raise ValueError(f"limits has coordinate {min(both)}, which is among setpoints, so no plan can change it")
         vars(self).update(kept, risk=float(self.risk))
@@ -94,15 +94,6 @@ def require_fit(plant: Plant, task: Task) -> None:
             f"rate_limit is for Box actions, and must be one number or one for each of the {task.action_dim}; "
             f"got {plant.rate_limit}"
         )
-
-
-def require_start_inside(plant: Plant, observation: Array) -> None:
-    for i, sign, value in sides(plant):
-        if sign * observation[i] > sign * value:
-            raise ValueError(
-                f"limits allows coordinate {i} to be {value:g} at {'most' if sign > 0 else 'least'}, "
-                f"but the episode starts at {observation[i]:g}"
-            )
 
 
 def _indices(name: str, value: Any) -> tuple[int, ...]:

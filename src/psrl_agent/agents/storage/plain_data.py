@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import gymnasium as gym
+import msgspec
 import numpy as np
 
 from gp_mdp_envs.functions.kernels.kernel import Kernel
@@ -14,6 +15,7 @@ from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.mpc import SamplingPlanner
 from gp_mdp_envs.planners.value.planner import ValuePlanner
 from psrl_agent.agents.adapters.interface import EnvInterface
+from psrl_agent.agents.adapters.labels import Labels
 from psrl_agent.agents.plants.plant import Plant
 
 # The only classes that a file can name.
@@ -55,17 +57,20 @@ def decode(value: Any) -> Any:
 
 def encode_interface(interface: EnvInterface) -> dict[str, Any]:
     spaces = [_encode_space(space) for space in (interface.observation_space, interface.action_space)]
+    data = {"spaces": spaces, "horizon": interface.horizon, "task": None}
+    data |= {"mdp_seed": interface.mdp_seed, "labels": interface.labels.known}
     if (task := interface.stated) is None:
-        return {"spaces": spaces, "horizon": interface.horizon, "task": None}
+        return data
     names = ("state_dim", "horizon", "action_low", "action_high", "prior", "noise_std", "reward_bound", "time_aware")
     fields = {name: getattr(task, name) for name in names} | {"reward": task.reward and task.reward.function}
-    return {"spaces": spaces, "horizon": interface.horizon, "task": {name: encode(v) for name, v in fields.items()}}
+    return data | {"task": {name: encode(value) for name, value in fields.items()}}
 
 
 def decode_interface(data: dict[str, Any]) -> EnvInterface:
     observations, actions = map(_decode_space, data["spaces"])
     task = data["task"] and Task(**{name: decode(value) for name, value in data["task"].items()})
-    return EnvInterface(observations, actions, data["horizon"], task)
+    labels = Labels(msgspec.convert(data.get("labels", {}), dict[str, tuple[str, ...]]))
+    return EnvInterface(observations, actions, data["horizon"], task, data.get("mdp_seed"), labels)
 
 
 def _encode_space(space: Any) -> dict[str, Any]:

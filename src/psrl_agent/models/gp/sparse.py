@@ -31,7 +31,7 @@ class SparsePosterior(GPPosterior):
         self._shift = gp.tensor(np.zeros((0, gp.output_dim)))  # precision · mean of w
         self._extra_gain = 0.0
         self._batches: tuple[tuple[Array, Array], ...] = ((np.zeros((0, gp.input_dim)), np.zeros((0, gp.output_dim))),)
-        self._size = self._size_when_chosen = 0
+        self.size = self._size_when_chosen = 0
 
     @property
     def noise_std(self) -> float:
@@ -54,19 +54,19 @@ class SparsePosterior(GPPosterior):
         return len(self.z) == self._most
 
     def conditioned(self, inputs: Array, targets: Array) -> GPPosterior:
-        if self.is_full and self._size + len(inputs) >= 2 * self._size_when_chosen:
+        if self.is_full and self.size + len(inputs) >= 2 * self._size_when_chosen:
             everything = np.concatenate([self.inputs, inputs]), np.concatenate([self.targets, targets])
-            return SparsePosterior(self.gp, self._most).conditioned(*everything)
+            return SparsePosterior.conditioned(type(self)(self.gp, self._most), *everything)
         new = copy.copy(self)
         new._batches += ((inputs, targets),)
         x, y = self.gp.tensor(inputs), self.gp.tensor(targets)
-        if self._size == 0 and len(x) > self._most:
+        if self.size == 0 and len(x) > self._most:
             # Half of Z covers the data's extent. The rest then falls where they are dense.
             order = torch.from_numpy(np.random.default_rng(0).permutation(len(x)))
             x, y, new._size_when_chosen = x[order], y[order], len(x)
             new._enlarge(x[: 2 * self._most], up_to=self._most // 2)
         while len(x):
-            rows = min(512, max(32, new._size // 8))  # small enough that the variance falls little within a block
+            rows = min(512, max(32, new.size // 8))  # small enough that the variance falls little within a block
             new._absorb(x[:rows], y[:rows])
             x, y = x[rows:], y[rows:]
         return new
@@ -114,7 +114,7 @@ class SparsePosterior(GPPosterior):
         self._shift = torch.addmm(self._shift, features / inflated, y - gp.prior_mean().evaluate(x))
         self._root = torch.linalg.cholesky(self._precision)
         self._extra_gain += 0.5 * float((inflated / noise).log().sum())
-        self._size += len(x)
+        self.size += len(x)
 
     def _weights(self, normals: Tensor | float) -> Tensor:
         """w's mean, plus its Cholesky factor times `normals`."""

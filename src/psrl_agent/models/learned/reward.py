@@ -1,9 +1,12 @@
-"""A reward that was learned, in the form that planners take."""
+"""A reward that was learned, in the form that planners take; and a known one, in the form of a posterior."""
 
+import numpy as np
 from torch import Tensor
 
-from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.base import Affine, Function, as_function
 from gp_mdp_envs.mdp.rewards import Reward, Terminal
+from psrl_agent.models.posterior import Posterior
 
 
 class LearnedReward(Reward):
@@ -26,3 +29,23 @@ class LearnedReward(Reward):
         if self._terminal is None:
             return rewards
         return rewards.lerp(rewards.new_tensor(self._bonus), self._terminal(states)[:, None])
+
+
+class KnownReward(Posterior):
+    """Its mean and every draw are the reward itself."""
+
+    def __init__(self, reward: Reward) -> None:
+        inputs = reward.state_dim + reward.action_dim
+        self.function = as_function(lambda x: reward.evaluate(x)[:, None], input_dim=inputs, output_dim=1)
+
+    def conditioned(self, inputs: Array, targets: Array) -> "KnownReward":
+        return self
+
+    def draw(self, rng: np.random.Generator) -> Function:
+        return self.function
+
+    def mean_function(self) -> Function:
+        return self.function
+
+    def std_function(self) -> Function:
+        return Affine(np.zeros((self.function.input_dim, 1)))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array, Box
+from gp_mdp_envs.mdp.rewards import batched_call
 from psrl_agent.models.plant.lags import Lags
 
 TURN = 2 * math.pi
@@ -62,7 +63,7 @@ class Coordinates:
         seen = seen[..., self.modelled] if self.setpoints else seen
         parts = [seen[:, 0]]
         if len(angles):
-            chosen = torch.from_numpy(angles)
+            chosen = torch.as_tensor(angles, device=x.device)
             radians = seen[:, 0].index_select(1, chosen)
             parts = [seen[:, 0].index_copy(1, chosen, radians.sin()), radians.cos()]
         if lags.length:
@@ -113,7 +114,7 @@ class Coordinates:
         """Its next observations for rows of observation and action, checked."""
         assert self.physics is not None
         observations, actions = np.split(rows.copy(), [self.lags.observation_dim], axis=1)
-        result = self.physics(observations, actions) if len(rows) else observations
+        result = batched_call("physics", self.physics, observations, actions) if len(rows) else observations
         try:
             expected = np.asarray(result, dtype=np.float64)
         except (TypeError, ValueError) as error:
@@ -132,5 +133,5 @@ def wrapped(values: Tensor, columns: Array, start: float) -> Tensor:
     """With those columns moved by whole turns to between `start` and a turn above."""
     if not len(columns):
         return values
-    chosen = torch.from_numpy(columns)
+    chosen = torch.as_tensor(columns, device=values.device)
     return values.index_copy(1, chosen, (values.index_select(1, chosen) - start) % TURN + start)

@@ -120,7 +120,7 @@ class PlantPosterior(Posterior):
     def _in_state(self, outputs: Tensor) -> Tensor:
         """Zero for the coordinates that are not modelled."""
         zeros = outputs.new_zeros(len(outputs), self.targets.shape[1])
-        return zeros.index_copy(1, torch.tensor(self.coordinates.modelled), outputs)
+        return zeros.index_copy(1, torch.tensor(self.coordinates.modelled, device=outputs.device), outputs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,20 +72,21 @@ class RecedingPolicy:
         mean: Function,
         members: Function,
         seen: Array | None = None,
+        first: Array | None = None,
     ) -> tuple[Array, Array, bool]:
         """The action, what to pass as `memory` at the next step, and whether the plan keeps to the limits.
 
         `members` are side by side: the mean, SCORED functions to score plans on, and `judged` posterior draws.
-        `seen` has the states that the model was learned from.
+        `seen` has the states that the model was learned from. With `first`, the plan must begin with that action.
         """
         objective, task, start = self.objective, self.objective.mdp.task, state.astype(np.float32)
         noise = np.random.default_rng(self.seed).standard_normal((LOOKAHEAD, SCORED // 2 + self.judged, len(state)))
         paired, free = np.split(noise.astype(np.float32), [SCORED // 2], axis=1)
         normals = np.concatenate([0 * paired[:, :1], paired, -paired, free], 1)
-        before = None if previous is None else objective.units(previous)
+        before, fixed = (None if each is None else objective.units(each) for each in (previous, first))
         unexplored = np.zeros(()) if seen is None else objective.unexplored(np.r_[seen, [state]], LOOKAHEAD)
         mdps = MDP(task, mean), MDP(task, members)
-        search = Search(objective, *mdps, SCORED, normals, start, before, self.largest_change, unexplored)
+        search = Search(objective, *mdps, SCORED, normals, start, before, self.largest_change, unexplored, fixed)
         plan, is_safe = search.best(self._last(start, memory), np.random.default_rng([self.seed, step]))
         return (
             objective.actions(plan.units[0, 0]).astype(float),

@@ -49,9 +49,11 @@ class Search:
     previous: Array | None
     largest_change: Array | None
     unexplored: Array
+    first: Array | None
+    """An action that all plans must begin with."""
 
     def best(self, last: Plans, rng: np.random.Generator) -> tuple[Plans, bool]:
-        """One plan, and whether it keeps to the limits. If none does, it is the least dangerous."""
+        """One plan, and whether it keeps to the limits. If none does, it has the least overshoot, summed over steps."""
         kept = self._widely(last, rng)
         for _ in range(ROUNDS):
             kept, scores, dangers = self._refined(kept, rng)
@@ -106,6 +108,8 @@ class Search:
             wanted = plans.units[t] + np.einsum(
                 "nad,mnd->mna", plans.gains[t], objective.gap(states[t], plans.states[t])
             )
+            if t == 0 and self.first is not None:
+                wanted[:] = self.first
             if self.largest_change is not None and (before := units[t - 1] if t else self.previous) is not None:
                 wanted = wanted.clip(before - self.largest_change, before + self.largest_change)
             units[t] = wanted.clip(-1, 1)

@@ -1,0 +1,5 @@
+"""An entry point. Stored specs, such as a Minari dataset's, name it."""
+
+from gp_mdp_envs.envs.vector import GPMDPVectorEnv
+
+__all__ = ["GPMDPVectorEnv"]
