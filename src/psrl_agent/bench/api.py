@@ -14,7 +14,6 @@ import pandas as pd
 from psrl_agent.agents.algorithms import ALGORITHMS
 from psrl_agent.bench.report.looks import changed
 from psrl_agent.bench.report.tables import notices
-from psrl_agent.bench.run.extras import Trajectory, read_trajectories
 from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.runner import completed
 from psrl_agent.bench.specs.config import read_config
@@ -22,6 +21,7 @@ from psrl_agent.bench.specs.spec import AgentSpec, Comparison, EnvSpec, Extras
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.bench.store.results import EnvResults, frame_of, read_results
 from psrl_agent.bench.store.schema import Look
+from psrl_agent.bench.store.trajectories import Trajectory
 
 AnyAgent = str | AgentSpec | Callable[..., Any]
 
@@ -62,16 +62,17 @@ def benchmark(
     runs = plan_runs(comparisons_of(env, agents, config, Extras(trajectories, columns or {}), **sizes))
     with (
         tempfile.TemporaryDirectory() if out is None else contextlib.nullcontext(out) as folder,
-        completed(runs, Path(folder), workers=workers, scheduler=scheduler, progress_bar=progress_bar) as store,
+        completed(runs, Path(folder), workers=workers, scheduler=scheduler, progress_bar=progress_bar) as work,
     ):
-        look = store.look()
+        store, look = work.store, work.store.look()
         if out is not None:
             from psrl_agent.bench.report.files import write_report  # Matplotlib is slow to import
 
             write_report(store.folder, whole := read_results(store), look := changed(look, whole, {}, None, None))
-        results = read_results(store, only={run.key for run in runs})
-    if any(each.has_failures for each in results):
-        raise RunsFailed("\n".join(line for each in results for line in notices(each)), frame_of(results, look.labels))
+        results = work.results()
+    if work.setbacks or any(each.has_failures for each in results):
+        lines = [*work.setbacks, *(line for each in results for line in notices(each))]
+        raise RunsFailed("\n".join(lines), frame_of(results, look.labels))
     return _frame_with_warnings(results, look)
 
 
@@ -87,7 +88,9 @@ def load_trajectories(folder: str | os.PathLike[str], env: str, agent: str, mdp_
     if not (record := store.stored(key)).get("trajectories"):
         why = record.get("failure", "run the benchmark with --trajectories")
         raise ValueError(f"{folder} has no trajectories of {agent} on {env}, mdp_seed {mdp_seed}: {why}")
-    return read_trajectories(store.trajectories_path(key))[: len(record["episodes"]["steps"])]
+    if (found := store.trajectories(key, record)) is None:
+        raise ValueError(f"{store.trajectories_path(key)} is damaged or missing; the same benchmark plays it again")
+    return found
 
 
 def comparisons_of(

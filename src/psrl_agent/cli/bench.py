@@ -1,6 +1,7 @@
 """`psrl bench`."""
 
 import argparse
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ from psrl_agent.bench.api import comparisons_of
 from psrl_agent.bench.run.agents import NAMES
 from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.runner import completed
-from psrl_agent.bench.specs.spec import EnvSpec, Extras, digest
+from psrl_agent.bench.specs.fingerprints import digest
+from psrl_agent.bench.specs.spec import EnvSpec, Extras
 from psrl_agent.bench.store.folder import slug
 from psrl_agent.cli import report
 from psrl_agent.cli.text import key_values
@@ -61,7 +63,10 @@ def run(options: argparse.Namespace) -> int:
     if options.config:
         name = options.config.stem + (f"-{options.episodes}" if options.episodes else "")
     else:
-        name = f"{slug(env.id)}-{env.episodes}" + (f"-{digest(env.arguments, 6)}" if env.arguments else "")
+        name = f"{slug(env.id)}-{env.episodes}" + (f"-{digest(env._stored, 6)}" if env.arguments else "")
     out = options.out or Path("results", name)
-    with completed(runs, out, workers=options.workers, scheduler=options.scheduler, progress_bar=True) as store:
-        return report.show(store, {})
+    with completed(runs, out, workers=options.workers, scheduler=options.scheduler, progress_bar=True) as work:
+        status = report.show(work.store, {})
+    for line in work.setbacks:
+        print(f"psrl: error: {line}", file=sys.stderr)
+    return 1 if work.setbacks else status

@@ -7,6 +7,7 @@ import pandas as pd
 
 MEASURES = ("steps", "return", "regret", "seconds")
 COLUMNS = ("env", "mdp_seed", "agent", "episode", *MEASURES)
+GAP = "gap to reference"
 
 
 class Notes(NamedTuple):
@@ -36,7 +37,9 @@ def notes_of(frame: pd.DataFrame) -> Notes:
 def measure_of(frame: pd.DataFrame) -> tuple[str, str]:
     """The column that agents are compared by, and what to call it."""
     column, named = "regret" if frame["regret"].notna().all() else "return", notes_of(frame).measures
-    names = {named.get(env, column) for env in frame["env"].unique()} if column == "regret" else {column}
+    gaps = set(frame["env"][frame["measure"] == GAP]) if "measure" in frame else set()
+    by_env = (named.get(env, GAP if env in gaps else column) for env in frame["env"].unique())
+    names = set(by_env) if column == "regret" else {column}
     return column, " or ".join(sorted(names))
 
 

@@ -17,7 +17,3 @@ class Baseline(ABC):
     def settings_for(self, env: gym.Env) -> dict[str, Any]:
         """Its best defaults there, which are stored with its runs."""
         return {}
-
-    def former_settings_for(self, env: gym.Env) -> list[dict[str, Any]]:
-        """Its defaults there in earlier releases, where they differed."""
-        return []

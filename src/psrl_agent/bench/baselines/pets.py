@@ -8,7 +8,9 @@ import gymnasium as gym
 
 from psrl_agent.agents.agent import Agent
 from psrl_agent.agents.algorithms import GPPSRL, GPGreedy
+from psrl_agent.agents.settings import Settings
 from psrl_agent.bench.baselines.base import Baseline
+from psrl_agent.bench.specs.spelling import keywords_of
 from psrl_agent.models.ensemble import EnsembleModel
 
 GENERAL = {field.name: field.default for field in dataclasses.fields(EnsembleModel) if field.name != "seed"}
@@ -24,7 +26,7 @@ class Pets(Baseline):
         return self.algorithm(seed=seed, model=model, **settings)
 
     def setting_names(self) -> list[str]:
-        return [*GENERAL, "planner"]
+        return [*GENERAL, *(name for name in keywords_of(Settings)[0] if name not in ("seed", "model"))]
 
     def settings_for(self, env: gym.Env) -> dict[str, Any]:
         return dict(TUNED if hasattr(env.unwrapped, "gp_mdp_task") else GENERAL)

@@ -20,5 +20,4 @@ TQC = SB3Baseline(
     "sb3_contrib:TQC",
     tuned=SAC.tuned | {"batch_size": 128, "net_arch": [64, 64]},
     general=SAC.general,
-    former=(SAC.tuned,),
 )

@@ -1,7 +1,8 @@
 """Stable-Baselines3's algorithms as baselines."""
 
+import copy
 import pkgutil
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -23,8 +24,6 @@ class SB3Baseline(Baseline):
     """For our environments, and budgets of a few thousand steps."""
     general: dict[str, Any]
     """Elsewhere rewards have any scale and episodes any length, so the library's defaults stand but for these."""
-    former: tuple[dict[str, Any], ...] = ()
-    """What `tuned` was in earlier releases."""
     waits: tuple[str, ...] = ("learning_starts",)
     """The settings that count steps."""
     adam: dict[str, Any] = field(default_factory=dict)
@@ -37,29 +36,28 @@ class SB3Baseline(Baseline):
         gamma = round(1 - (1 - self.tuned["gamma"]) * min(1, TUNED_HORIZON / task.horizon), 6)
         return self.tuned | waits | {"gamma": gamma}
 
-    def former_settings_for(self, env: gym.Env) -> list[dict[str, Any]]:
-        return [replace(self, tuned=each).settings_for(env) for each in self.former]
-
     def setting_names(self) -> list[str]:
-        names = [key for key in keywords_of(self._class())[0] if key not in ("policy", "env", "seed")]
+        names = [key for key in keywords_of(self._class())[0] if key not in ("env", "seed")]
         return [*names, "net_arch", "log_std_init"]
 
     def make(self, env: gym.Env, *, seed: int, **settings: Any) -> Any:
-        """`net_arch` and `log_std_init` go to the policy, and `action_noise` is a standard deviation."""
-        from stable_baselines3.common.noise import NormalActionNoise  # slow to import
+        """`net_arch` and `log_std_init` go to the policy, and `action_noise` may be a standard deviation."""
+        from stable_baselines3.common.noise import ActionNoise, NormalActionNoise  # slow to import
 
         policy: dict[str, Any] = {key: settings.pop(key) for key in ("net_arch", "log_std_init") if key in settings}
-        # The same Adam in fewer calls, which matter for networks this small.
-        policy |= {"optimizer_kwargs": {"fused": True} | self.adam} | settings.pop("policy_kwargs", {})
+        policy |= settings.pop("policy_kwargs", None) or {}
+        if "optimizer_class" not in policy:  # the same Adam in fewer calls, which matter for networks this small
+            policy = {"optimizer_kwargs": {"fused": True} | self.adam} | policy
         if isinstance(settings.get("train_freq"), list):  # as a pair comes back from a file
             settings["train_freq"] = tuple(settings["train_freq"])
-        if "action_noise" in settings:
+        if not isinstance(settings.get("action_noise"), ActionNoise | None):
             zeros = np.zeros(env.action_space.shape or ())
             settings["action_noise"] = NormalActionNoise(zeros, zeros + settings["action_noise"])
+        settings = {"policy": "MlpPolicy", "device": "cpu"} | settings
         default = torch.get_default_dtype()
         torch.set_default_dtype(torch.float32)  # the library feeds its networks nothing else
         try:
-            return self._class()("MlpPolicy", env, seed=seed, policy_kwargs=policy, **{"device": "cpu"} | settings)
+            return self._class()(env=_adapted(env, settings["policy"]), seed=seed, policy_kwargs=policy, **settings)
         finally:
             torch.set_default_dtype(default)
 
@@ -69,3 +67,14 @@ class SB3Baseline(Baseline):
         except ImportError as error:
             name = self.algorithm.partition(":")[2]
             raise ImportError(f"{name} needs sb3-contrib: pip install 'gp-psrl[tqc]'") from error
+
+
+def _adapted(env: gym.Env, policy: Any) -> gym.Env:
+    """The library counts discrete actions from 0 whatever their `start`, and its plain policy takes only arrays."""
+    space = env.action_space
+    if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete) and np.any(start := space.start):
+        from_zero = copy.deepcopy(space)
+        from_zero.start = 0 * start
+        env = gym.wrappers.TransformAction(env, lambda action: action + start, from_zero)
+    is_plain = isinstance(env.observation_space, gym.spaces.Box)
+    return gym.wrappers.FlattenObservation(env) if policy == "MlpPolicy" and not is_plain else env

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from psrl_agent.bench.specs.spec import digest
+from psrl_agent.bench.specs.fingerprints import digest
 from psrl_agent.bench.store.folder import slug
 from psrl_agent.bench.store.results import EnvResults
 from psrl_agent.files import write_atomically

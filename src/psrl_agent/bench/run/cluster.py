@@ -1,15 +1,12 @@
 """Jobs on a Dask cluster. Runs and results travel through the scheduler, so the workers need no shared disk."""
 
 import pickle
-import site
 import sys
-import sysconfig
 import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -18,6 +15,7 @@ import cloudpickle
 from psrl_agent.bench.run.agents import factory_of
 from psrl_agent.bench.run.extras import imported
 from psrl_agent.bench.specs.spec import Run
+from psrl_agent.importing import is_users_own, pickled_by_value
 
 try:
     import distributed
@@ -72,30 +70,21 @@ def _packed(job: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
     if isinstance(run := arguments[0], Run):
         agent = replace(run.agent, factory=factory_of(run.agent)) if run.agent._has_factory else run.agent
         arguments = replace(run, agent=agent, extras=imported(run.extras)), *arguments[1:]
-    modules = _users_modules()
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps((job, arguments))
+        with pickled_by_value(_users_modules()):
+            return cloudpickle.dumps((job, arguments))
     except (TypeError, pickle.PicklingError) as error:
         raise ValueError(f"your code cannot be sent to the workers; install it on them: {error}") from error
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
 
 
 def _users_modules() -> list[ModuleType]:
-    """The imported modules that are not part of an installed package."""
-    installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
     return [
         module
         for name, module in list(sys.modules.items())
         if isinstance(module, ModuleType)
         and isinstance(file := vars(module).get("__file__"), str)
-        and Path(file).is_absolute()
-        and not file.startswith(installed)
         and name == module.__name__
-        and name.partition(".")[0] not in ("gp_mdp_envs", "psrl_agent")
+        and is_users_own(name, file)
     ]
 
 

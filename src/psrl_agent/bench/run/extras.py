@@ -1,28 +1,17 @@
 """Trajectories, and the columns that users compute from them."""
 
 import dataclasses
-import io
-import itertools
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from gp_mdp_envs.checks import Array
 from psrl_agent.bench.specs.spec import Extras, refuse_past
+from psrl_agent.bench.store.trajectories import Trajectory, packed
 from psrl_agent.importing import import_named
 
 MOST_NUMBERS = 2**25  # in one run's trajectories
-
-
-class Trajectory(NamedTuple):
-    """One episode of T steps: flattened observations [T + 1, size], actions [T, size] and rewards [T]."""
-
-    observations: Array
-    actions: Array
-    rewards: Array
 
 
 class Recorder(gym.Wrapper):
@@ -37,7 +26,9 @@ class Recorder(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         played, outcome = np.array(action).ravel(), self.env.step(action)
-        for part, value in zip(self._so_far, (self._flat(outcome[0]), played, outcome[1]), strict=True):
+        for part, value in zip(
+            self._so_far, (self._flat(outcome[0]), played, np.asarray(outcome[1]).item()), strict=True
+        ):
             part.append(value)
         if outcome[2] or outcome[3]:
             self.trajectories.append(Trajectory(*(np.array(part, dtype=float) for part in self._so_far)))
@@ -60,7 +51,7 @@ def require_room(extras: Extras, env: Any, episodes: int) -> None:
 
 def record_of_extras(extras: Extras, trajectories: Sequence[Trajectory]) -> dict[str, Any]:
     """It is made after the run, so that a user's function takes neither the agent's time nor its random numbers."""
-    record: dict[str, Any] = {"trajectories": _packed(trajectories)} if extras.trajectories else {}
+    record: dict[str, Any] = {"trajectories": packed(trajectories)} if extras.trajectories else {}
     for name, function in imported(extras).columns.items():
         try:
             values = [
@@ -70,19 +61,3 @@ def record_of_extras(extras: Extras, trajectories: Sequence[Trajectory]) -> dict
             raise ValueError(f"the column {name!r} must give one number per episode, but: {error!r}") from error
         record.setdefault("columns", {})[name] = values
     return record
-
-
-def read_trajectories(path: Path) -> list[Trajectory]:
-    with np.load(path) as arrays:
-        ends, observations, actions, rewards = (arrays[name] for name in ("ends", *Trajectory._fields))
-    return [
-        Trajectory(observations[start + i : end + i + 1], actions[start:end], rewards[start:end])
-        for i, (start, end) in enumerate(itertools.pairwise([0, *ends]))
-    ]
-
-
-def _packed(trajectories: Sequence[Trajectory]) -> bytes:
-    file, (observations, actions, rewards) = io.BytesIO(), map(np.concatenate, zip(*trajectories, strict=True))
-    ends = np.cumsum([len(each.rewards) for each in trajectories])
-    np.savez_compressed(file, ends=ends, observations=observations, actions=actions, rewards=rewards)
-    return file.getvalue()

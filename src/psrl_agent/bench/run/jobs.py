@@ -75,7 +75,9 @@ def record_of(run: Run, env: gym.Env, solution: Solution | None) -> tuple[dict[s
     """The record of the run's agent on `env`, and the agent as it ended."""
     scored = env if solution is None else RecordRegret(env, solution)
     recorder = Recorder(scored)
-    sealed = SealedEnv(recorder if run.extras else scored, seed=run.mdp_seed, episodes=run.episodes)
+    sealed = SealedEnv(
+        recorder if run.extras else scored, seed=run.mdp_seed, episodes=run.episodes, seed_bits=run.env._seed_bits
+    )
     agent = make_agent(run.agent, sealed, seed=run.mdp_seed, truth=env)
     episodes = sealed._record(lambda: agent.learn(run.episodes * sealed.horizon))
     if not np.isfinite(episodes["return"]).all():

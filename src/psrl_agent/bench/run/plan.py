@@ -3,11 +3,14 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import gymnasium as gym
 
 from gp_mdp_envs.envs.catalog import CATALOG
+from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.seeding import PORTABLE_BITS
 from psrl_agent.bench.baselines import BASELINES
 from psrl_agent.bench.run.agents import NAMES, default_agents, factory_keywords, factory_of, make_agent, setting_names
 from psrl_agent.bench.run.extras import require_room
@@ -25,7 +28,9 @@ from psrl_agent.bench.specs.spec import (
     refuse_past,
 )
 from psrl_agent.bench.specs.spelling import keywords_of, known_keys, known_name, lower_choices
-from psrl_agent.importing import look_in_working_directory
+from psrl_agent.importing import import_object, look_in_working_directory
+
+FUNCTIONS = "reward", "terminal", "model", "plant", "beta"
 
 
 def plan_runs(comparisons: Sequence[Comparison]) -> list[Run]:
@@ -33,10 +38,7 @@ def plan_runs(comparisons: Sequence[Comparison]) -> list[Run]:
     refuse_past("environments", len(comparisons), MOST_ENVS)
     envs = [complete_env(comparison.env) for comparison in comparisons]
     _refuse_repeats("environment", (env.label for env in envs))
-    rows = [
-        (env, _agents_on(env, comparison.agents, comparison.extras))
-        for env, comparison in zip(envs, comparisons, strict=True)
-    ]
+    rows = [_tried_out(env, each.agents, each.extras) for env, each in zip(envs, comparisons, strict=True)]
     refuse_past("runs", sum(env.seeds * len(agents) for env, agents in rows), MOST_RUNS)
     refuse_past("episodes", sum(env.seeds * len(agents) * (env.episodes or 0) for env, agents in rows), MOST_EPISODES)
     return [
@@ -59,7 +61,8 @@ def complete_env(spec: EnvSpec) -> EnvSpec:
         env_id = known_name("environment", env_id, gym.registry)
     if env_id in CATALOG:
         names, _ = keywords_of(gym.envs.registration.load_env_creator(str(gym.registry[env_id].entry_point)))
-        arguments = lower_choices(known_keys(f"argument of {env_id}", arguments, [*names, "max_episode_steps"]))
+        names += [name for name in keywords_of(gym.make)[0] if name != "id"]
+        arguments = _with_functions(lower_choices(known_keys(f"argument of {env_id}", arguments, names)))
     if "mdp_seed" in arguments:
         raise ValueError("mdp_seed is set for each run; use seeds and first_seed instead")
     episodes = spec.episodes or default_episodes(env_id)
@@ -67,13 +70,21 @@ def complete_env(spec: EnvSpec) -> EnvSpec:
     return dataclasses.replace(spec, id=env_id, arguments=arguments, episodes=episodes, label=_label(spec, env_id))
 
 
-def _agents_on(spec: EnvSpec, agents: Sequence[AgentSpec] | None, extras: Extras) -> list[AgentSpec]:
+def _with_functions(table: dict[str, Any]) -> dict[str, Any]:
+    """A command line or a config names one as module:function."""
+    named = {key: value for key, value in table.items() if key in FUNCTIONS and isinstance(value, str) and ":" in value}
+    return table | {key: import_object(value) for key, value in named.items()}
+
+
+def _tried_out(spec: EnvSpec, agents: Sequence[AgentSpec] | None, extras: Extras) -> tuple[EnvSpec, list[AgentSpec]]:
     try:
         env = make_env(spec, spec.first_seed)
     except (gym.error.Error, ImportError, TypeError) as error:
         raise ValueError(f"cannot make {spec.id}: {error}") from error
     with env:
         sealed = SealedEnv(env, seed=0, episodes=1)
+        if truth_of(env) is None:
+            spec = dataclasses.replace(spec, _seed_bits=PORTABLE_BITS)
         if not sealed.horizon:
             raise ValueError(f"{spec.id} has no time limit; give it the argument max_episode_steps")
         require_room(extras, sealed, spec.episodes or 0)
@@ -83,7 +94,7 @@ def _agents_on(spec: EnvSpec, agents: Sequence[AgentSpec] | None, extras: Extras
         refuse_past("agents on one environment", len(agents), MOST_AGENTS)
         complete = [_complete_agent(agent, sealed, env) for agent in agents]
     _refuse_repeats("agent", (agent.label for agent in complete))
-    return complete
+    return spec, complete
 
 
 def _complete_agent(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> AgentSpec:
@@ -99,18 +110,17 @@ def _complete_agent(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> AgentSp
     if "." in spec.name:
         raise ValueError(f"unknown agent {spec.name!r}; name one of your own with a colon, as module:factory")
     name = known_name("agent", spec.name, (*NAMES, "module:factory"))
-    settings = lower_choices(known_keys(f"setting of {name}", spec.settings, setting_names(name)))
+    settings = _with_functions(lower_choices(known_keys(f"setting of {name}", spec.settings, setting_names(name))))
     if isinstance(settings.get("prior"), dict):
         settings["prior"] = lower_choices(known_keys("key of prior", settings["prior"], keywords_of(Prior)[0]))
     if isinstance(planner := settings.get("planner"), dict):
         settings["planner"] = {
             key.lower(): value.lower() if isinstance(value, str) else value for key, value in planner.items()
         }
-    former: tuple[dict, ...] = ()
+    given = tuple(settings) if name in BASELINES else None
     if name in BASELINES:
-        former = tuple(each | settings for each in BASELINES[name].former_settings_for(sealed))
         settings = BASELINES[name].settings_for(sealed) | settings
-    spec = AgentSpec(name, settings, label=_label(spec, name), _swept=spec._swept, _former=former)
+    spec = AgentSpec(name, settings, label=_label(spec, name), _swept=spec._swept, _given=given)
     try:
         make_agent(spec, sealed, seed=0, truth=env)
     except Exception as error:

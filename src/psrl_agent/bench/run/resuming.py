@@ -2,79 +2,141 @@
 
 import dataclasses
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from psrl_agent.bench.specs.spec import Run
+from psrl_agent.bench.specs.spec import Extras, Run
+from psrl_agent.bench.store.code import CodeAtHand
 from psrl_agent.bench.store.folder import Store
-from psrl_agent.bench.store.index import Index, keys_of
+from psrl_agent.bench.store.index import Conflict, Index, entries_of, keys_of, require_agreement
 from psrl_agent.bench.store.references import is_outdated
+from psrl_agent.bench.store.results import EnvResults, read_results
 
 TRAJECTORIES = "its trajectories"
-REPLAYED = (
-    "COUNT stored runs lack episodes, columns or trajectories that are asked for. A run keeps no agent to go on from, "
-    "so each is played again from its start, and replaced when it ends"
-)
-CHANGED = (
-    "the code of LABEL has changed since COUNT of its runs were stored, and they are kept; "
-    "to play them again, use another folder or label"
-)
 
 
-def enrolled(store: Store, runs: Sequence[Run], code: dict[tuple[str, str], dict[str, str]]) -> list[Run]:
-    """Add the runs to the folder, and return those that are to be played."""
-    index, missing, notes = store.binding(), [], Counter[str]()
-    runs = [_as_stored(run, index, notes) for run in runs]
-    for run in runs:
-        earlier, wanted = store.stored(run.key), {*run.extras.columns, *[TRAJECTORIES] * run.extras.trajectories}
-        if "failure" in earlier:
-            missing.append(run)
-        elif "failure" in store.get(run.key, episodes=run.episodes, index=index) or wanted - _extras_in(earlier):
-            if lost := _extras_in(earlier) - wanted:
+class Work:
+    """A command's runs in a folder. Those with more episodes than it holds wait apart until all are finished."""
+
+    def __init__(self, store: Store, runs: Sequence[Run]) -> None:
+        self.store, index = store, store.binding()
+        self._runs, self._code = _with_stored_settings(runs, index), CodeAtHand(runs)
+        self._lengths = {run.env.label: run.episodes for run in runs}
+        self._longer = {
+            label: store.longer(label, episodes)
+            for label, episodes in self._lengths.items()
+            if label in index and episodes > index[label]["episodes"]
+        }
+        indices = {store: index} | {longer: longer.binding() for longer in self._longer.values()}
+        for place, listed in indices.items():
+            self._refuse_changed_code(place, listed)
+        self.missing = [wanted for run in self._runs if (wanted := self._to_play(run, indices))]
+        self.setbacks: list[str] = []
+        """The failures that the folder's report will not show, because it keeps what it had."""
+        self._refuse_unlike_runs(index)
+        for place, listed in indices.items() if runs else ():
+            place.enrol([run for run in self._runs if self._place_of(run) is place], listed)
+        if replays := sum("failure" not in store.stored(run.key) for run in self.missing):
+            warnings.warn(
+                f"{replays} stored runs lack episodes, columns or trajectories that are asked for. A run keeps no "
+                "agent to go on from, so each is played again from its start",
+                stacklevel=1,
+            )
+
+    def put(self, run: Run, result: dict[str, Any]) -> None:
+        place, code = self._place_of(run), self._code.of(run)
+        is_stored = place.put(run, result | ({"code": code} if code else {}))
+        if "failure" in result and not (is_stored and place is self.store):
+            where = f"{run.env.label}, {run.agent.label}, mdp_seed {run.mdp_seed}"
+            self.setbacks.append(f"{where} failed, so the folder keeps what it had: {result['failure']}")
+
+    def finish(self) -> None:
+        for label, longer in list(self._longer.items()):
+            runs = (run for run in self._runs if run.env.label == label)
+            if not any("failure" in longer.get(run.key, episodes=run.episodes) for run in runs):
+                self.store.grow(label, self._lengths[label])
+                del self._longer[label]
+
+    def results(self) -> list[EnvResults]:
+        """Of the runs that were asked for."""
+        places = {place: set[Any]() for place in (self.store, *self._longer.values())}
+        for run in self._runs:
+            places[self._place_of(run)].add(run.key)
+        return [env for place, keys in places.items() for env in read_results(place, only=keys)]
+
+    def _place_of(self, run: Run) -> Store:
+        return self._longer.get(run.env.label, self.store)
+
+    def _to_play(self, run: Run, indices: dict[Store, Index]) -> Run | None:
+        place, wanted = self._place_of(run), {*run.extras.columns, *[TRAJECTORIES] * run.extras.trajectories}
+        record = place.get(run.key, episodes=run.episodes, index=indices[place])
+        is_finished = "failure" not in record and wanted <= _extras_in(record)
+        if is_finished and record.get("trajectories") and place.trajectories(run.key, record) is None:
+            run, wanted = dataclasses.replace(run, extras=run.extras | Extras(True)), wanted | {TRAJECTORIES}
+            is_finished = False
+        if is_finished and place is self.store:
+            return None
+        try:
+            require_agreement(indices[self.store], run.key, *entries_of(run))
+        except Conflict as conflict:
+            raise self.store.refusal(conflict) from None
+        if lost := _extras_in(self.store.stored(run.key)) - wanted:
+            raise ValueError(
+                f"{self.store.folder} holds {' and '.join(sorted(lost))} for {run.agent.label}, which playing its runs "
+                "again would lose; ask for that too"
+            )
+        return None if is_finished else run
+
+    def _refuse_changed_code(self, place: Store, index: Index) -> None:
+        for record in map(place.stored, keys_of(index) if self._code else ()):
+            if "failure" not in record and (name := self._code.changed_since(record)):
                 raise ValueError(
-                    f"{store.folder} holds {' and '.join(sorted(lost))} for {run.agent.label}, which playing its runs "
-                    "again would lose; ask for that too"
+                    f"the code of the {name} has changed since {place.folder} stored runs with it, so they cannot be "
+                    f"mixed or stand for it. Give it another {'name' if name.startswith('column') else 'label'}, or "
+                    "use another folder; psrl report and load_results still read this one"
                 )
-            missing.append(run)
-            notes[REPLAYED] += 1
-        elif not code[run.key[:2]].items() <= earlier["versions"].items():
-            notes[CHANGED.replace("LABEL", run.agent.label)] += 1
-    _refuse_unlike_runs(store, index, missing)
-    store.enrol(runs, index)
-    for note, count in notes.items():
-        warnings.warn(note.replace("COUNT", str(count), 1), stacklevel=1)
-    return missing
+
+    def _refuse_unlike_runs(self, index: Index) -> None:
+        """New runs must be comparable with those that stay."""
+        folder, played = self.store.folder, {run.key for run in self.missing}
+        played |= {run.key for run in self._runs if run.env.label in self._longer}
+        for label in index.keys() & {key[0] for key in played}:
+            for key in (key for key in keys_of({label: index[label]}) if key not in played):
+                if "failure" in (record := self.store.stored(key)):
+                    continue
+                if is_outdated(record):
+                    raise ValueError(
+                        f"{folder} holds gaps on {label} to a weaker reference planner, which new runs could not be "
+                        "compared with; use another folder. psrl report still reads this one"
+                    )
+                if label in self._longer:
+                    raise ValueError(
+                        f"{folder} holds other settings: {label} has {index[label]['episodes']} episodes there. To "
+                        f"have {self._lengths[label]}, ask for all of its agents and seeds, such as {key[1]} on "
+                        f"mdp_seed {key[2]}"
+                    )
+                break
 
 
 def _extras_in(record: dict[str, Any]) -> set[str]:
     return {*record.get("columns", ()), *[TRAJECTORIES] * record.get("trajectories", False)}
 
 
-def _as_stored(run: Run, index: Index, notes: Counter[str]) -> Run:
-    stored = index.get(run.env.label, {}).get("agents", {}).get(run.agent.label, {}).get("settings")
-    if stored == run.agent.settings or stored not in run.agent._former:
-        return run
-    notes[f"COUNT runs of {run.agent.label} keep this folder's settings; a new folder would get better ones"] += 1
-    return dataclasses.replace(run, agent=dataclasses.replace(run.agent, settings=stored))
-
-
-def _refuse_unlike_runs(store: Store, index: Index, missing: Sequence[Run]) -> None:
-    """New runs must be comparable with those that stay."""
-    played = {run.key for run in missing}
-    for label, episodes in {run.env.label: run.episodes for run in missing if run.env.label in index}.items():
-        staying = (key for key in keys_of({label: index[label]}) if key not in played)
-        for key in staying:
-            if "failure" in (record := store.stored(key)):
-                continue
-            if is_outdated(record):
-                raise ValueError(
-                    f"{store.folder} holds gaps on {label} to a weaker reference planner, which new runs could not be "
-                    "compared with; use another folder. psrl report still reads this one"
+def _with_stored_settings(runs: Sequence[Run], index: Index) -> list[Run]:
+    """What the user has left to our defaults goes on as the folder began, so that its runs stay comparable."""
+    changed: dict[tuple[str, str], dict[str, Any]] = {}
+    for run in {run.key[:2]: run for run in runs}.values():
+        env, agent, changes = index.get(run.env.label, {}), run.agent, changed.setdefault(run.key[:2], {})
+        if env.get("seed_bits", run.env._seed_bits) != run.env._seed_bits:
+            changes["env"] = dataclasses.replace(run.env, _seed_bits=env["seed_bits"])
+        stored = env.get("agents", {}).get(agent.label, {})
+        if agent._given is None or stored.get("name") != agent.name or stored["settings"] == agent._stored:
+            continue
+        if set(stored.get("given", ())) <= set(agent._given):
+            settings = stored["settings"] | {name: agent.settings[name] for name in agent._given}
+            changes["agent"] = dataclasses.replace(agent, settings=settings)
+            if changes["agent"]._stored == stored["settings"]:
+                warnings.warn(
+                    f"the runs of {agent.label} keep this folder's settings, not today's defaults", stacklevel=1
                 )
-            if episodes > index[label]["episodes"]:
-                raise ValueError(
-                    f"{store.folder} holds other settings: {label} has {index[label]['episodes']} episodes there. "
-                    f"To have {episodes}, ask for all of its agents and seeds, such as {key[1]} on mdp_seed {key[2]}"
-                )
-            break
+    return [dataclasses.replace(run, **changed[run.key[:2]]) for run in runs]

@@ -7,10 +7,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
 from psrl_agent.bench.run.jobs import Play, failure_record, play_plainly, play_run, solve_mdp
-from psrl_agent.bench.run.resuming import enrolled
+from psrl_agent.bench.run.resuming import Work
 from psrl_agent.bench.run.workers import LocalWorkers, Workers
 from psrl_agent.bench.specs.spec import Run
-from psrl_agent.bench.store.fingerprints import code_version
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.progress import progress
 
@@ -24,19 +23,18 @@ def completed(
     scheduler: str | None,
     progress_bar: bool | None,
     play: Play = play_plainly,
-) -> Iterator[Store]:
-    """The folder, still locked, once every run is in it or has failed."""
+) -> Iterator[Work]:
+    """With the folder still locked, once every run is in it or has failed."""
     store = Store(folder)
-    agents = {run.key[:2]: run.agent for run in runs}
-    code = {pair: code_version(agent) for pair, agent in agents.items()}
     with contextlib.closing(_workers(workers, scheduler)) as pool, store.locked():
-        missing = enrolled(store, runs, code) if runs else []
-        with progress(progress_bar, total=len(runs), initial=len(runs) - len(missing), unit="run") as bar:
-            for run, record in _played(missing, pool, play):
-                store.put(run, record | {"versions": record.get("versions", {}) | code[run.key[:2]]})
+        work = Work(store, runs)
+        with progress(progress_bar, total=len(runs), initial=len(runs) - len(work.missing), unit="run") as bar:
+            for run, record in _played(work.missing, pool, play):
+                work.put(run, record)
                 bar.update()
         pool.close()
-        yield store
+        work.finish()
+        yield work
 
 
 def _workers(count: int | None, scheduler: str | None) -> Workers:

@@ -1,14 +1,17 @@
 """The environment that a benchmarked agent is given."""
 
+import copy
 import time
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from gp_mdp_envs.envs import catalog
 from gp_mdp_envs.envs.layers import time_limit, truth_of
 from gp_mdp_envs.seeding import Stream, derived_seed
-from psrl_agent.bench.specs.spec import EnvSpec
+from psrl_agent.agents.adapters import old_api
+from psrl_agent.bench.specs.spec import WIDE_SEEDS, EnvSpec
 
 
 class BudgetSpent(BaseException):
@@ -34,7 +37,7 @@ class SealedEnv(gym.Env):
     It is not a wrapper, so `unwrapped` and `get_wrapper_attr` lead neither to f nor to the regret.
     """
 
-    def __init__(self, env: gym.Env, *, seed: int, episodes: int) -> None:
+    def __init__(self, env: gym.Env, *, seed: int, episodes: int, seed_bits: int = WIDE_SEEDS) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.action_space.seed(derived_seed(seed, Stream.RANDOM_PLAY))
         if mdp := truth_of(env):
@@ -43,7 +46,7 @@ class SealedEnv(gym.Env):
         else:
             self.horizon = time_limit(env) or 0
             self.spec = gym.envs.registration.EnvSpec("SealedEnv-v0", max_episode_steps=self.horizon or None)
-        self.__env, self.__seed, self.__episodes = env, seed, episodes
+        self.__env, self.__seed, self.__episodes, self.__seed_bits = env, seed, episodes, seed_bits
         self.__columns: dict[str, list[Any]] = {"steps": [], "return": [], "regret": [], "seconds": []}
         self.__steps, self.__return, self.__clock = 0, 0.0, 0.0
 
@@ -54,14 +57,24 @@ class SealedEnv(gym.Env):
         super().reset(seed=seed)
         if self.__steps:
             raise RuntimeError("the agent reset in the middle of an episode; a benchmark scores whole episodes")
-        return self.__env.reset(seed=derived_seed(self.__seed, Stream.BENCH_EPISODES, len(self.__columns["steps"])))
+        if options:
+            raise ValueError(
+                f"a benchmark gives every agent the same episodes, so reset takes no options; got {options!r}"
+            )
+        own = derived_seed(self.__seed, Stream.BENCH_EPISODES, len(self.__columns["steps"])) % 2**self.__seed_bits
+        with old_api.explained():
+            first = self.__env.reset(seed=own)
+        return copy.deepcopy(old_api.first_observation(first)), first[1]
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if len(self.__columns["steps"]) == self.__episodes:
             raise BudgetSpent
+        if isinstance(space := self.action_space, gym.spaces.Discrete) and not 0 <= action - space.start < space.n:
+            raise ValueError(f"the agent played {action}, which is not in {space}")
         before = time.perf_counter()
-        observation, reward, terminated, truncated, info = self.__env.step(action)
-        self.__steps, self.__return = self.__steps + 1, self.__return + float(reward)
+        with old_api.explained():
+            observation, reward, terminated, truncated, info = self.__env.step(action)
+        self.__steps, self.__return = self.__steps + 1, self.__return + np.asarray(reward, dtype=float).item()
         regret = None
         if hasattr(self, "task"):
             regret, self.gp_mdp_receipt = info.pop("regret", None), self.__env.get_wrapper_attr("gp_mdp_receipt")
@@ -71,7 +84,8 @@ class SealedEnv(gym.Env):
             for column, value in zip(self.__columns.values(), row, strict=True):
                 column.append(value)
             self.__steps, self.__return, self.__clock = 0, 0.0, time.perf_counter()
-        return observation, reward, terminated, truncated, info
+        # An environment may reuse its buffer, which a vector's reset would then overwrite.
+        return copy.deepcopy(observation), reward, terminated, truncated, info
 
     def _record(self, train: Any) -> dict[str, list[Any]]:
         """One column per measure and one row per episode, of all that `train()` plays."""

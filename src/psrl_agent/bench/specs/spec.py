@@ -1,19 +1,24 @@
 """What a benchmark is to run."""
 
 import dataclasses
-import hashlib
+import functools
 import json
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+import numpy as np
+import torch
+
 from gp_mdp_envs import checks
+from psrl_agent.bench.specs.fingerprints import fingerprint
 from psrl_agent.reporting.frames import COLUMNS
 
 MOST_RUNS, MOST_EPISODES = 1_000_000, 50_000_000
 MOST_ENVS, MOST_AGENTS, MOST_COLUMNS = 200, 100, 20
 LONGEST_LABEL = 200
+WIDE_SEEDS = 63  # bits
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class EnvSpec:
     """Gymnasium's own spec, for workers in which the id has not been registered."""
     _swept: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """The keys of its sweep."""
+    _seed_bits: int = field(default=WIDE_SEEDS, compare=False, repr=False)
+    """Of the seeds that its resets get."""
 
     def __post_init__(self) -> None:
         if callable(self.id) or hasattr(self.id, "step"):
@@ -42,7 +49,11 @@ class EnvSpec:
             object.__setattr__(self, "episodes", checks.integer("episodes", self.episodes, most=MOST_EPISODES))
         object.__setattr__(self, "seeds", checks.integer("seeds", self.seeds, most=MOST_RUNS))
         object.__setattr__(self, "first_seed", checks.integer("first_seed", self.first_seed, least=0, most=2**31))
-        object.__setattr__(self, "arguments", _plain(self.arguments, f"the arguments of {self.id}"))
+        object.__setattr__(self, "arguments", _table(self.arguments, f"the arguments of {self.id}"))
+
+    @functools.cached_property
+    def _stored(self) -> dict[str, Any]:
+        return as_stored(self.arguments)
 
     @property
     def mdp_seeds(self) -> range:
@@ -60,15 +71,19 @@ class AgentSpec:
     factory: Callable[..., Any] | None = field(default=None, compare=False)
     """Called instead of whatever `name` names."""
     _swept: tuple[str, ...] = field(default=(), compare=False, repr=False)
-    _former: tuple[dict[str, Any], ...] = field(default=(), compare=False, repr=False)
-    """What its settings came to under earlier releases' defaults. A folder that holds those goes on with them."""
+    _given: tuple[str, ...] | None = field(default=None, compare=False, repr=False)
+    """Of a baseline: the settings that the user gave. The rest are defaults, which yield to a folder's."""
 
     def __post_init__(self) -> None:
         if callable(self.name):
             raise ValueError(f'an agent\'s name must be text, got {self.name!r}; write AgentSpec("mine", factory=...)')
         check_text("an agent's name", self.name)
         check_text("label", self.name if self.label == "" else self.label)
-        object.__setattr__(self, "settings", _plain(self.settings, f"the settings of {self.name}"))
+        object.__setattr__(self, "settings", _table(self.settings, f"the settings of {self.name}"))
+
+    @functools.cached_property
+    def _stored(self) -> dict[str, Any]:
+        return as_stored(self.settings)
 
     @property
     def _has_factory(self) -> bool:
@@ -143,21 +158,28 @@ def refuse_past(what: str, count: int, limit: int) -> None:
         raise ValueError(f"this benchmark has {count:,} {what}; the limit is {limit:,}")
 
 
-def digest(value: Any, length: int) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
-
-
 def check_text(what: str, value: Any) -> None:
     fits = isinstance(value, str) and value.strip() and len(value) <= LONGEST_LABEL
     if not fits or {"Cc", "Cs", "Zl", "Zp"} & set(map(unicodedata.category, value)):
         raise ValueError(f"{what} must be one line of text, of 1 to {LONGEST_LABEL} characters, got {value!r}")
 
 
-def _plain(value: Any, what: str) -> dict[str, Any]:
-    """`value` as it will come back from a JSON file."""
+def _table(value: Any, what: str) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise ValueError(f"{what} must be a table of names and values, got {value!r}")
     try:
-        return json.loads(json.dumps(dict(value), default=lambda array: array.tolist()))
-    except (AttributeError, TypeError, ValueError):
-        raise ValueError(f"{what} must be numbers, text, lists or tables, so as to be stored; got {value!r}") from None
+        json.dumps(dict(value), default=lambda _: None)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{what} cannot be stored: {error}") from None
+    return dict(value)
+
+
+def as_stored(table: dict[str, Any]) -> dict[str, Any]:
+    """As it will come back from a JSON file. A function or an object leaves its name and a digest of its code."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+            return value.tolist()
+        return {"object": getattr(value, "__name__", type(value).__name__), "code": fingerprint(value)}
+
+    return json.loads(json.dumps(table, default=plain))

@@ -1,47 +1,84 @@
-"""Telling when a user's code is no longer what stored runs were made with."""
+"""Keeping apart runs that were made by different code. A run stores a digest of each piece of the user's."""
 
-import contextlib
-import functools
-import importlib
-import inspect
+from collections.abc import Iterable
 from typing import Any
 
-from psrl_agent.bench.specs.spec import AgentSpec, EnvSpec, digest
+import gymnasium as gym
+
+from psrl_agent.bench.specs.fingerprints import fingerprint, fingerprint_of_function
+from psrl_agent.bench.specs.sources import is_own_module
+from psrl_agent.bench.specs.spec import EnvSpec, Run
+from psrl_agent.bench.store.migrations import module_digest
+
+Code = dict[str, str]
+"""Digests, by what they are of: "agent LABEL", "environment LABEL" or "column NAME"."""
 
 
-def code_version(spec: AgentSpec) -> dict[str, str]:
-    """A digest of a user's agent: of its module if it is named, or else of the function and what is bound to it."""
-    if not spec._has_factory or (spec.factory is None and spec.name.startswith("psrl_agent.")):
-        return {}
-    code = spec.factory or importlib.import_module(spec.name.partition(":")[0])
-    return {f"code of {spec.label}": digest(_code(code), 8)}
+class CodeAtHand:
+    """The code of a command's runs."""
+
+    def __init__(self, runs: Iterable[Run]) -> None:
+        self._runs = {run.key[:2]: run for run in runs}
+        self._digests: dict[int, str] = {}
+        self._by_pair = {pair: self._code_of(run) for pair, run in self._runs.items()}
+        self._by_name: dict[str, dict[str, str]] = {}
+        for (env, _), code in self._by_pair.items():
+            for name, digest in code.items():
+                self._by_name.setdefault(name, {})[env] = digest
+        agents = [run.agent for run in self._runs.values()]
+        self._of_modules = {f"code of {each.label}": module_digest(each) for each in agents if _is_users(each)}
+
+    def __bool__(self) -> bool:
+        return bool(self._by_name)
+
+    def of(self, run: Run) -> Code:
+        return self._by_pair[run.key[:2]]
+
+    def changed_since(self, record: dict[str, Any]) -> str | None:
+        """What has other code now than when this run was made. A name means one thing throughout a folder."""
+        for name, digest in record.get("code", {}).items():
+            now = self._by_name.get(name, {})
+            if now and digest not in ([now[env]] if (env := record["env"]["label"]) in now else now.values()):
+                return name
+        for name in record["versions"].keys() & self._of_modules.keys():
+            if record["versions"][name] != self._of_modules[name]:
+                return f"agent {name.removeprefix('code of ')}"
+        return None
+
+    def _code_of(self, run: Run) -> Code:
+        functions = {f"column {name}": function for name, function in run.extras.columns.items()}
+        if _is_users(run.agent):
+            functions[f"agent {run.agent.label}"] = run.agent.factory or run.agent.name
+        for function in functions.values():
+            if id(function) not in self._digests:
+                self._digests[id(function)] = fingerprint_of_function(function)
+        code = {name: self._digests[id(function)] for name, function in functions.items()}
+        return code | ({f"environment {run.env.label}": _of_environment(run.env)} if _registered(run.env) else {})
 
 
-def registration_of(spec: EnvSpec) -> dict[str, Any]:
-    """What an id that is not ours stood for, as it can be registered again with other arguments."""
-    if (registered := spec._registration) is None:
-        return {}
-    arguments = {key: _value(value) for key, value in registered.kwargs.items()}
-    return {"registration": arguments | {"max_episode_steps": registered.max_episode_steps}}
+def differing(seen: dict[tuple[str, str], str], record: dict[str, Any]) -> str | None:
+    """What has other code in this run than in those `seen` on its environment. If nothing has, it joins them."""
+    code = {(record["env"]["label"], name): digest for name, digest in record.get("code", {}).items()}
+    if name := next((key[1] for key, digest in code.items() if seen.get(key, digest) != digest), None):
+        return name
+    seen.update(code)
+    return None
 
 
-def _code(code: Any) -> Any:
-    if isinstance(code, functools.partial):
-        return [_code(code.func), _value(code.args), _value(code.keywords)]
-    # Its bytecode is all there is of a function that was typed at a prompt.
-    source = getattr(getattr(code, "__code__", None), "co_code", b"").hex()
-    with contextlib.suppress(OSError, TypeError):
-        source = inspect.getsource(code)
-    bound = []
-    if inspect.isfunction(code):
-        bound = [_value(part) for part in (code.__defaults__, inspect.getclosurevars(code).nonlocals)]
-    return [source, *bound] if bound else source
+def _is_users(agent: Any) -> bool:
+    return agent.factory is not None or (":" in agent.name and not agent.name.startswith("psrl_agent."))
 
 
-def _value(value: Any) -> Any:
-    """Plain data as it is, and anything else by the name of its type."""
-    if isinstance(value, list | tuple):
-        return [_value(each) for each in value]
-    if isinstance(value, dict):
-        return {str(key): _value(each) for key, each in value.items()}
-    return repr(value) if isinstance(value, int | float | str | None) else type(value).__name__
+def _registered(spec: EnvSpec) -> Any:
+    """Gymnasium's spec of an id that is not ours. One that is named with its module has been imported by now."""
+    return spec._registration or (gym.registry.get(spec.id.partition(":")[2]) if ":" in spec.id else None)
+
+
+def _of_environment(spec: EnvSpec) -> str:
+    registered = _registered(spec)
+    entry_point = registered.entry_point
+    if isinstance(entry_point, str) and (
+        entry_point.startswith("__main__:") or is_own_module(entry_point.split(":")[0])
+    ):
+        entry_point = fingerprint_of_function(entry_point)
+    return fingerprint([entry_point, registered.kwargs, registered.additional_wrappers])

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import shutil
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,7 +12,9 @@ from typing import Any
 import msgspec
 from filelock import FileLock, Timeout
 
-from psrl_agent.bench.specs.spec import Run, digest
+from gp_mdp_envs.oracle.solutions import Refuted
+from psrl_agent.bench.specs.fingerprints import digest
+from psrl_agent.bench.specs.spec import Run
 from psrl_agent.bench.store import schema
 from psrl_agent.bench.store.index import (
     Conflict,
@@ -25,6 +28,8 @@ from psrl_agent.bench.store.index import (
     require_agreement,
     tidied,
 )
+from psrl_agent.bench.store.migrations import brought_up_to_date
+from psrl_agent.bench.store.trajectories import Trajectory, read_trajectories
 from psrl_agent.files import write_atomically
 
 FORMAT = "psrl-benchmark"
@@ -49,6 +54,7 @@ class Store:
         with lock:
             for leftover in (*self.folder.glob(".*.partial"), *self.folder.glob("*/.*.partial")):
                 leftover.unlink()
+            self._finish_growing()
             yield
 
     def index(self) -> Index:
@@ -113,43 +119,83 @@ class Store:
         return {label: env for label, env in index.items() if env["agents"]}
 
     def enrol(self, runs: Sequence[Run], index: Index | None = None) -> None:
-        """Add runs to those that are `binding`, unless their settings contradict them. Episodes may grow."""
+        """Add runs to those that are `binding`, unless their settings contradict them."""
         index = self.binding() if index is None else index
         for run in runs:
             env, agent = entries_of(run)
-            if (listed := index.get(run.env.label)) and listed["episodes"] < run.episodes:
-                listed["episodes"] = run.episodes
             try:
                 add(index, run.key, env | {"episodes": run.episodes}, agent)
             except Conflict as conflict:
-                raise ValueError(f"{self.folder} holds other settings: {conflict}; use another folder") from None
+                raise self.refusal(conflict) from None
         with contextlib.suppress(FileNotFoundError, Damaged):  # what had no finished run keeps its row
             index = ordered_like(_read(self._index, schema.Index)["envs"], index)
         self.write_index(index)
 
+    def refusal(self, conflict: Conflict) -> ValueError:
+        return ValueError(f"{self.folder} holds other settings: {conflict}; use another folder")
+
+    def longer(self, label: str, episodes: int) -> "Store":
+        """Where an environment's longer runs wait until all are finished, so that the shorter ones stay usable."""
+        return Store(self.folder / "longer" / f"{slug(label)}_{digest(label, 10)}_{episodes}")
+
+    def grow(self, label: str, episodes: int) -> None:
+        """Put those runs in the place of the shorter ones. If this is cut off, the next command completes it."""
+        waiting = self.longer(label, episodes).folder
+        for other in waiting.parent.glob(f"{waiting.name.rpartition('_')[0]}_*"):
+            if int(other.name.rpartition("_")[2]) < episodes:
+                shutil.rmtree(other)
+        waiting.rename(self.folder / "longer" / "finished")
+        self._finish_growing()
+
+    def _finish_growing(self) -> None:
+        if not (finished := Store(self.folder / "longer" / "finished")).folder.exists():
+            return
+        if finished._index.exists():
+            for path in (*finished.folder.glob("trajectories/*.npz"), *finished.folder.glob("runs/*.json")):
+                (self.folder / path.parent.name).mkdir(exist_ok=True)
+                path.replace(self.folder / path.parent.name / path.name)
+            before, grown = (_read(each._index, schema.Index)["envs"] for each in (self, finished))
+            self.write_index(ordered_like(before, before | grown))
+        shutil.rmtree(finished.folder)
+        with contextlib.suppress(OSError):  # others may be waiting there
+            finished.folder.parent.rmdir()
+
     def write_index(self, index: Index) -> None:
         _write(self._index, {"envs": tidied(index)})
 
-    def put(self, run: Run, result: dict[str, Any]) -> None:
-        """Store a run's episodes, or its `failure`. A replay that fails does not take the place of what was there."""
-        if "failure" in result and "failure" not in (earlier := self.stored(run.key)):
-            _write(self.path(run.key), earlier | {"replay_failed": result["failure"]})
-            return
+    def put(self, run: Run, result: dict[str, Any]) -> bool:
+        """Store a run's episodes, or its `failure`. False for a replay that failed, which replaces nothing."""
+        env, agent = entries_of(run)
+        whose: dict[str, Any] = {"env": {"label": run.env.label} | env, "agent": {"label": run.agent.label} | agent}
+        whose["mdp_seed"] = run.mdp_seed
+        if result.get("failure", "").startswith(Refuted.__name__):
+            _write(self._refutation_path(run.key), whose | result)
+        if "failure" in result and "failure" not in self.stored(run.key):
+            return False
         if isinstance(packed := result.get("trajectories"), bytes):
             write_atomically(self.trajectories_path(run.key), packed)
             result = result | {"trajectories": True}
-        env, agent = entries_of(run)
-        whose = {"env": {"label": run.env.label} | env, "agent": {"label": run.agent.label} | agent}
-        _write(self.path(run.key), whose | {"mdp_seed": run.mdp_seed} | result)
+        self.write_run(run.key, result | whose)
+        return True
+
+    def write_run(self, key: Key, record: dict[str, Any]) -> None:
+        _write(self.path(key), record)
 
     def stored(self, key: Key) -> dict[str, Any]:
         """A run's record. One that is absent or unreadable has a `failure`, as one that failed does."""
         try:
-            return _read_run(self.path(key))
+            record = _read_run(self.path(key))
         except FileNotFoundError:
             return {"failure": "it has not been run yet"}
         except Damaged as error:
             return {"failure": str(error)}
+        return record if entries_in(record)[0] == key else {"failure": f"{self.path(key)} holds another run"}
+
+    def trajectories(self, key: Key, record: dict[str, Any]) -> list[Trajectory] | None:
+        """None unless the run kept them, and they are whole."""
+        return (
+            read_trajectories(self.trajectories_path(key), record["episodes"]) if record.get("trajectories") else None
+        )
 
     def get(self, key: Key, *, episodes: int, index: Index | None = None) -> dict[str, Any]:
         """`stored`, but a run has failed too unless it has that many episodes, and the index's settings."""
@@ -159,9 +205,17 @@ class Store:
             require_agreement(index or {}, *entries_in(record))
         except Conflict as conflict:
             return {"failure": f"its file is from a folder with other settings; in this one, {conflict}"}
+        if (path := self._refutation_path(key)).exists():
+            with contextlib.suppress(Damaged):
+                if (witness := _read_run(path))["env"] == record["env"]:
+                    return {"failure": f"in the run of {witness['agent']['label']}, {witness['failure']}"}
         if (held := len(record["episodes"]["steps"])) == episodes:
             return record
-        return {"failure": record.get("replay_failed") or f"it holds {held} episodes, not the folder's {episodes}"}
+        return {"failure": f"it holds {held} episodes, not the folder's {episodes}"}
+
+    def _refutation_path(self, key: Key) -> Path:
+        """Of the failed run, if any, whose play refuted the solve that all runs of this MDP were scored by."""
+        return self.folder / "refuted" / f"{slug(key[0])}_{key[2]}_{digest(key[0], 10)}.json"
 
     def look(self) -> schema.Look:
         try:
@@ -208,7 +262,7 @@ def _read(path: Path, kind: type, *, unless_failed: type = dict) -> dict[str, An
         if header.version == VERSION:
             msgspec.convert(contents, kind)
             msgspec.convert(contents, dict if "failure" in contents else unless_failed)
-            return contents
+            return contents if kind is schema.Look else brought_up_to_date(contents)
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise Damaged(f"{path} is damaged: {error}") from None
     raise ValueError(f"{path} has format version {header.version}, newer than {VERSION}; upgrade gp-psrl")

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from gp_mdp_envs.envs.catalog import CATALOG
 from psrl_agent.bench.specs.spec import Run
 from psrl_agent.bench.specs.sweeps import swept_values
-from psrl_agent.bench.store.fingerprints import registration_of
+from psrl_agent.bench.store.migrations import outline
 
 Key = tuple[str, str, int]
 Index = dict[str, Any]
@@ -17,9 +18,15 @@ class Conflict(ValueError):
 
 def entries_of(run: Run) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its environment's settings, and its agent's."""
-    env = {"id": run.env.id, "arguments": run.env.arguments} | registration_of(run.env)
-    agent = {"name": run.agent.name, "settings": run.agent.settings}
-    for entry, spec, values in ((env, run.env, run.env.arguments), (agent, run.agent, run.agent.settings)):
+    env: dict[str, Any] = {"id": run.env.id, "arguments": run.env._stored}
+    if registered := run.env._registration:  # an id can be registered again with other arguments
+        env["registration"] = outline(registered.kwargs) | {"max_episode_steps": registered.max_episode_steps}
+    if run.env.id not in CATALOG:
+        env["seed_bits"] = run.env._seed_bits
+    agent: dict[str, Any] = {"name": run.agent.name, "settings": run.agent._stored}
+    if run.agent._given:
+        agent["given"] = sorted(run.agent._given)
+    for entry, spec, values in ((env, run.env, run.env._stored), (agent, run.agent, run.agent._stored)):
         entry.update({"swept": swept_values(spec._swept, values)} if spec._swept else {})
     return env, agent
 
@@ -46,7 +53,7 @@ def require_agreement(index: Index, key: Key, env: dict[str, Any], agent: dict[s
     listed = index.get(key[0], {})
     for label, entry, wanted in ((key[0], listed, env), (key[1], listed.get("agents", {}).get(key[1], {}), agent)):
         for name, value in wanted.items():
-            if entry.get(name, value) != value and name != "swept":
+            if entry.get(name, value) != value and name not in ("swept", "given"):
                 raise Conflict(f"{label} has {name} {entry[name]} there, not {value}")
 
 

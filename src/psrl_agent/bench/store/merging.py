@@ -5,8 +5,10 @@ import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from psrl_agent.bench.specs.spec import MOST_AGENTS, MOST_ENVS, MOST_EPISODES, MOST_RUNS, refuse_past
+from psrl_agent.bench.store.code import differing
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.bench.store.index import Conflict, Index, Key, add, keys_of, tidied
 from psrl_agent.bench.store.references import is_outdated
@@ -19,16 +21,14 @@ def merge_folders(sources: Sequence[Store], out: Path) -> Store:
         raise ValueError(f"{out} exists already; merge into a new folder")
     indices = [source.index() for source in sources]
     index = _joined(sources, indices)
-    chosen = _chosen(sources, indices)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".merging") as scratch:
         merged = Store(Path(scratch, "folder"))
         merged.write_index(index)
-        for key, source in chosen.items():
-            for path_in in (Store.path, Store.trajectories_path):
-                if path_in(source, key).exists():
-                    path_in(merged, key).parent.mkdir(exist_ok=True)
-                    shutil.copyfile(path_in(source, key), path_in(merged, key))
+        _copy_runs(sources, indices, merged)
+        for part in (source.folder / name for source in sources for name in ("refuted", "longer")):
+            if part.is_dir():
+                shutil.copytree(part, merged.folder / part.name, dirs_exist_ok=True)
         looks = [source.look() for source in sources]
         labels = {stored: shown for look in reversed(looks) for stored, shown in look.labels.items()}
         merged.remember(Look(labels, next((look.reference for look in looks if look.reference), ""), looks[0].width))
@@ -54,27 +54,78 @@ def _joined(sources: Sequence[Store], indices: Sequence[Index]) -> Index:
     return joined
 
 
-def _chosen(sources: Sequence[Store], indices: Sequence[Index]) -> dict[Key, Store]:
-    """Of a run that several have finished, the first copy that holds the most."""
-    best: dict[Key, tuple[int, int, Store]] = {}
-    outdated, differing = dict[str, bool](), set()
+class Copy(NamedTuple):
+    """Of a finished run."""
+
+    record: dict[str, Any]
+    trajectories: Path | None
+
+    @property
+    def extras(self) -> set[str | None]:
+        return {*self.record.get("columns", ()), *[None] * bool(self.trajectories)}
+
+    def agrees_with(self, other: "Copy") -> bool:
+        return all(self.record["episodes"][name] == other.record["episodes"][name] for name in ("steps", "return"))
+
+
+def _copy_runs(sources: Sequence[Store], indices: Sequence[Index], merged: Store) -> None:
+    holders: dict[Key, list[tuple[Store, Index]]] = {}
     for source, index in zip(sources, indices, strict=True):
         for key in keys_of(index):
-            record, worth, returns = source.get(key, episodes=index[key[0]]["episodes"], index=index), 0, 0
-            if "failure" not in record:
-                if outdated.setdefault(key[0], is_outdated(record)) != is_outdated(record):
-                    raise ValueError(f"these folders hold gaps on {key[0]} to different reference planners")
-                worth = 1 + len(record.get("columns", ())) + record.get("trajectories", False)
-                returns = hash(tuple(record["episodes"]["return"]))
-            if key in best and worth and best[key][0] and returns != best[key][1]:
-                differing.add(key)
-            if key not in best or worth > best[key][0]:
-                best[key] = worth, returns, source
-    if differing:
-        env, agent, seed = min(differing)
+            holders.setdefault(key, []).append((source, index))
+    outdated, code, differing_runs = dict[str, bool](), dict[tuple[str, str], str](), []
+    for key, places in holders.items():
+        copies = []
+        for source, index in places:
+            if "failure" in (record := source.get(key, episodes=index[key[0]]["episodes"], index=index)):
+                continue
+            if outdated.setdefault(key[0], is_outdated(record)) != is_outdated(record):
+                raise ValueError(f"these folders hold gaps on {key[0]} to different reference planners")
+            if name := differing(code, record):
+                raise ValueError(
+                    f"these folders hold runs by different code of the {name}; give it another name in one"
+                )
+            copies.append(Copy(record, source.trajectories_path(key) if source.trajectories(key, record) else None))
+        if copies:
+            differing_runs += [key] * (not all(copy.agrees_with(copies[0]) for copy in copies))
+            record, trajectories = _united(key, copies)
+            merged.write_run(key, record)
+            _copy(trajectories, merged.trajectories_path(key))
+        elif found := [source for source, _ in places if source.path(key).exists()]:
+            _copy(found[0].path(key), merged.path(key))
+    if differing_runs:
+        env, agent, seed = min(differing_runs)
         warnings.warn(
-            f"{len(differing)} runs have other results in another folder, such as {agent} on {env}, mdp_seed {seed}. "
-            "Processors round differently, or its code has changed. One copy of each is kept",
+            f"{len(differing_runs)} runs have other results in another folder, such as {agent} on {env}, mdp_seed "
+            f"{seed}, as where processors round differently. One copy of each is kept",
             stacklevel=1,
         )
-    return {key: source for key, (_, _, source) in best.items()}
+
+
+def _united(key: Key, copies: list[Copy]) -> Copy:
+    """The first copy that holds the most, with what the others have besides."""
+    united = max(copies, key=lambda copy: len(copy.extras))
+    for copy in copies:
+        ours, theirs = (each.record.get("columns", {}) for each in (united, copy))
+        where = f"{key[1]} on {key[0]}, mdp_seed {key[2]}"
+        if copy.agrees_with(united):
+            if clash := [name for name in ours.keys() & theirs.keys() if str(ours[name]) != str(theirs[name])]:
+                raise ValueError(f"the column {clash[0]} has two different values for the same run of {where}")
+            added: dict[str, Any] = {
+                name: copy.record.get(name, {}) | united.record.get(name, {}) for name in ("columns", "code")
+            }
+            added["trajectories"] = any(each.record.get("trajectories") for each in (united, copy))
+            record = united.record | {name: value for name, value in added.items() if value}
+            united = Copy(record, united.trajectories or copy.trajectories)
+        elif copy.extras - united.extras:
+            raise ValueError(
+                f"{where} has other results in each folder, so their columns and trajectories cannot be joined; "
+                "play it once with all of them"
+            )
+    return united
+
+
+def _copy(source: Path | None, target: Path) -> None:
+    if source:
+        target.parent.mkdir(exist_ok=True)
+        shutil.copyfile(source, target)

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from gp_mdp_envs.checks import Array
+from psrl_agent.bench.store.code import differing
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.bench.store.index import Index, Key
 from psrl_agent.bench.store.references import is_outdated
-from psrl_agent.reporting.frames import COLUMNS, MEASURES, Notes, shown_label
+from psrl_agent.reporting.frames import COLUMNS, GAP, MEASURES, Notes, shown_label
 
 
 @dataclass
@@ -25,6 +26,8 @@ class AgentResults:
     """Each is [finished runs, episodes]."""
     columns: dict[str, Array] = field(default_factory=dict)
     """The same for a user's, with NaN for a run that lacks one."""
+    measure_names: list[str | None] = field(default_factory=list)
+    """What each finished run's `regret` is."""
     failures: dict[int, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -40,6 +43,7 @@ class EnvResults:
     outdated_runs: int = 0
     """How many hold gaps to the sampling planner."""
     versions: dict[str, set[str]] = field(default_factory=dict)
+    code: dict[tuple[str, str], str] = field(default_factory=dict)
 
     @property
     def measure(self) -> str:
@@ -50,7 +54,7 @@ class EnvResults:
     def measure_name(self) -> str:
         if not self.finished:
             return "result"
-        return self.measure if all(oracle["exact"] for oracle in self.oracles.values()) else "gap to reference"
+        return self.measure if all(oracle["exact"] for oracle in self.oracles.values()) else GAP
 
     @property
     def finished(self) -> list[AgentResults]:
@@ -78,12 +82,14 @@ def _read_runs(store: Store, index: Index, env: EnvResults, agent: AgentResults,
     rows, columns = [], []
     for seed in seeds:
         record = store.get((env.label, agent.label, seed), episodes=env.spec["episodes"], index=index)
+        if "failure" not in record and (name := differing(env.code, record)):  # it was copied in
+            record = {"failure": f"it was made by other code of the {name} than the rest"}
         if "failure" in record:
             agent.failures[seed] = record["failure"]
             continue
         agent.seeds.append(seed)
-        replay = [f"a run that was played again failed: {record['replay_failed']}"] if "replay_failed" in record else []
-        agent.warnings += [warning for warning in record["warnings"] + replay if warning not in agent.warnings]
+        agent.measure_names.append(record["oracle"] and ("regret" if record["oracle"]["exact"] else GAP))
+        agent.warnings += [warning for warning in record["warnings"] if warning not in agent.warnings]
         rows.append(np.array([record["episodes"][name] for name in MEASURES], dtype=float))
         columns.append(record.get("columns", {}))
         env.outdated_runs += is_outdated(record)
@@ -124,6 +130,10 @@ def frame_of(results: Sequence[EnvResults], labels: Mapping[str, str]) -> pd.Dat
         swept |= dict.fromkeys(values)
         parts.append(pd.DataFrame(keys | values | {k: v.ravel() for k, v in (agent.measures | agent.columns).items()}))
     frame = pd.concat(parts, ignore_index=True)[[*COLUMNS, *swept, *own]].astype({"steps": int})
+    if "measure" not in frame:  # a user's column of that name stays theirs
+        names = [name for _, agent in pairs for name in agent.measure_names]
+        lengths = [env.spec["episodes"] for env, agent in pairs for _ in agent.seeds]
+        frame["measure"] = pd.Series(np.repeat(np.array(names, dtype=object), lengths)).infer_objects()
     frame.attrs = Notes(
         measures={env.label: env.measure_name for env in results},
         names={agent.label: agent.spec["name"] for _, agent in pairs},

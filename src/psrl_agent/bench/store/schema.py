@@ -1,5 +1,6 @@
 """What the files of a benchmark's folder must hold. Other keys are allowed."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -18,6 +19,7 @@ class AgentEntry(Struct):
     name: str
     settings: dict[str, Any]
     mdp_seeds: Annotated[list[int], NotEmpty]
+    given: list[str] = field(default_factory=list)
     swept: dict[str, Any] = field(default_factory=dict)
 
 
@@ -55,7 +57,7 @@ class AnyRun(Struct):
 
 
 class Episodes(Struct):
-    steps: list[int]
+    steps: Annotated[list[Annotated[int, Meta(gt=0)]], NotEmpty]
     returns: list[float] = field(name="return")
     regret: list[float | None]
     seconds: list[float]
@@ -63,6 +65,8 @@ class Episodes(Struct):
     def __post_init__(self) -> None:
         if not len(self.steps) == len(self.returns) == len(self.regret) == len(self.seconds):
             raise ValueError("its columns differ in length")
+        if not math.isfinite(sum(self.returns)):
+            raise ValueError("a return is not finite")
 
 
 class Oracle(Struct):
@@ -79,8 +83,11 @@ class FinishedRun(Struct):
     versions: dict[str, str]
     columns: dict[str, list[float]] = field(default_factory=dict)
     trajectories: bool = False
+    code: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if self.oracle and not all(each is not None and math.isfinite(each) for each in self.episodes.regret):
+            raise ValueError("a regret is missing")
         if any(len(column) != len(self.episodes.steps) for column in self.columns.values()):
             raise ValueError("its columns differ in length")
 
