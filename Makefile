@@ -1,23 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test long
+.PHONY: demo quick test
 
 demo: .venv/installed
 	$(BIN)/psrl bench
 
 quick: .venv/installed
-	$(BIN)/pytest -n 2 --dist worksteal -m "not slow and not long"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
-	$(BIN)/pytest -n 2 --dist worksteal -m "not long"
-
-long: .venv/installed
-	$(BIN)/pytest -n 2 --dist worksteal -m long
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # Torch goes first and alone, so that a CPU build that pip is set up to find is not passed over for a CUDA one.
 .venv/installed: pyproject.toml constraints.txt

@@ -7,42 +7,76 @@ import reference
 import torch
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from gp_mdp_envs import RecordRegret
+from gp_mdp_envs import RecordRegret, solve
 from psrl_agent import GPPSRL, GPTS, GPUCB, GPUCRL, GPGreedy, Prior, plot_belief
 from psrl_agent.models.draws.optimism import OptimisticDynamics
 
 SMALL = "GPMDP-1D-v0"
+TRAP = {"id": SMALL, "mean": "state", "signal_std": 0.5, "lengthscale": (0.5, 0.15), "noise_std": 0.05, "horizon": 16}
+TRAP["reward"] = lambda s, a: np.maximum(0.05 * np.exp(-2 * s[:, 0] ** 2), np.exp(-8 * (s[:, 0] - 4) ** 2))
 
 
-def regrets_of(algorithm, env_id, episodes, solution, **settings):
-    """Of three seeds, since rounding alone can send one run another way."""
+@pytest.fixture(scope="module")
+def trap():
+    return solve(gym.make(**TRAP))
+
+
+def regrets_of(algorithm, env_id, episodes, solution):
     env = RecordRegret(gym.make(env_id), solution)
     for seed in range(3):
-        algorithm(seed=seed, **settings).learn(env, episodes=episodes)
+        algorithm(seed=seed).learn(env, episodes=episodes)
     return env.regrets.reshape(3, episodes)
+
+
+def late_regret_in_a_trap(algorithm, solution, **settings):
+    """Of three seeds, since rounding alone can send one run another way. It is a share of the optimal return."""
+    env = RecordRegret(gym.make(**TRAP), solution)
+    for seed in range(3):
+        algorithm(seed=seed, **settings).learn(env, episodes=30)
+    return env.regrets.reshape(3, -1)[:, -5:].mean() / solution.value
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("algorithm", "settings", "env_id", "episodes"),
+    ("algorithm", "settings"),
     [
-        (GPPSRL, {}, "GPMDP-v0", 30),
-        (GPGreedy, {}, "GPMDP-v0", 30),
-        (GPPSRL, {"posterior": "sparse"}, SMALL, 25),
-        (GPPSRL, {"sampler": "botorch"}, SMALL, 20),
-        pytest.param(GPPSRL, {"planner": "mpc"}, SMALL, 20, marks=pytest.mark.long),
-        (GPUCRL, {}, SMALL, 20),
-        (GPUCRL, {"region": "box", "beta": lambda episode: 2 / episode**0.5}, SMALL, 20),
-        (GPTS, {}, "GPBandit-v0", 60),
-        (GPUCB, {}, "GPBandit-v0", 50),
+        (GPPSRL, {}),
+        (GPPSRL, {"posterior": "sparse"}),
+        (GPPSRL, {"sampler": "botorch"}),
+        (GPPSRL, {"planner": "mpc"}),
+        (GPUCRL, {}),
+        (GPUCRL, {"region": "box", "beta": lambda episode: 4 / episode**0.5}),
     ],
 )
-def test_regret_falls(algorithm, settings, env_id, episodes, solved):
-    regrets = regrets_of(algorithm, env_id, episodes, solved(env_id), **settings)
+def test_regret_falls_where_only_exploring_finds_the_reward(algorithm, settings, trap):
+    assert late_regret_in_a_trap(algorithm, trap, **settings) < 0.25
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("algorithm", "settings"), [(GPGreedy, {}), (GPPSRL, {"exploration": 0})])
+def test_regret_does_not_fall_there_without_exploring(algorithm, settings, trap):
+    assert late_regret_in_a_trap(algorithm, trap, **settings) > 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", [GPPSRL, GPGreedy])
+def test_regret_falls_on_the_main_id(algorithm, solved):
+    regrets = regrets_of(algorithm, "GPMDP-v0", 30, solved("GPMDP-v0"))
     assert regrets[:, -8:].mean() < 0.3 * regrets[:, :3].mean()
 
 
-@pytest.mark.long
+@pytest.mark.slow
+def test_bandits_find_the_best_arm_where_greed_does_not():
+    def late_regret(algorithm):
+        envs = [RecordRegret(gym.make("GPBandit-v0", mdp_seed=seed)) for seed in range(4)]
+        for seed, env in enumerate(envs):
+            algorithm(seed=seed).learn(env, episodes=60)
+        return np.mean([env.regrets[-10:] for env in envs])
+
+    assert max(late_regret(GPTS), late_regret(GPUCB)) < 0.25 < late_regret(GPGreedy)
+
+
+@pytest.mark.slow
 def test_sampling_finds_the_far_reward_where_greed_settles_for_the_near_one():
     def late_returns(algorithm):
         for seed in range(4):
@@ -53,7 +87,7 @@ def test_sampling_finds_the_far_reward_where_greed_settles_for_the_near_one():
     assert np.mean(sampling) > np.mean(greedy) + 2 and np.median(sampling) > 20 * 0.25  # all that the near one pays
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_four_states_are_learned():
     agents = [
         GPPSRL(seed=seed).learn(gym.make("GPMDP-4D-v0", mdp_seed=seed, horizon=10), episodes=20) for seed in range(3)

@@ -4,7 +4,6 @@ import shutil
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -23,7 +22,6 @@ from psrl_agent.bench.run import jobs, runner
 from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.sealed_env import SealedEnv, make_env
 from psrl_agent.bench.specs.spec import Comparison, EnvSpec
-from psrl_agent.bench.store.fingerprints import code_version
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.cli import main
 
@@ -40,7 +38,7 @@ def rows(folder):
     return pd.read_csv(folder / "results.csv").drop(columns="seconds")
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_path, capsys):
     assert bench(f"{SMALL} --seeds 2 --workers 2", tmp_path / "a") == 0
     assert "cumulative regret" in capsys.readouterr().out
@@ -52,7 +50,7 @@ def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_
     pd.testing.assert_frame_equal(table, rows(tmp_path / "b"), check_exact=True)
 
     header = (tmp_path / "a" / "results.csv").read_text().splitlines()[0]
-    assert header == "env,mdp_seed,agent,episode,steps,return,regret,seconds"
+    assert header == "env,mdp_seed,agent,episode,steps,return,regret,seconds,measure"
     assert table.agent.unique().tolist() == ["psrl", "greedy", "oracle", "random", "sac", "td3", "ppo"]
     assert len(table) == 7 * 2 * 5 and set(table.episode) == {1, 2, 3, 4, 5} and set(table.steps) == {4}
     summary = json.loads((tmp_path / "a" / "summary.json").read_text())["envs"]["GPMDP-1D-v0"]["agents"]
@@ -77,7 +75,7 @@ def test_a_run_that_crashes_is_named_and_the_rest_finish(tmp_path, monkeypatch, 
     assert set(rows(tmp_path / "out").mdp_seed) == {0, 2}
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_other_environments_are_compared_by_return(tmp_path, capsys):
     options = "--env Pendulum-v1 --env-arg max_episode_steps=5 --episodes 2 --seeds 1 --workers 1"
     assert bench(options, tmp_path) == 0
@@ -153,7 +151,7 @@ def test_a_folder_with_other_settings_or_in_use_is_refused(tmp_path, capsys):
     assert "in use" in capsys.readouterr().err
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_functions_are_compared_from_python_and_unseeded_ones_still_reproduce(tmp_path):
     def careless(env):
         """It seeds nothing."""
@@ -172,9 +170,9 @@ def test_functions_are_compared_from_python_and_unseeded_ones_still_reproduce(tm
     assert regret.shape == (10, 4) and regret.a.equals(regret.b) and regret.named.equals(regret.made)
     pd.testing.assert_frame_equal(frame.drop(columns="seconds"), rows(tmp_path))
     pd.testing.assert_frame_equal(frame, load_results(tmp_path))
-    with pytest.warns(UserWarning, match="code of a has changed since 1 of its runs"):
-        changed = AgentSpec(f"{__name__}:careless", label="a", factory=lambda env: None)
-        assert len(benchmark(SMALL_ENV, changed, seeds=1, out=tmp_path)) == 5
+    changed = AgentSpec(f"{__name__}:careless", label="a", factory=lambda env: None)
+    with pytest.raises(ValueError, match="code of the agent a has changed"):
+        benchmark(SMALL_ENV, changed, seeds=1, out=tmp_path)
 
 
 @pytest.mark.slow
@@ -212,18 +210,6 @@ def test_each_mdp_is_solved_once_for_all_agents():
     with Counting() as workers:
         assert sorted(run.key for run, _ in runner._played(runs, workers, None)) == sorted(run.key for run in runs)
     assert workers.solved == (0, 1, 2, 3)
-
-
-def test_values_bound_to_a_function_are_part_of_its_code():
-    def factory(env, rate=0.1):
-        return rate
-
-    def closure(rate):
-        return lambda env: rate
-
-    made = [factory, partial(factory, rate=0.2), partial(factory, rate=0.3), closure(1), closure(2), closure(2)]
-    versions = [code_version(AgentSpec("mine:make", label="mine", factory=each))["code of mine"] for each in made]
-    assert len(set(versions)) == 5 and versions[-1] == versions[-2]
 
 
 def test_only_what_a_mean_rests_on_binds_a_folder(tmp_path, monkeypatch):

@@ -71,7 +71,7 @@ def test_the_way_a_file_was_saved_or_cased_makes_no_difference(data, tmp_path):
         ('["zero", "state"]', '"zero"', "list of values"),
         ('["zero", "state"]', '["zero", "zero"]', "listed twice"),
         ("sweep = { mean", "sweep = { kernel", "in both"),
-        ('"matern52"', "2026-01-01", "must be numbers, text"),
+        ('"matern52"', "2026-01-01", "kernel must be"),
     ],
 )
 def test_a_mistake_is_named_and_nothing_runs(old, new, message, tmp_path, capsys):

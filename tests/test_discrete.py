@@ -58,13 +58,13 @@ def test_vectors_work():
     assert min(record["return"] for record in taught().learn(envs, episodes=2).history) > -2.4
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_cartpole_balances_with_nothing_given():
     agents = [GPPSRL(seed=seed).learn(gym.make("CartPole-v1"), episodes=6) for seed in range(3)]
     assert np.median([agent.history[-1]["return"] for agent in agents]) == 500
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_goal_that_no_reward_points_to_is_found_without_a_warning():
     """Random play never gets up the hill, and until then every step pays −1."""
     agents = [GPPSRL(seed=seed).learn(gym.make("MountainCar-v0"), episodes=5) for seed in range(3)]
@@ -87,7 +87,7 @@ def test_a_goal_beyond_short_plans_is_reached_with_many_states():
     assert agent.predict(starts, deterministic=True)[0].tolist() == [2] * 6
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_benchmark_brings_its_own_baselines(tmp_path):
     env = EnvSpec("CartPole-v1", {"max_episode_steps": 8}, episodes=2, seeds=1)
     with pytest.warns(UserWarning, match="no update"):

@@ -1,7 +1,10 @@
 """The manual's samples run, its commands parse and its links lead somewhere."""
 
+import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +14,9 @@ from psrl_agent.bench.specs.config import parse_config
 from psrl_agent.cli import make_parser
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {
+    path: path.read_text(encoding="utf-8") for path in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")))
+}
 
 
 def samples(language):
@@ -25,12 +30,12 @@ def samples(language):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("code", samples("python"))
-def test_python_samples_print_what_they_say(code, tmp_path, monkeypatch, capsys):
+def test_python_samples_print_what_they_say(code, tmp_path):
     """Each `print` ends in a comment with the number to expect, as "about 3.1", "above 5" or "below 0.2"."""
-    monkeypatch.chdir(tmp_path)
-    exec(code, {"__name__": "__main__"})
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=one_thread, text=True)
     claims = re.findall(r"(?m)^print\(.*# .*?(about|above|below) (-?[\d.]+\d|-?\d)", code)
-    for (relation, number), line in zip(claims, capsys.readouterr().out.splitlines(), strict=True):
+    for (relation, number), line in zip(claims, printed.splitlines(), strict=True):
         value, bound = float(line), float(number)
         assert {"about": value == pytest.approx(bound, rel=0.1), "above": value > bound, "below": value < bound}[
             relation

@@ -23,7 +23,7 @@ def test_quickstart(printed_numbers, tmp_path):
     assert best > first > last and (tmp_path / "belief.png").exists()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_pendulum(printed_numbers):
     pendulum.main(evaluations=5)
     mean, _, steps = printed_numbers()
@@ -54,7 +54,7 @@ def test_own_loop(printed_numbers):
     assert printed_numbers()[1] == pytest.approx(60, abs=3)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_own_agent(capsys):
     own_agent.main(seeds=1, episodes=8)
     regrets = dict(line.split() for line in capsys.readouterr().out.splitlines()[1:])

@@ -94,7 +94,7 @@ def test_a_wrong_size_is_named(name, value):
         gym.make(ID, **{name: value})
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_gp_psrl_learns_eight_states():
     env = RecordRegret(gym.make(ID, horizon=10))
     GPPSRL(seed=0).learn(env, episodes=12)

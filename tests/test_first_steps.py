@@ -72,7 +72,7 @@ def test_a_benchmark_says_how_to_name_what_it_was_given(call, advice):
         call()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_repeated_flags_add_up_and_a_class_stands_for_its_name(tmp_path):
     flags = "--env GPMDP-1D-v0 --env GPBandit-v0 --agents psrl --agents random --seeds 1 --episodes 1 --workers 1"
     assert main(["bench", *flags.split(), "--out", str(tmp_path)]) == 0

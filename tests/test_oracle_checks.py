@@ -62,7 +62,7 @@ def test_a_narrow_goal_far_beyond_a_decoy_is_found(side):
     assert assert_right(env, 22).value > 2 * 0.03 * 55
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_far_goal_is_found_in_two_dimensions():
     def reward(s, a):
         return np.maximum(0.02 * peak(s, 0, 1), peak(s, -12, 0.4) * (np.abs(a[:, 0]) > 0.05))
@@ -204,7 +204,7 @@ def test_a_reward_whose_best_is_zero_everywhere_is_vouched_for(cost):
     assert solution.exact and abs(solution.value) <= solution.error + 1e-6 < 0.1
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize(("actions", "radius"), [(2, 0.002), (3, 0.02)])
 def test_a_tiny_target_among_several_actions_is_not_passed_over(actions, radius):
     def reward(s, a):

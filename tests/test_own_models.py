@@ -2,8 +2,6 @@
 
 import io
 import pkgutil
-import subprocess
-import sys
 
 import gymnasium as gym
 import numpy as np
@@ -101,22 +99,22 @@ class Sampler(Agent):
         return posterior.draw(rng)
 
 
-class AsFirstReleased(GPGreedy):
+class LateSampler(GPGreedy):
     def __init__(self, *, draws_from=1, **settings):
         super().__init__(**settings)
-        self._own_settings["draws_from"] = draws_from
+        self.own_settings["draws_from"] = draws_from
 
-    def _believe(self, posterior, rng, episode):
-        drawn = episode >= self._own_settings["draws_from"]
-        return posterior.draw(rng) if drawn else super()._believe(posterior, rng, episode)
+    def believe(self, posterior, rng, episode):
+        drawn = episode >= self.own_settings["draws_from"]
+        return posterior.draw(rng) if drawn else super().believe(posterior, rng, episode)
 
 
-def test_a_subclass_is_the_algorithm_that_it_describes_under_either_name():
+def test_a_subclass_is_the_algorithm_that_it_describes():
     def history(agent):
         return agent.learn(small(), episodes=3).history
 
-    assert history(Sampler(seed=0)) == history(AsFirstReleased(seed=0)) == history(GPPSRL(seed=0))
-    assert history(reloaded(AsFirstReleased(seed=0, draws_from=9))) == history(GPGreedy(seed=0))
+    assert history(Sampler(seed=0)) == history(LateSampler(seed=0)) == history(GPPSRL(seed=0))
+    assert history(reloaded(LateSampler(seed=0, draws_from=9))) == history(GPGreedy(seed=0))
     with pytest.raises(TypeError, match="believe"):
         Agent()
 
@@ -130,15 +128,13 @@ def test_a_file_is_loaded_only_by_its_own_line_of_classes():
     assert type(reloaded(left(), GPPSRL)) is GPPSRL and type(reloaded(GPPSRL(), right)) is right
 
 
-@pytest.mark.slow
-def test_the_first_releases_module_names_lead_to_the_same_classes():
-    assert pkgutil.resolve_name("gp_mdp_envs.env:GPMDPEnv") is type(gym.make("GPMDP-v0").unwrapped)
-    code = (
-        "from psrl_agent.theory.watched import KeepsDraws; from gp_mdp_envs.bandit import GPBanditEnv;"
-        "from gp_mdp_envs.vector import GPMDPVectorEnv; from psrl_agent.agents.agent import Agent;"
-        "from psrl_agent.theory.variants import name_of; print(name_of(KeepsDraws))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "psrl_agent.theory.watched:KeepsDraws\n"
+def test_the_entry_points_that_stored_specs_hold_lead_to_the_environments():
+    for name, env in (
+        ("env:GPMDPEnv", gym.make("GPMDP-v0")),
+        ("bandit:GPBanditEnv", gym.make("GPBandit-v0")),
+        ("vector:GPMDPVectorEnv", gym.make_vec("GPMDP-v0", 2)),
+    ):
+        assert pkgutil.resolve_name(f"gp_mdp_envs.{name}") is type(env.unwrapped)
 
 
 def assert_gradients_match_differences(function, x):

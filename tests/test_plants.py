@@ -42,10 +42,11 @@ def random_log(rig, episodes, agent):
 
 
 @pytest.mark.slow
-def test_a_cart_pole_is_swung_up_in_four_trials():
-    rig = rigs.CartPole(cart=0.6, pole=0.4)
-    GPPSRL(seed=0, horizon=30, reward=rig.reward, plant=Plant(angles=[2])).learn(rig, episodes=4)
-    assert rig.succeeded(2) or rig.succeeded(3)
+def test_a_cart_pole_is_swung_up_on_every_seed_in_five_trials():
+    for seed in range(3):
+        rig = rigs.CartPole(cart=0.6, pole=0.4)
+        GPPSRL(seed=seed, horizon=30, reward=rig.reward, plant=Plant(angles=[2])).learn(rig, episodes=5)
+        assert rig.succeeded(4) and not rig.succeeded(0)
 
 
 def test_a_limit_holds_against_the_reward_and_the_controller_plays_first():
@@ -65,12 +66,6 @@ def test_a_limit_is_approached_by_degrees_where_there_are_no_data():
     wary, free = path(limits={0: (None, 1.5)}), path()
     ventures = [np.diff(np.maximum.accumulate(each))[15:].max() for each in (wary, free)]
     assert ventures[0] < 0.15 < ventures[1] and wary[-1] == pytest.approx(0.8, abs=0.05)
-
-
-def test_the_controller_takes_over_where_no_plan_is_safe():
-    agent = slider_agent(limits={0: (None, 0.6)}, controller=lambda step, seen: [-0.123]).setup(Slider())
-    episode = agent.observe(*slider_log(30)).start_episode()
-    assert episode.act([0.0])[0] > 0.5 and episode.act([2.0])[0] == -0.123
 
 
 def test_actions_change_no_faster_than_their_limit():
@@ -168,7 +163,7 @@ def test_exploration_scales_a_draws_distance_from_the_mean():
     [
         *[(name, value) for name in ("angles", "setpoints") for value in ([1], [-1], 0, [0.5], "0")],
         *[("history", value) for value in (-1, 1.5, 1000)],
-        *[("limits", {0: value}) for value in (1.0, (1, 0), (np.nan, 1), (0.5, None), ("a", 1))],
+        *[("limits", {0: value}) for value in (1.0, (1, 0), (np.nan, 1), ("a", 1))],
         *[("risk", value) for value in (0, 1, np.nan)],
         *[("rate_limit", value) for value in (0, [1, 1])],
         *[("controller", value) for value in (3, lambda t, s: [1, 2], lambda t, s: [np.nan], lambda t, s: None)],

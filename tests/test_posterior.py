@@ -185,14 +185,13 @@ def test_auto_changes_over_to_what_suits_the_kernel(monkeypatch, arguments, kind
     assert isinstance(posterior, kind) and len(posterior.targets) == 140
 
 
-def test_auto_never_changes_to_a_posterior_that_differs_unless_it_must_and_says_so(monkeypatch):
+def test_auto_never_changes_to_a_posterior_that_differs(monkeypatch):
     monkeypatch.setattr(auto, "CHANGE_OVER", 100)
     monkeypatch.setattr(exact, "MOST_POINTS", 300)
     monkeypatch.setattr(sparse, "MOST_INDUCING", 16)
-    assert isinstance(conditioned(300, batch=20), exact.ExactPosterior)
-    assert isinstance(conditioned(140, batch=20, kernel="matern52"), LocalPosterior)
-    with pytest.warns(UserWarning, match="regret may rise"):
-        assert isinstance(conditioned(320, batch=20), sparse.SparsePosterior)
+    for rows, batch, arguments in ((140, 140, {}), (320, 20, {}), (320, 320, {"kernel": "matern32", "state_dim": 3})):
+        posterior = conditioned(rows, batch=batch, **arguments)
+        assert not isinstance(posterior, sparse.SparsePosterior) and len(posterior.inputs) == rows
     with pytest.raises(ValueError, match=r"320 transitions needs .* memory"):
         conditioned(320, batch=20, agent={"posterior": "exact"})
 
@@ -203,3 +202,16 @@ def test_repeated_points_and_huge_linear_states_factorise(kind):
     states = np.tile([[1e9, -2e9], [1.0, 0.0], [0.0, 1.0]], (30, 1))
     agent.observe(states, np.zeros((90, 2)), 0.5 * states)
     np.testing.assert_allclose(agent.posterior.mean([1.0, 1.0, 0, 0]), 0.5, atol=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("prior", "most"), [(None, 20_000), (None, 1000), ("fit", 20_000)])
+def test_a_long_log_of_a_rough_function_predicts_better_than_a_shorter_one(monkeypatch, prior, most):
+    monkeypatch.setattr(auto, "CHANGE_OVER", 1000)
+    monkeypatch.setattr(exact, "MOST_POINTS", most)
+    monkeypatch.setattr(sparse, "MOST_INDUCING", 100)
+    env = gym.make("GPMDP-v0", kernel="matern32", state_dim=3)
+    log = reference.transitions(env, 1800)
+    x, true = np.hstack(log[:2])[-600:], env.unwrapped.dynamics(*log[:2])[-600:]
+    few, many = (GPPSRL(prior=prior).setup(env).observe(*(part[:n] for part in log)).posterior for n in (700, 1200))
+    assert np.std(many.mean(x) - true) < np.std(few.mean(x) - true)

@@ -175,9 +175,9 @@ def test_ending_on_purpose_is_explained_once_and_the_advice_works(told):
     assert min(run(2.0)) == 15
 
 
-def test_a_random_reward_is_named():
+def test_a_random_reward_is_refused():
     rng = np.random.default_rng(0)
-    with pytest.warns(UserWarning, match="draws random numbers"):
+    with pytest.raises(ValueError, match="draws random numbers"):
         GPPSRL(horizon=10, reward=lambda s, a: rng.normal(size=len(s))).learn(Slider(), episodes=1)
 
 

@@ -91,7 +91,7 @@ def driver(tmp_path):
         driver.process.kill()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_ctrl_c_a_kill_and_a_lost_dask_worker_change_nothing(driver, tmp_path_factory):
     """One test, since the undisturbed run is slow to share between test processes."""
     undisturbed = Driver(tmp_path_factory.mktemp("undisturbed")).start("--workers 2")

@@ -118,8 +118,8 @@ def test_swept_values_are_columns_after_the_released_ones(tmp_path):
     )
     frame = benchmark(config=tmp_path / "study.toml", out=tmp_path / "out")
     header, *lines = (tmp_path / "out" / "results.csv").read_text().splitlines()
-    assert header == "env,mdp_seed,agent,episode,steps,return,regret,seconds,horizon,planner.population"
-    assert [line.split(",")[-2:] for line in lines[::2]] == [[h, n] for h in "34" for n in ("", "20", "30")]
+    assert header == "env,mdp_seed,agent,episode,steps,return,regret,seconds,horizon,planner.population,measure"
+    assert [line.split(",")[-3:-1] for line in lines[::2]] == [[h, n] for h in "34" for n in ("", "20", "30")]
     assert (frame["horizon"] == frame["steps"]).all() and frame.groupby("agent")["return"].sum().nunique() == 3
 
 
@@ -155,13 +155,18 @@ def test_a_resumed_folder_has_the_order_of_a_fresh_one(tmp_path):
     pd.testing.assert_frame_equal(load_results(tmp_path).drop(columns="seconds"), fresh.drop(columns="seconds"))
 
 
-def test_a_folder_goes_on_with_the_settings_of_its_release(tmp_path, monkeypatch):
+def test_a_folders_settings_win_over_our_defaults(tmp_path, monkeypatch):
     sac = BASELINES["sac"]
     first = benchmark(ENV, "sac", seeds=1, episodes=1, out=tmp_path)
-    monkeypatch.setitem(BASELINES, "sac", dataclasses.replace(sac, tuned=sac.tuned | {"tau": 0.5}, former=(sac.tuned,)))
+    monkeypatch.setitem(BASELINES, "sac", dataclasses.replace(sac, tuned=sac.tuned | {"tau": 0.5}))
     with pytest.warns(UserWarning, match="keep this folder's settings"):
         assert len(benchmark(ENV, "sac", episodes=1, out=tmp_path)) == 2 * len(first)
     assert Store(tmp_path).index()[ENV.id]["agents"]["sac"]["settings"]["tau"] == sac.tuned["tau"]
+    with pytest.raises(ValueError, match="other settings"):
+        benchmark(ENV, AgentSpec("sac", {"tau": 0.5}), episodes=1, out=tmp_path)
+    benchmark(ENV, {"fast": AgentSpec("sac", {"tau": 0.9})}, episodes=1, out=tmp_path)
+    with pytest.raises(ValueError, match="other settings"):  # what a user chose is no default
+        benchmark(ENV, {"fast": "sac"}, episodes=1, out=tmp_path)
 
 
 def test_trajectories_replay_in_the_environment_and_columns_come_from_them(tmp_path):
@@ -194,7 +199,7 @@ def test_extras_that_cannot_work_are_refused_at_once(asked, message, tmp_path):
 def test_the_stored_study_opens_whole():
     frame = load_results(FIXTURES / "study-v1")
     stored = pd.read_csv(FIXTURES / "study-v1" / "results.csv")
-    pd.testing.assert_frame_equal(frame.drop(columns="agent"), stored.drop(columns="agent"), atol=1e-6)
+    pd.testing.assert_frame_equal(frame.drop(columns=["agent", "measure"]), stored.drop(columns="agent"), atol=1e-6)
     assert frame.attrs["labels"] == {"psrl": "GP-PSRL"}
     episodes = load_trajectories(FIXTURES / "study-v1", ENV.id, "psrl features=8", 0)
     assert [len(each) for each in episodes] == [3, 3] and episodes[1].rewards.sum() == pytest.approx(frame["return"][1])

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from gp_mdp_envs import Prior, solve
+from psrl_agent.bench.store.folder import Store
 from psrl_agent.cli import main
 from psrl_agent.importing import import_named
 from psrl_agent.reporting.statistics import Estimate, estimate
@@ -26,7 +27,7 @@ from psrl_agent.theory.variants import KeepsDraws
 FIXTURE = Path(__file__).parent / "fixtures" / "theory-v1"
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", optimism.SAMPLERS)
 def test_optimism_is_zero_for_our_sampler_and_catches_wrong_ones(sampler):
     gaps = []
@@ -117,7 +118,7 @@ def test_rates_are_not_fitted_below_the_floor():
     assert [rates.proven_exponent(nu, 2) for nu in (0.5, np.inf)] == pytest.approx([2.5 / 3, 0.5])
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_every_claim_gets_figures_and_a_verdict_and_resumes(tmp_path, monkeypatch, capsys):
     def shrunk(study, runs=Study.runs):
         """Every MDP becomes the cheapest that can be solved."""
@@ -186,10 +187,10 @@ def test_the_full_rates_with_one_state_run_to_100000_steps():
         assert study.episodes * gym.make(study.env_id, **study.arguments).unwrapped.task.horizon == 100_000
 
 
-def test_studies_keep_the_names_that_stored_folders_hold():
-    names = {study.agent for claim in CLAIMS for study in claim.studies(sizes.FULL).values() if ":" in study.agent}
-    stored = {"watched:KeepsDraws", "watched:FewInducing", "watched:PlansFinely", "worst_case:search"}
-    assert names >= {f"psrl_agent.theory.{name}" for name in stored}
+def test_the_stored_folders_agents_are_read_under_todays_names():
+    names = {study.agent for claim in CLAIMS for study in claim.studies(sizes.FULL).values()}
+    (env,) = Store(Path(__file__).parent / "fixtures/theory-v1/benchmark").index().values()
+    assert [agent["name"] in names for agent in env["agents"].values()] == [True]
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ def plan(env, planner=None):
     return (planner or ValuePlanner()).plan(env.unwrapped.mdp, np.random.default_rng(0))
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env_id", "arguments", "least"),
     [
