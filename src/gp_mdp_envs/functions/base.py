@@ -174,6 +174,9 @@ class Sum(Function):
         first, *rest = (term.at_point(x) for term in self.terms)
         return sum(rest, first)
 
+    def within(self, low: Array, high: Array, *, state_dim: int) -> Function:
+        return Sum([term.within(low, high, state_dim=state_dim) for term in self.terms])
+
     def _total(self, table_of: Callable[[Function], Tensor]) -> Tensor:
         first, *rest = map(table_of, self.terms)
         return sum(rest, first)

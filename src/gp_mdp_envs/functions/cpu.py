@@ -8,6 +8,18 @@ import torch
 from torch import Tensor
 
 
+def new_table(like: Tensor, *shape: int) -> Tensor:
+    """Empty. NumPy asks for huge pages, so that filling a large one takes a seventh of the time."""
+    return torch.from_numpy(np.empty(shape, like.numpy().dtype)) if like.is_cpu else like.new_empty(shape)
+
+
+def cos_(angles: Tensor) -> Tensor:
+    if angles.requires_grad or not angles.is_cpu or angles.dtype != torch.float32:
+        return angles.cos_()
+    np.cos(angles.numpy(), out=angles.numpy())
+    return angles
+
+
 def cos_and_sin_(angles: Tensor) -> tuple[Tensor, Tensor]:
     """It may overwrite its argument."""
     if angles.requires_grad:
@@ -19,11 +31,11 @@ def cos_and_sin_(angles: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def gather(values: Tensor, indices: Tensor, *, out: Tensor) -> None:
-    """Flat int64 indices, which are not checked."""
+    """Flat indices, which are not checked."""
     if values.is_cpu:
         values.numpy().take(indices.numpy(), out=out.numpy(), mode="wrap")
     else:
-        torch.take(values, indices, out=out)
+        torch.take(values, indices.long(), out=out)
 
 
 def row_argmax(scores: Tensor) -> Tensor:

@@ -1,6 +1,8 @@
 """Draws from a stationary GP prior, as finite sums of cosines."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,12 +11,14 @@ from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Constants, Function, in_chunks, product
-from gp_mdp_envs.functions.cpu import cos_and_sin_
+from gp_mdp_envs.functions.cpu import cos_, cos_and_sin_, new_table
 from gp_mdp_envs.functions.kernels.kernel import Kernel
 
 # In units of 1 / lengthscale. Beyond it float32 phases lose their digits. Even Matérn 1/2 has under
 # 0.1% of its variance out there, and that variance is kept, at this frequency.
 LARGEST_FREQUENCY = 4096.0
+FEWEST_KEPT, MOST_KEPT = 200, 2**21  # actions; and actions times waves
+RANK, RANK_ERROR = 96, 1e-5  # the error is a share of a draw's size, and about float32's own
 
 
 class SpectralSum(Function):
@@ -25,18 +29,51 @@ class SpectralSum(Function):
         self._frequencies = np.ascontiguousarray(frequencies.reshape(-1, self.input_dim).T)
         self._phases, self._amplitudes = phases.ravel(), amplitudes
         self._constants = Constants(self._frequencies, self._phases, amplitudes)
+        self._lattice: tuple[Tensor, Tensor, Tensor | None] | None = None
+        self._cos_: Callable[[Tensor], Tensor] = torch.cos_
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_lattice": None}
 
     def evaluate(self, x: Tensor) -> Tensor:
         frequencies, phases, amplitudes = self._constants.like(x)
 
         def compute(rows: Tensor) -> Tensor:
-            waves = torch.addmm(phases, rows, frequencies).cos_()
+            waves = self._cos_(torch.addmm(phases, rows, frequencies))
             return waves.view(len(rows), *amplitudes.shape).mul_(amplitudes).sum(-1)
 
         return in_chunks(compute, x, width=len(phases))
 
     def tabulate(self, states: Tensor, actions: Tensor) -> Tensor:
-        return self.around(torch.nn.functional.pad(states, (0, actions.shape[1])), actions)
+        """As in `around`. The actions' waves are kept, as a solve asks about one lattice many times."""
+        frequencies, phases, amplitudes = self._constants.like(states)
+        if (
+            not FEWEST_KEPT <= len(actions) <= MOST_KEPT // len(phases)
+            or states.dtype != torch.float32
+            or states.requires_grad
+        ):
+            return self.around(torch.nn.functional.pad(states, (0, actions.shape[1])), actions)
+        if self._lattice is None or self._lattice[0].device != actions.device or not self._lattice[0].equal(actions):
+            cos, sin = cos_and_sin_(actions @ frequencies[states.shape[1] :])
+            waves = torch.cat([each.view(len(actions), *amplitudes.shape) * amplitudes for each in (cos, -sin)], 2)
+            self._lattice = actions.clone(), *_factorised(waves.permute(1, 2, 0))
+        _, weights, shapes = self._lattice
+
+        def compute(rows: Tensor) -> Tensor:
+            angles = torch.addmm(phases, rows, frequencies[: states.shape[1]])
+            cos, sin = (each.view(len(rows), *amplitudes.shape).transpose(0, 1) for each in cos_and_sin_(angles))
+            return torch.bmm(cos, weights[:, : self.size]).baddbmm_(sin, weights[:, self.size :])
+
+        table = in_chunks(compute, states, width=len(phases) // 2, dim=1)
+        return (
+            table if shapes is None else torch.bmm(table, shapes, out=new_table(table, *table.shape[:2], len(actions)))
+        )
+
+    def within(self, low: Array, high: Array, *, state_dim: int) -> Function:
+        """With quicker cosines, which round differently from the environment's."""
+        quicker = copy.copy(self)
+        quicker._cos_ = cos_
+        return quicker
 
     def around(self, x: Tensor, offsets: Tensor) -> Tensor:
         """cos(u + v) = cos u · cos v − sin u · sin v makes the table a matrix product."""
@@ -62,6 +99,16 @@ class SpectralSum(Function):
         waves += self._phases
         torch.from_numpy(waves).cos_()  # four times faster than NumPy's float64 cosine
         return np.vecdot(waves.reshape(self._amplitudes.shape), self._amplitudes)
+
+
+def _factorised(waves: Tensor) -> tuple[Tensor, Tensor | None]:
+    """[outputs, waves, actions] as weights · shapes, where a few shapes over the actions hold them all."""
+    mixing = torch.from_numpy(np.random.default_rng(0).standard_normal((RANK, waves.shape[1]))).to(waves)
+    shapes = torch.linalg.qr((mixing @ waves).mT)[0].mT
+    weights = waves @ shapes.mT
+    if (weights @ shapes - waves).norm() > RANK_ERROR * waves.norm():
+        return waves.contiguous(), None
+    return weights, shapes.contiguous()
 
 
 class SharedSpectralSum(Function):

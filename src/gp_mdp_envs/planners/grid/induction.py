@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d, max_pool2d, max_pool3d
 
-from gp_mdp_envs.functions.base import Function, interpolate
-from gp_mdp_envs.functions.cpu import gather, row_argmax
+from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.functions.cpu import gather
 from gp_mdp_envs.planners.grid.layout import Layout
+from gp_mdp_envs.planners.grid.refined import refined_backup
 from gp_mdp_envs.planners.grid.states import StateGrid
-from gp_mdp_envs.planners.search import zoom
 
 Backup = Callable[[Tensor], Tensor]
 
@@ -29,7 +29,8 @@ def backward_induction(dynamics: Function, layout: Layout, *, blur: Callable[[in
     means = dynamics.tabulate_axes(layout.grid.axes, layout.backup_lattice.points)
     if not means.sum().isfinite():
         raise ValueError("the dynamics returned NaN or infinity on the planner's grid")
-    backup = (_refined_backup if layout.resolution.backup_zooms else _lattice_backup)(means, layout)
+    is_refined = layout.resolution.backup_zooms > 0
+    backup = refined_backup(dynamics, means, layout) if is_refined else _lattice_backup(means, layout)
     values = means.new_zeros(layout.steps + 1, len(layout.grid.states))
     values[1] = layout.rewards.amax(1)
     for left in range(1, layout.steps):
@@ -65,32 +66,5 @@ def _lattice_backup(means: Tensor, layout: Layout) -> Backup:
         if layout.continuation is not None:
             scores.mul_(layout.continuation)
         return scores.add_(rewards).amax(0) if per_action else scores.amax(0).add_(state_rewards)
-
-    return backup
-
-
-def _refined_backup(means: Tensor, layout: Layout) -> Backup:
-    """The best lattice action, then a continuous search around it with f and r interpolated between actions."""
-    grid, lattice = layout.grid, layout.backup_lattice
-    cells = grid.nearest_(means.clone())
-    rewards, per_action = layout.rewards, layout.rewards.shape[1] > 1
-    continuation = torch.ones_like(rewards[:, :1]) if layout.continuation is None else layout.continuation[:, None]
-    channels = torch.cat([means, rewards[None]]) if per_action else means
-    tables = channels.contiguous().transpose(0, 1).unflatten(-1, lattice.counts)
-    low, high = lattice.box
-    scores = means.new_empty(cells.shape)
-
-    def backup(blurred: Tensor) -> Tensor:
-        def score(actions: Tensor) -> Tensor:
-            values = interpolate(tables, (actions - low).mul_(2 / (high - low)).sub_(1))
-            future = grid.look_up(blurred, values[:, : grid.dim].transpose(0, 1))
-            return future.mul_(continuation).add_(values[:, -1] if per_action else rewards)
-
-        gather(blurred, cells, out=scores)
-        if per_action:
-            scores.mul_(continuation).add_(rewards)
-        starts = lattice.points[row_argmax(scores)][:, None]
-        levels = layout.resolution.backup_zooms
-        return zoom(score, starts, spacing=lattice.spacing, box=lattice.box, levels=levels)[1]
 
     return backup

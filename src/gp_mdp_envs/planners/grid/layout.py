@@ -37,6 +37,8 @@ class Resolution:
     extra_control_points: int = 5
     searches_densely: bool = False
     """At a real state, try all that zooming could reach, whatever that costs."""
+    interpolates: bool = True
+    """Whether backups may interpolate f and r between lattice points. Only a prior promises that f has no jumps."""
     settled: float = 0.0
     """Stop once more backups could change no decision's worth by this share of the reward's range."""
 
@@ -72,7 +74,7 @@ class Layout:
             return [action_points] * task.action_dim + [resolution.extra_control_points] * mdp.extra_controls
 
         _refuse_if_too_large(mdp, resolution, controls=math.prod(counts(resolution.action_points)), steps=steps)
-        self.resolution, self.steps = resolution, steps
+        self.resolution, self.steps, self.reward = resolution, steps, mdp.reward
         self.grid = StateGrid(
             _within_bounds(box, task.state_bounds),
             points=resolution.state_points,
