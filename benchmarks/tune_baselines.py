@@ -85,13 +85,21 @@ SPACES = {
         "tau": [0.05, 0.01],
         "n_steps": [1, 2],
     },
+    # From the same winner. These are the settings that could make it wander further.
+    "sac-deep": {
+        "ent_coef": [0.03, 0.003, 0.3, "auto"],
+        "use_sde": [False, True],
+        "action_noise": [None, 0.5],
+        "learning_starts": [84, 560],
+    },
 }
 # The others have 50 episodes of GPMDP-v0.
-TASKS = {"sac-factored": ("GPMDP-Factored-v0", 100), "dqn": ("CartPole-v1", 15)}
+TASKS = {"sac-factored": ("GPMDP-Factored-v0", 100), "sac-deep": ("GPMDP-Deep-v0", 40), "dqn": ("CartPole-v1", 15)}
 ROUNDS = {  # (candidates, MDPs); the slower the algorithm, the fewer
     **{name: [(16, 2), (6, 5), (3, 10)] for name in ("sac", "tqc", "crossq", "td3", "dqn", "pets")},
     "ppo": [(32, 3), (10, 6), (4, 12)],
     "sac-factored": [(10, 1), (5, 2), (3, 4)],
+    "sac-deep": [(6, 1), (3, 3)],
 }
 
 

@@ -18,7 +18,7 @@ from psrl_agent.bench.specs.spec import Run
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.cli import main
 from psrl_agent.reporting import markup, paper
-from psrl_agent.reporting.sweeps import sweep_figures
+from psrl_agent.reporting.sweeps import draw_totals, sweep_figures
 from psrl_agent.reporting.tables import Captioned
 
 AWKWARD = r"σ $K=3$, $\input{x}$ & $5 or $6"
@@ -158,7 +158,7 @@ def test_a_sweep_has_a_line_per_agent_on_a_log_axis(swept):
 
 
 def test_two_parameters_give_small_multiples(swept):
-    titles = {name: [axes.get_title() for axes in figure.axes] for _, name, figure in sweep_figures(swept)}
+    titles = {name: [axes.get_title() for axes in figure.axes] for _, name, figure in sweep_figures(swept, draw_totals)}
     assert titles == {
         "noise_std": [f"features = {n}" for n in (8, 64, 512)],
         "features": ["noise_std = 0.1", "noise_std = 0.2"],

@@ -129,7 +129,7 @@ def test_a_bandit_refuses_a_reward_that_it_would_ignore():
 def trajectories(*episodes):
     """Each is its positions, and whether it terminated."""
     rows = [
-        ([path[i]], [0.0], [path[i + 1]], 0.0, ended and i == len(path) - 2)
+        ([path[i]], [0.0], [path[i + 1]], -path[i], ended and i == len(path) - 2)
         for path, ended in episodes
         for i in range(len(path) - 1)
     ]
@@ -149,6 +149,8 @@ def trajectories(*episodes):
 def test_a_clock_is_told_from_a_terminal_state(episodes, horizon, real):
     data = trajectories(*episodes)
     assert data.next_states[ended_by_state(data, horizon), 0].tolist() == real
+    if len(episodes) == 1:
+        assert ended_by_state(data._replace(rewards=np.ones(data.size)), horizon).any()
 
 
 @pytest.mark.parametrize("horizon", [12, 30])

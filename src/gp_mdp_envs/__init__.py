@@ -4,6 +4,7 @@ Importing the package registers its ids. The names in `__all__` are its public i
 """
 
 from gp_mdp_envs.envs import catalog
+from gp_mdp_envs.envs.mdp_env import MDPEnv
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.planning import Planner, Policy
@@ -12,7 +13,20 @@ from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.oracle.regret import RecordRegret
 from gp_mdp_envs.oracle.solutions import Solution
 from gp_mdp_envs.oracle.solving import solve
+from gp_mdp_envs.oracle.vector_regret import VectorRecordRegret
 
-__all__ = ["MDP", "Function", "Planner", "Policy", "Prior", "RecordRegret", "Solution", "Task", "solve"]
+__all__ = [
+    "MDP",
+    "Function",
+    "MDPEnv",
+    "Planner",
+    "Policy",
+    "Prior",
+    "RecordRegret",
+    "Solution",
+    "Task",
+    "VectorRecordRegret",
+    "solve",
+]
 
 catalog.register()

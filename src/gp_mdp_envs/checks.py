@@ -3,7 +3,7 @@
 import inspect
 import math
 import reprlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import Any
 
@@ -55,6 +55,15 @@ def function(value: Any, form: str) -> None:
         signature.bind(*form.split(","))
     except TypeError:
         raise ValueError(f"{name} is called as {form}, but this one takes {signature}") from None
+
+
+def batched_call(name: str, function: Callable[..., Any], *arrays: Array) -> Any:
+    """A function that was written for one row mostly fails in one of these ways."""
+    try:
+        return function(*arrays)
+    except (IndexError, TypeError, ValueError) as error:
+        shapes = " and ".join(str(array.shape) for array in arrays)
+        raise ValueError(f"{name} is given batches, and failed on arrays of shape {shapes}: {error!r}") from error
 
 
 def vectors(name: str, value: Any, size: int) -> Array:

@@ -20,6 +20,7 @@ class Stream(IntEnum):
     FIT = 7008
     GLOBAL_GENERATORS = 7009
     WORST_CASE = 7010
+    EXTENT = 7011
 
 
 def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:

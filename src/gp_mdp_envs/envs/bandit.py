@@ -7,12 +7,12 @@ import numpy as np
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.envs.base import DrawnEnv, action_box, checked_options, kernel_scales
+from gp_mdp_envs.envs.base import TaskEnv, action_box, checked_options, drawn_function, kernel_scales
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.task import Task
 
 
-class GPBanditEnv(DrawnEnv):
+class GPBanditEnv(TaskEnv):
     """An episode is one action a, paid f(a) + N(0, σ²), where `mdp_seed` picks f. The observation is always 0."""
 
     def __init__(
@@ -39,7 +39,7 @@ class GPBanditEnv(DrawnEnv):
             noise_std=noise_std,
             reward=None,
         )
-        super().__init__(task, mdp_seed=mdp_seed, render_mode=render_mode)
+        super().__init__(task, drawn_function(task, mdp_seed), mdp_seed=int(mdp_seed), render_mode=render_mode)
         self.observation_space = gym.spaces.Box(-1.0, 1.0, (1,), dtype=np.float64)
 
     def mean_reward(self, actions: Any) -> Array:
@@ -49,7 +49,7 @@ class GPBanditEnv(DrawnEnv):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
         options = checked_options(options, "mdp_seed")
         super().reset(seed=seed)
-        self._use_mdp(options.get("mdp_seed", self.mdp_seed))
+        self._use_mdp(options)
         self._step = 0
         return np.zeros(1), {}
 

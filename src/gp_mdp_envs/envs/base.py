@@ -1,8 +1,10 @@
-"""What every environment here is built on: a known task, and one hidden function drawn from its prior."""
+"""What every environment here is built on: a known task, and one hidden function."""
 
+import functools
+import hashlib
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium as gym
@@ -22,22 +24,29 @@ It repeats what the environment was told and has shown, so that a player can tel
 """
 
 
-class DrawnEnv(gym.Env[Array, Array]):
+class Identity(NamedTuple):
+    """It tells MDPs of one task apart, so that an agent can refuse a second. It is only ever compared."""
+
+    mdp_seed: int | None
+    dynamics: str | None
+    """A digest of the part of the dynamics that the user wrote."""
+
+
+class TaskEnv(gym.Env[Array, Array]):
     """What the MDP and the bandit share: a task, one hidden function, checked actions and rendering."""
 
     metadata = {"render_modes": ["rgb_array", "human"], "render_fps": 5}  # noqa: RUF012
 
-    def __init__(self, task: Task, *, mdp_seed: int, render_mode: str | None) -> None:
+    def __init__(self, task: Task, function: Function, *, mdp_seed: int | None, render_mode: str | None) -> None:
         if render_mode is not None:
             checks.one_of("render_mode", render_mode, self.metadata["render_modes"])
         self.task, self.render_mode = task, render_mode
         # Under names that no one else's environment has, since a subprocess cannot be asked what a name holds.
         self.gp_mdp_task = task
         self.gp_mdp_receipt: Receipt | None = None
-        self.mdp_seed = checks.integer("mdp_seed", mdp_seed, least=0)
-        self._function = drawn_function(task, self.mdp_seed)
+        self.mdp_seed, self._function = mdp_seed, function
         self.action_space = gym.spaces.Box(task.action_low.astype("f"), task.action_high.astype("f"))
-        self._bound = task.action_bound
+        self._bounds = list(zip(task.action_low.tolist(), task.action_high.tolist(), strict=True))
         self._step: int | None = None
         self.start_was_given = False
         self._trail: list[Array] = []  # the inputs played, for scoring and drawing
@@ -52,8 +61,27 @@ class DrawnEnv(gym.Env[Array, Array]):
         """For a subprocess to send. Its own pickler would fail on a lambda, and end it."""
         return cloudpickle.dumps(self.task)
 
-    def _use_mdp(self, mdp_seed: int) -> None:
-        if (mdp_seed := checks.integer("mdp_seed", mdp_seed, least=0)) != self.mdp_seed:
+    @property
+    def gp_mdp_identities(self) -> list[Identity]:
+        """A vector may have several."""
+        return [Identity(self.mdp_seed, self._digest)]
+
+    @functools.cached_property
+    def _digest(self) -> str | None:
+        task, function = self.task, self._function
+        if self.mdp_seed is not None:
+            if not callable(task.known_prior.mean):
+                return None
+            function = task.known_prior.mean_function(input_dim=task.input_dim, output_dim=task.output_dim)
+        rng = generator(0, Stream.EXTENT)
+        states = task.first_states(rng.standard_normal((16, task.state_dim)))
+        values = function(np.hstack([states, rng.uniform(task.action_low, task.action_high, (16, task.action_dim))]))
+        return hashlib.sha256(" ".join(f"{value:.3e}" for value in values.ravel()).encode()).hexdigest()[:8]
+
+    def _use_mdp(self, options: Mapping[str, Any]) -> None:
+        if "mdp_seed" not in options:
+            return
+        if (mdp_seed := checks.integer("mdp_seed", options["mdp_seed"], least=0)) != self.mdp_seed:
             self.mdp_seed, self._function = mdp_seed, drawn_function(self.task, mdp_seed)
             self._trail, self._solutions = [], {}
             self.close()  # the picture is of the last one
@@ -79,10 +107,12 @@ class DrawnEnv(gym.Env[Array, Array]):
             raise ValueError(f"action must be an array of numbers, got {action!r}") from error
         if array.shape != self.task.action_low.shape:
             raise ValueError(f"action must have shape {self.task.action_low.shape}, got shape {array.shape}")
-        values, bound = array.tolist(), self._bound
+        values = array.tolist()
         if not all(map(math.isfinite, values)):
             raise ValueError(f"action must be finite, got NaN or infinity in {values}")
-        return [bound if value > bound else -bound if value < -bound else value for value in values]
+        return [
+            high if x > high else low if x < low else x for x, (low, high) in zip(values, self._bounds, strict=True)
+        ]
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -107,7 +137,7 @@ class EpisodeOver(gym.error.ResetNeeded, RuntimeError):
 
 
 def drawn_function(task: Task, mdp_seed: int) -> Function:
-    rng = generator(mdp_seed, Stream.DYNAMICS)
+    rng = generator(checks.integer("mdp_seed", mdp_seed, least=0), Stream.DYNAMICS)
     return task.known_prior.draw(rng, input_dim=task.input_dim, output_dim=task.output_dim)
 
 

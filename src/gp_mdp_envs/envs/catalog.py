@@ -60,6 +60,11 @@ CATALOG = {
             "_scales": {"lengthscale": (1.0, 1.0, 0.7, 0.7), "signal_std": 0.45},
         },
     ),
+    "GPMDP-Deep-v0": Entry(
+        "How does the search for a far reward grow with its distance?",
+        single="gp_mdp_envs.envs.deep:DeepEnv",
+        vector="gp_mdp_envs.envs.deep:DeepVectorEnv",
+    ),
     "GPMDP-4D-v0": Entry(
         "What happens where no grid fits?",
         {

@@ -31,7 +31,7 @@ class FactoredEnv(GPMDPEnv):
         kernel: Any = "rbf",
         lengthscale: Any = None,
         signal_std: float | None = None,
-        mean: str = "zero",
+        mean: Any = "zero",
         reward: Callable[[Array, Array], Any] | None = None,
         reward_bound: float = 1.0,
         time_aware: bool = False,

@@ -4,18 +4,17 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import gymnasium as gym
-import numpy as np
-
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.envs.base import DrawnEnv, action_box, checked_options, kernel_scales
+from gp_mdp_envs.envs.base import action_box, drawn_function, kernel_scales
+from gp_mdp_envs.envs.mdp_env import MDPEnv
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.bumps import Bump, Bumps
+from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
 
 
-class GPMDPEnv(DrawnEnv):
+class GPMDPEnv(MDPEnv):
     """s₁ ~ N(0, σ²I) and s′ ~ N(f(s, a), σ²I), where `mdp_seed` picks f. See docs/environments.md."""
 
     def __init__(
@@ -30,7 +29,9 @@ class GPMDPEnv(DrawnEnv):
         kernel: Any = "rbf",
         lengthscale: Any = None,
         signal_std: float | None = None,
-        mean: str = "zero",
+        mean: Any = "zero",
+        start_mean: Any = None,
+        start_std: Any = None,
         reward: Callable[[Array, Array], Any] | None = None,
         reward_bound: float = 1.0,
         time_aware: bool = False,
@@ -50,72 +51,16 @@ class GPMDPEnv(DrawnEnv):
             action_high=high,
             prior=Prior(kernel, mean=mean, noise_std=noise_std, **scales).frozen(state_dim + action_dim),
             noise_std=noise_std,
+            start_mean=start_mean,
+            start_std=start_std,
             reward=Bumps(bumps or (Bump((1.0,) * state_dim),)) if reward is None else reward,
-            reward_bound=checks.positive("reward_bound", reward_bound),
+            reward_bound=math.inf if reward_bound == math.inf else checks.positive("reward_bound", reward_bound),
             time_aware=checks.flag("time_aware", time_aware),
         )
-        super().__init__(self._whole(task), mdp_seed=mdp_seed, render_mode=render_mode)
-        state_dim = self.task.state_dim
-        lowest = np.array([-np.inf] * state_dim + [0.0] * time_aware)
-        highest = np.array([np.inf] * state_dim + [1.0] * time_aware)
-        self.observation_space = gym.spaces.Box(lowest, highest, dtype=np.float64)
-        self._state = np.zeros(state_dim)
+        task = self._whole(task)
+        super().__init__(MDP(task, drawn_function(task, mdp_seed)), render_mode=render_mode)
+        self.mdp_seed = int(mdp_seed)
 
     def _whole(self, task: Task) -> Task:
         """The environment's task, given the one that its arguments describe."""
         return task
-
-    def dynamics(self, states: Any, actions: Any) -> Array:
-        """The true mean next state, for oracles and plots. Actions are clipped as in `step`."""
-        return self._function(self.task.inputs_of(states, actions))
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
-        """The option `mdp_seed` changes the MDP from now on, and `state` is where this episode starts."""
-        options = checked_options(options, "mdp_seed", "state")
-        start = None if "state" not in options else checks.vectors("state", options["state"], self.task.state_dim)
-        if start is not None and start.ndim > 1:
-            raise ValueError(f"state must have shape ({self.task.state_dim},), got shape {start.shape}")
-        super().reset(seed=seed)
-        self._use_mdp(options.get("mdp_seed", self.mdp_seed))
-        self._step, self._trail, self.start_was_given = 0, [], start is not None
-        return self._arrive(self._noisy(np.zeros(self.task.state_dim)) if start is None else start, 0), {}
-
-    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        x = np.array(self._state.tolist() + self._clipped_action(action))
-        reward = self.task.reward.at_point(x)
-        if abs(reward) > self.task.reward_bound:
-            require_bounded(np.array([reward]), self.task)
-        mean = self._function.at_point(x)
-        if not math.isfinite(sum(mean.tolist())):
-            raise state_overflow()
-        self._trail.append(x)
-        self._step = len(self._trail)
-        observation = self._arrive(self._noisy(mean), self._step)
-        self.gp_mdp_receipt = self._step, x, reward, self._state
-        return observation, reward, self._step == self.task.horizon, False, {}
-
-    def _noisy(self, mean: Array) -> Array:
-        return self.task.arrive(mean, self.np_random.standard_normal(len(mean)))
-
-    def _arrive(self, state: Array, step: int) -> Array:
-        self._state = state
-        if self.render_mode == "human":
-            self.render()
-        if self.task.time_aware:
-            return np.array([*self._state.tolist(), 1 - step / self.task.horizon])
-        return self._state.copy()
-
-    def _points_to_draw(self) -> Array:
-        return np.vstack([super()._points_to_draw()[:, : self.task.state_dim], self._state])
-
-
-def require_bounded(rewards: Array, task: Task) -> None:
-    largest = rewards[np.abs(rewards).argmax()]
-    if abs(largest) > task.reward_bound * (1 + 1e-6):
-        raise ValueError(
-            f"reward returned {largest:g}, beyond reward_bound={task.reward_bound:g}; pass a larger reward_bound"
-        )
-
-
-def state_overflow() -> OverflowError:
-    return OverflowError("the state overflowed: these dynamics are unstable; lower signal_std or horizon")

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from gp_mdp_envs.envs.base import DrawnEnv
+from gp_mdp_envs.envs.base import TaskEnv
 from gp_mdp_envs.envs.vector import GPMDPVectorEnv
 from gp_mdp_envs.mdp.process import MDP
 
@@ -30,9 +30,12 @@ def truth_of(env: Any) -> MDP | None:
     It is for oracles and plots. A learner must not read it.
     """
     core = getattr(env, "unwrapped", env)
-    if not isinstance(core, DrawnEnv | GPMDPVectorEnv):
+    if not isinstance(core, TaskEnv | GPMDPVectorEnv):
         return None
-    mdp, limit = core.mdp, time_limit(env)
+    return shortened(core.mdp, time_limit(env))
+
+
+def shortened(mdp: MDP, limit: int | None) -> MDP:
     if limit is None or limit >= mdp.task.horizon:
         return mdp
     return MDP(dataclasses.replace(mdp.task, horizon=limit), mdp.dynamics)

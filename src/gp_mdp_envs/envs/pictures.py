@@ -10,6 +10,7 @@ from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.scales import scales_of
 from gp_mdp_envs.mdp.task import Task
+from gp_mdp_envs.planners.extent import is_sized_by_prior, sized
 
 ArrayFunction = Callable[[Array], Array]
 PATH_COLOUR = "#D55E00"
@@ -20,9 +21,10 @@ def view_radius(mdp: MDP) -> float:
     if task.is_bandit:
         return task.action_bound
     # A linear kernel's grid allows for draws of high gain, which would make a usual one's picture small.
-    box = scales_of(task, deviations=3.0 if np.isfinite(mdp.scales.lengthscales).any() else 1.8).box
+    deviations = 3.0 if np.isfinite(mdp.scales.lengthscales).any() else 1.8
+    box = (scales_of(task, deviations=deviations) if is_sized_by_prior(task) else sized(mdp).scales).box
     assert box is not None
-    return float(box[1].max())
+    return float(np.abs(box).max())
 
 
 def plane(input_dim: int, radius: float, points: int) -> tuple[Array, Array, Array]:

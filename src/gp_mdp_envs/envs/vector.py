@@ -1,5 +1,7 @@
-"""Many episodes of one MDP at once."""
+"""Many episodes at once, of one MDP or of one each."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -10,16 +12,18 @@ from gymnasium.vector.utils import batch_space
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.envs.base import Receipt, checked_options
-from gp_mdp_envs.envs.gpmdp import GPMDPEnv, require_bounded, state_overflow
+from gp_mdp_envs.envs.base import Identity, Receipt, checked_options, drawn_function
+from gp_mdp_envs.envs.gpmdp import GPMDPEnv
+from gp_mdp_envs.envs.mdp_env import checked_start, not_finite, require_bounded
+from gp_mdp_envs.functions.batch import DrawBatch
 from gp_mdp_envs.functions.prior import float32_suffices
-from gp_mdp_envs.mdp.rollout import start_states
+from gp_mdp_envs.mdp.process import MDP
 
 MOST_COPIES = 2**20
 
 
 class GPMDPVectorEnv(VectorEnv):
-    """`num_envs` copies with one f and independent noise. It takes the arguments of `GPMDPEnv`.
+    """`num_envs` copies with independent noise. It takes `GPMDPEnv`'s arguments, and `mdp_seed` may be one per copy.
 
     All copies end together, and the step after that resets them, as Gymnasium's own vector environments do.
     """
@@ -34,6 +38,7 @@ class GPMDPVectorEnv(VectorEnv):
         self,
         num_envs: int = 1,
         *,
+        mdp_seed: int | Sequence[int] = 0,
         max_episode_steps: int | None = None,
         render_mode: str | None = None,
         disable_env_checker: bool | None = None,
@@ -43,8 +48,11 @@ class GPMDPVectorEnv(VectorEnv):
             raise ValueError(f'render_mode={render_mode!r} needs make_vec(..., vectorization_mode="sync")')
         self.num_envs = checks.integer("num_envs", num_envs, most=MOST_COPIES)
         single = self.single_class(**arguments)
-        self.task, self.mdp, self.dynamics = single.task, single.mdp, single.dynamics
-        self.gp_mdp_task, self.mdp_seed = single.task, single.mdp_seed
+        self.task = self.gp_mdp_task = single.task
+        self._success_reward, self._digest = single.success_reward, single.gp_mdp_identities[0].dynamics
+        self._best_rewards, self.start_was_given = np.zeros(num_envs), False
+        self.mdp_seeds: list[int] = []
+        self._use_mdps(mdp_seed)
         self._max_episode_steps = self.task.horizon
         if max_episode_steps not in (None, -1):  # as for gym.make
             self._max_episode_steps = checks.integer("max_episode_steps", max_episode_steps)
@@ -53,17 +61,65 @@ class GPMDPVectorEnv(VectorEnv):
         self.action_space = batch_space(single.action_space, num_envs)
         self._states = np.zeros((num_envs, self.task.state_dim))
         self._step: int | None = None
-        self._solutions: dict[Any, Any] = {}
         self.gp_mdp_receipt: Receipt | None = None
         """With a row for each copy."""
 
+    @property
+    def mdp(self) -> MDP:
+        """The task and the true function, for oracles and plots. A learner must not read it."""
+        if isinstance(self._functions, DrawBatch):
+            raise ValueError(
+                "the copies of this vector are different MDPs; solve gym.make(id, mdp_seed=...) for one, or use "
+                "VectorRecordRegret(envs).solutions"
+            )
+        return self._functions
+
+    def mdp_of(self, mdp_seed: int) -> MDP:
+        return MDP(self.task, drawn_function(self.task, mdp_seed))
+
+    @property
+    def gp_mdp_identities(self) -> list[Identity]:
+        return [Identity(seed, self._digest) for seed in dict.fromkeys(self.mdp_seeds)]
+
+    def dynamics(self, states: Any, actions: Any) -> Array:
+        """The true mean next states. Where the copies are different MDPs, there is a row for each."""
+        x = self.task.inputs_of(states, actions)
+        if not isinstance(self._functions, DrawBatch):
+            return self._functions.dynamics(x)
+        if x.shape[:-1] not in ((), (1,), (self.num_envs,)):
+            raise ValueError(f"states and actions must have a row for each of {self.num_envs} copies, got {x.shape}")
+        return self._functions(np.broadcast_to(x, (self.num_envs, x.shape[-1])), np.float64)
+
+    def _use_mdps(self, given: Any) -> None:
+        """Changes nothing if it raises."""
+        is_list = np.iterable(given) and not isinstance(given, str)
+        if is_list and len(given) != self.num_envs:
+            raise ValueError(
+                f"mdp_seed must be one seed, or one for each of the {self.num_envs} copies; got {len(given)}"
+            )
+        seeds = [checks.integer("mdp_seed", seed, least=0) for seed in (given if is_list else [given])]
+        if (seeds := seeds * (self.num_envs // len(seeds))) != self.mdp_seeds:
+            draw = functools.partial(drawn_function, self.task)
+            self._functions = (
+                DrawBatch(self.task.known_prior, draw, seeds) if len(set(seeds)) > 1 else self.mdp_of(seeds[0])
+            )
+            self.mdp_seeds, self._solutions = seeds, dict[Any, Any]()
+
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
-        if not np.all(checked_options(options, "reset_mask").get("reset_mask", True)):
+        """The option `mdp_seed` changes the MDPs from now on, and `state` is where these episodes start."""
+        options, shape = checked_options(options, "mdp_seed", "state", "reset_mask"), self._states.shape
+        if not np.all(options.get("reset_mask", True)):
             raise ValueError('the copies share one clock; a reset_mask needs vectorization_mode="sync"')
         if isinstance(seed, list | tuple):
             seed = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+        start = checked_start(options["state"], self.task, self.num_envs) if "state" in options else None
+        if "mdp_seed" in options:
+            self._use_mdps(options["mdp_seed"])
         super().reset(seed=seed)
-        self._states, self._step = start_states(self.mdp, self.num_envs, self.np_random), 0
+        self._step, self.start_was_given, self._best_rewards = 0, start is not None, np.full(self.num_envs, -np.inf)
+        self._states = (
+            self.task.first_states(self.np_random.standard_normal(shape)) if start is None else np.full(shape, start)
+        )
         return self._observations(0), {}
 
     def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
@@ -76,17 +132,27 @@ class GPMDPVectorEnv(VectorEnv):
         if actions.shape != self.action_space.shape:
             raise ValueError(f"actions must have shape {self.action_space.shape}, got shape {actions.shape}")
         x = torch.from_numpy(np.concatenate([self._states, actions], axis=1))
-        rewards = self.mdp.reward.evaluate(x).numpy()
+        rewards = task.reward.evaluate(x).numpy()
         require_bounded(rewards, task)
-        means = self.mdp.dynamics.evaluate(x.float() if float32_suffices(task.known_prior, task.noise_std, x) else x)
-        states = task.arrive(means.numpy(), self.np_random.standard_normal(self._states.shape))
+        is_float32 = float32_suffices(task.known_prior, task.noise_std, x)
+        if isinstance(self._functions, DrawBatch):
+            means = self._functions(x.numpy(), np.float32 if is_float32 else np.float64)
+        else:
+            means = self._functions.dynamics.evaluate(x.float() if is_float32 else x).numpy()
+        states = task.arrive(means, self.np_random.standard_normal(self._states.shape))
         if not np.isfinite(states).all():
-            raise state_overflow()
+            first = np.isfinite(states).all(1).argmin()
+            raise not_finite(states[first], x.numpy()[first])
         self._states, self._step = states, self._step + 1
         self.gp_mdp_receipt = self._step, x.numpy(), rewards.copy(), states
         terminated = never | (self._step == task.horizon)
         truncated = ~terminated & (self._step == self._max_episode_steps)
-        return self._observations(self._step), rewards, terminated, truncated, {}
+        info = {}
+        if self._success_reward is not None:
+            self._best_rewards = np.maximum(self._best_rewards, rewards)
+            if terminated[0] or truncated[0]:
+                info = {"is_success": self._best_rewards >= self._success_reward, "_is_success": ~never}
+        return self._observations(self._step), rewards, terminated, truncated, info
 
     def _observations(self, step: int) -> Array:
         time_left = np.full((self.num_envs, int(self.task.time_aware)), 1 - step / self.task.horizon)

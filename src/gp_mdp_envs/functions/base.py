@@ -135,7 +135,7 @@ class Affine(Function):
     """x · matrix + offset."""
 
     def __init__(self, matrix: Array, offset: Array | float = 0.0) -> None:
-        self.input_dim, self.output_dim = matrix.shape
+        (self.input_dim, self.output_dim), self.matrix = matrix.shape, matrix
         self._constants = Constants(matrix, np.full(self.output_dim, offset))
 
     def evaluate(self, x: Tensor) -> Tensor:
@@ -175,7 +175,9 @@ class Sum(Function):
         return sum(rest, first)
 
     def within(self, low: Array, high: Array, *, state_dim: int) -> Function:
-        return Sum([term.within(low, high, state_dim=state_dim) for term in self.terms])
+        whole = Sum([term.within(low, high, state_dim=state_dim) for term in self.terms])
+        whole.is_cheap = whole.terms[0].is_cheap  # the later terms are means, which cost little
+        return whole
 
     def _total(self, table_of: Callable[[Function], Tensor]) -> Tensor:
         first, *rest = map(table_of, self.terms)

@@ -14,6 +14,7 @@ from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Affine, Function, Sum
 from gp_mdp_envs.functions.blocks import Blockwise
 from gp_mdp_envs.functions.kernels.kernel import Kernel, checked_lengthscale
+from gp_mdp_envs.functions.of_arrays import OfArrays
 from gp_mdp_envs.functions.spectral import draw_shared_spectral_sum, draw_spectral_sum, uniform
 
 
@@ -22,7 +23,7 @@ class Prior:
     """Each output is an independent draw from GP(mean, kernel), seen through noise of `noise_std`.
 
     kernel: a family's name, which `lengthscale` and `signal_std` complete, or a GPyTorch kernel.
-    mean: "zero", or "state" for the state itself.
+    mean: "zero"; "state" for the state itself; or a batched `mean(states, actions)`, such as known physics.
     noise_std: None leaves it to the environment.
     blocks: states and actions split into that many equal, independent blocks. The kernel is that of one block.
     """
@@ -30,7 +31,7 @@ class Prior:
     kernel: Any = "rbf"
     lengthscale: Any = 1.0
     signal_std: float = 1.0
-    mean: str = "zero"
+    mean: Any = "zero"
     noise_std: float | None = None
     blocks: int = 1
 
@@ -38,7 +39,10 @@ class Prior:
         object.__setattr__(self, "lengthscale", checked_lengthscale(self.lengthscale))
         object.__setattr__(self, "signal_std", checks.positive("signal_std", self.signal_std))
         object.__setattr__(self, "blocks", checks.integer("blocks", self.blocks))
-        checks.one_of("mean", self.mean, ("zero", "state"))
+        if callable(self.mean):
+            checks.function(self.mean, "mean(states, actions)")
+        else:
+            checks.one_of("mean (or a function of states and actions)", self.mean, ("zero", "state"))
         if self.noise_std is not None:
             object.__setattr__(self, "noise_std", checks.positive("noise_std", self.noise_std))
         if not _is_gpytorch(self.kernel) and not _is_terms(self.kernel):
@@ -52,6 +56,11 @@ class Prior:
     @property
     def of_block(self) -> "Prior":
         return self if self.blocks == 1 else dataclasses.replace(self, blocks=1)
+
+    @property
+    def of_error(self) -> "Prior":
+        """The prior of what a mean that is a function leaves over."""
+        return dataclasses.replace(self, mean="zero") if callable(self.mean) else self
 
     def frozen(self, input_dim: int) -> "Prior":
         """This prior, checked against the number of inputs and cut loose from any GPyTorch module."""
@@ -89,8 +98,14 @@ class Prior:
         return sum(rest, first)
 
     def mean_matrix(self, *, input_dim: int, output_dim: int) -> Array:
-        """The prior mean at x is x times this."""
+        """The prior mean of `of_error` at x is x times this."""
         return np.eye(input_dim, output_dim) * (self.mean == "state")
+
+    def mean_function(self, *, input_dim: int, output_dim: int) -> Function:
+        if not callable(self.mean):
+            return Affine(self.mean_matrix(input_dim=input_dim, output_dim=output_dim))
+        block = OfArrays("mean", self.mean, input_dim=input_dim // self.blocks, output_dim=output_dim // self.blocks)
+        return block if self.blocks == 1 else Blockwise([block] * self.blocks)
 
     def draw(
         self, rng: np.random.Generator, *, input_dim: int, output_dim: int, shared_frequencies: int | None = None
@@ -114,6 +129,8 @@ class Prior:
                 matrix = matrix + term.signal_std * normal / term.lengthscales(input_dim)[:, None]
         if matrix.any():
             parts.append(Affine(matrix))
+        if callable(self.mean):
+            parts.append(self.mean_function(**sizes))
         return parts[0] if len(parts) == 1 else Sum(parts)
 
 

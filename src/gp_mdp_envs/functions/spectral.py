@@ -32,6 +32,11 @@ class SpectralSum(Function):
         self._lattice: tuple[Tensor, Tensor, Tensor | None] | None = None
         self._cos_: Callable[[Tensor], Tensor] = torch.cos_
 
+    @property
+    def coefficients(self) -> tuple[Array, Array, Array]:
+        """Frequencies [inputs, outputs · waves], their phases, and amplitudes [outputs, waves]."""
+        return self._frequencies, self._phases, self._amplitudes
+
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_lattice": None}
 

@@ -1,7 +1,9 @@
 """An MDP, and the one rule by which it moves."""
 
 import functools
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 
 from gp_mdp_envs.checks import Box
 from gp_mdp_envs.functions.base import Function, as_function
+from gp_mdp_envs.functions.of_arrays import OfArrays
 from gp_mdp_envs.mdp.rewards import Reward
 from gp_mdp_envs.mdp.scales import Scales, scales_of
 from gp_mdp_envs.mdp.task import Task
@@ -17,15 +20,17 @@ from gp_mdp_envs.mdp.task import Task
 class MDP:
     """A task, and its mean next state as a function of state and action.
 
+    The function takes a tensor x, or two NumPy arrays as `dynamics(states, actions)`.
     Any inputs of the function beyond state and action are extra controls in [−1, 1]. The planner chooses them along
     with the action; the reward and the real environment never see them. `scales` are by default the task's.
     """
 
-    def __init__(
-        self, task: Task, dynamics: Function | Callable[[Tensor], Tensor], scales: Scales | None = None
-    ) -> None:
+    def __init__(self, task: Task, dynamics: Any, scales: Scales | None = None) -> None:
         self.task, self._scales = task, scales
-        self.dynamics = as_function(dynamics, input_dim=task.input_dim, output_dim=task.output_dim)
+        sizes = {"input_dim": task.input_dim, "output_dim": task.output_dim}
+        self.dynamics = (
+            OfArrays("dynamics", dynamics, **sizes) if _takes_two(dynamics) else as_function(dynamics, **sizes)
+        )
 
     @functools.cached_property
     def scales(self) -> Scales:
@@ -79,3 +84,13 @@ class MDP:
         """r₀ + r₁ + c₁·r₂ + c₁·c₂·r₃ + …, from rewards [steps, ...] and the weights c that `step` gave in turn."""
         weights = [torch.ones_like(rewards[0])] * 2 + list(continuations)
         return (rewards * torch.stack(weights[: len(rewards)]).cumprod(0)).sum(0)
+
+
+def _takes_two(function: Any) -> bool:
+    if isinstance(function, Function):
+        return False
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    return sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters) == 2

@@ -90,18 +90,9 @@ class Terminal:
         return torch.from_numpy(_per_row("terminal", self.function, rows)).to(states).clamp_(0, 1)
 
 
-def batched_call(name: str, function: Callable[..., Any], *arrays: Array) -> Any:
-    """A function that was written for one row mostly fails in one of these ways."""
-    try:
-        return function(*arrays)
-    except (IndexError, TypeError, ValueError) as error:
-        shapes = " and ".join(str(array.shape) for array in arrays)
-        raise ValueError(f"{name} is given batches, and failed on arrays of shape {shapes}: {error!r}") from error
-
-
 def _per_row(name: str, function: Callable[..., Any], *arrays: Array) -> Array:
     """One finite float64 for each row."""
-    result, rows = batched_call(name, function, *arrays), arrays[0]
+    result, rows = checks.batched_call(name, function, *arrays), arrays[0]
     try:
         values = np.array(np.asarray(result), dtype=np.float64)
     except (TypeError, ValueError) as error:

@@ -11,8 +11,7 @@ from gp_mdp_envs.mdp.process import MDP
 
 
 def start_states(mdp: MDP, count: int, rng: np.random.Generator) -> Array:
-    shape = count, mdp.task.state_dim
-    return mdp.task.arrive(np.zeros(shape), rng.standard_normal(shape))
+    return mdp.task.first_states(rng.standard_normal((count, mdp.task.state_dim)))
 
 
 def move(mdp: MDP, states: Array, actions: Array, rng: np.random.Generator) -> Array:

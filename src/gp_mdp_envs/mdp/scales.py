@@ -33,22 +33,31 @@ class Scales:
 
 @functools.lru_cache(maxsize=8)
 def scales_of(task: Task, *, deviations: float = 3.5) -> Scales:
-    """From the task's prior, with a box that spans that many standard deviations; or else from its bounds."""
+    """From the task's prior, with a box that spans that many standard deviations; or else from its bounds.
+
+    Where the prior's mean is a function, only planning can tell the box: see `planners.extent`.
+    """
     if (prior := task.prior) is None:
         finite = task.state_bounds is not None and np.isfinite(task.state_bounds).all()
         return scales_within(task, task.state_bounds if finite else None)
     if prior.blocks > 1:
         block = scales_of(task.of_block, deviations=deviations)
-        assert block.box is not None
-        low, high, *parts = (
-            np.tile(each, prior.blocks)
-            for each in (*block.box, *np.split(block.lengthscales, [task.of_block.state_dim]))
-        )
-        return Scales((low, high), np.concatenate(parts), block.smoothness, block.steps_add_up)
+        parts = [np.tile(each, prior.blocks) for each in np.split(block.lengthscales, [task.of_block.state_dim])]
+        box = block.box and (np.tile(block.box[0], prior.blocks), np.tile(block.box[1], prior.blocks))
+        return Scales(box, np.concatenate(parts), block.smoothness, block.steps_add_up)
     stationary = [term.lengthscales(task.input_dim) for term in prior.terms(task.input_dim) if term.stationary]
-    corner = np.full(task.state_dim, _radius(task, prior, deviations))
     finest = np.min([np.full(task.input_dim, np.inf), *stationary], axis=0)
-    return Scales((-corner, corner), finest, prior.smoothness(task.input_dim), prior.mean == "state")
+    box = None if callable(prior.mean) else _box(task, prior, deviations)
+    return Scales(box, finest, prior.smoothness(task.input_dim), prior.mean != "zero")
+
+
+def _box(task: Task, prior: Prior, deviations: float) -> Box:
+    corner = np.full(task.state_dim, _radius(task, prior, deviations))
+    if task.start_mean is None and task.start_std is None:
+        return -corner, corner
+    mean, std = task.start
+    room = deviations * std + (corner if prior.mean == "state" else 4 * np.max(task.noise_std))
+    return np.minimum(-corner, mean - room), np.maximum(corner, mean + room)
 
 
 def scales_within(task: Task, box: Box | None) -> Scales:

@@ -32,6 +32,9 @@ class Task:
     prior: Prior | None = None
     noise_std: Any = None
     """One number, or one per state coordinate."""
+    start_mean: Any = None
+    start_std: Any = None
+    """Episodes start at N(start_mean, start_std²), each one number or one per coordinate; by default N(0, σ²)."""
     reward: Any = None
     """Given as `reward(states, actions)`, and kept as a `Reward`."""
     reward_bound: float = np.inf
@@ -54,6 +57,9 @@ class Task:
         if self.prior and (size % self.prior.blocks or self.output_dim % self.prior.blocks):
             raise ValueError(f"{self.state_dim} states and {size} actions do not split into blocks={self.prior.blocks}")
         kept: dict[str, Any] = {"action_low": low, "action_high": high}
+        for name in ("noise_std", "start_mean", "start_std"):
+            if getattr(self, name) is not None:
+                kept[name] = _per_coordinate(name, getattr(self, name), self.output_dim)
         if self.reward is not None and not isinstance(self.reward, Reward):
             kept["reward"] = Reward(self.reward, state_dim=self.state_dim, action_dim=size)
         if self.terminal is not None and not isinstance(self.terminal, Terminal):
@@ -81,6 +87,10 @@ class Task:
             action_high=self.action_high[:size],
             prior=self.known_prior.of_block,
             noise_std=self.noise_std,
+            **{
+                name: value[: self.state_dim // blocks] if np.ndim(value) else value
+                for name, value in (("start_mean", self.start_mean), ("start_std", self.start_std))
+            },
             reward=reward.of_block if isinstance(reward, BlockMean) else None,
         )
 
@@ -110,6 +120,21 @@ class Task:
     def is_bandit(self) -> bool:
         return self.state_dim == 0
 
+    @property
+    def start(self) -> tuple[Array, Array]:
+        """The mean and the standard deviation of the first state, before any bounds."""
+        if (std := self.noise_std if self.start_std is None else self.start_std) is None:
+            raise ValueError("simulating or planning needs a noise_std, and this task has none; it may be 0")
+        mean = 0.0 if self.start_mean is None else self.start_mean
+        return np.full(self.state_dim, mean), np.full(self.state_dim, std)
+
+    def first_states(self, normals: Array) -> Array:
+        mean, std = self.start
+        return self.bounded(mean + normals * std)
+
+    def bounded(self, states: Array) -> Array:
+        return states if self.state_bounds is None else states.clip(*self.state_bounds)
+
     def states_of(self, observations: Any, name: str = "states") -> Array:
         """States, given states or observations."""
         size = self.observation_dim if np.shape(observations)[-1:] == (self.observation_dim,) else self.state_dim
@@ -130,3 +155,15 @@ class Task:
             return means + normals * like(self.noise_std)
         low, high = map(like, self.state_bounds)
         return (means.clip(low, high) + normals * like(self.noise_std)).clip(low, high)
+
+
+def _per_coordinate(name: str, value: Any, size: int) -> Array | float:
+    try:
+        array = np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        array = np.array(np.nan)
+    least = 0 if name.endswith("std") else -np.inf
+    if array.shape not in ((), (size,)) or not (np.isfinite(array) & (array >= least)).all():
+        kind = "finite number" + " from 0 up" * (least == 0)
+        raise ValueError(f"{name} must be one {kind}, or one for each of the {size} states; got {value!r}")
+    return array if array.ndim else float(array)

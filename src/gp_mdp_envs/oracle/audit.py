@@ -28,12 +28,13 @@ def play(policy: GridPolicy, episodes: int, rng: np.random.Generator) -> Play:
     V's interpolant is known exactly, and with a good V it leaves hardly any noise.
     """
     mdp, grid = policy.mdp, policy.layout.grid
-    means, totals, visited = np.zeros((episodes, mdp.task.state_dim)), np.zeros(episodes), []
+    (means, std), totals, visited = mdp.task.start, np.zeros(episodes), []
+    means = np.tile(means, (episodes, 1))
     for step, states, actions in rollout.play(mdp, policy, rollout.start_states(mdp, episodes, rng), rng):
         values = policy.values[min(mdp.task.horizon - step, len(policy.values) - 1)]
-        luck = grid.mean_around(values, states, 0.0) - grid.mean_around(values, means, mdp.task.noise_std)
+        luck = grid.mean_around(values, states, 0.0) - grid.mean_around(values, means, std)
         totals += mdp.reward(states, actions) - luck
-        means = mdp.dynamics(np.concatenate([states, actions], 1))
+        means, std = mdp.task.bounded(mdp.dynamics(np.concatenate([states, actions], 1))), mdp.task.noise_std
         visited.append((states, actions))
     return Play(
         float(totals.mean()),

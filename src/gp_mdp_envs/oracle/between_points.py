@@ -29,7 +29,8 @@ def tallest_needle(mdp: MDP, box: Box, action_points: int, rng: np.random.Genera
         return Needle(0.0, 0.0)
     (low, high), task = mdp.control_box, mdp.task
     nearness = np.where(np.arange(SCANNED_STATES) % 2, 1, np.geomspace(0.01, 1, SCANNED_STATES))[:, None]
-    states = torch.from_numpy(nearness * rng.uniform(*box, (SCANNED_STATES, task.state_dim)))
+    start = task.start[0].clip(*box)
+    states = torch.from_numpy(start + nearness * (rng.uniform(*box, (SCANNED_STATES, task.state_dim)) - start))
     lattice = Lattice(mdp, [action_points] * task.action_dim, torch.device("cpu"))
     corners = product([torch.arange(2)] * task.action_dim).numpy()
     height = span = 0.0

@@ -11,9 +11,10 @@ from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.scales import scales_of
 from gp_mdp_envs.oracle import audit, between_points
-from gp_mdp_envs.oracle.reach import contains, paying_box, reachable_box, scaled_within, widened
+from gp_mdp_envs.oracle.reach import centre_of, contains, paying_box, reachable_box, scaled_within, widened
 from gp_mdp_envs.oracle.rough import RoughPolicy
 from gp_mdp_envs.oracle.solutions import GridSolution
+from gp_mdp_envs.planners.extent import is_sized_by_prior
 from gp_mdp_envs.planners.grid.layout import Layout, Resolution
 from gp_mdp_envs.planners.grid.policy import GridPolicy
 from gp_mdp_envs.planners.grid.sizes import StateSizes, action_points_for, planning_resolution, state_points_for
@@ -21,6 +22,7 @@ from gp_mdp_envs.seeding import Stream, generator
 
 # By the number of states, or of actions. Counts of points are per axis.
 STATES = {1: StateSizes(0.2, 2001, 8), 2: StateSizes(0.8, 161, 6), 3: StateSizes(1.0, 45, 3)}
+OWN_STATES = STATES | {2: StateSizes(0.8, 241, 4)}  # physical systems have little noise beside their range
 ACTION_POINTS, ROUGH_ACTION_POINTS = {1: 129, 2: 25, 3: 11}, {1: 513, 2: 65, 3: 11}
 ZOOM_POINTS, SEARCH_ZOOMS = {1: 15, 2: 5, 3: 3}, {1: 2, 2: 2, 3: 4}
 # With no derivative and up to two states: the grid, how many of its nodes are searched, and the layout's own lattice.
@@ -30,6 +32,7 @@ MOST_PAIRS = 3e7  # of a state and an action
 COARSER = 0.6  # the resolution of the second solve
 AUDITED_EPISODES, SEARCHED_EPISODES = 16, 6
 MOST_WIDENINGS = 3
+MOST_ROOM, INSET = 4.0, 0.04  # where no prior sizes the grid: times, and as a share of, the width of good play
 
 # As shares of what is at stake: the horizon times the spread of the rewards.
 NEGLIGIBLE, WORTH_WIDENING, TOO_LARGE = 1e-3, 5e-3, 0.05
@@ -61,10 +64,8 @@ class _Attempt:
 
 def solve_on_grid(mdp: MDP, resolution: float) -> GridSolution:
     rng = generator(0, Stream.ORACLE)
-    usual, narrower = (scales_of(mdp.task, deviations=deviations).box for deviations in (4.5, 4.0))
-    assert usual is not None and narrower is not None
-    inset, reach = usual[1] - narrower[1], reachable_box(mdp, usual, rng)
-    margin = 3 * float(inset.max()) + 4 * mdp.task.noise_std
+    usual, inset, reach = _first_box(mdp, rng)
+    margin = 3 * (float(inset.max()) if is_sized_by_prior(mdp.task) else inset) + 4 * mdp.task.noise_std
     box = paying_box(mdp, usual, reach, margin=margin, rng=rng)
     rival = _play_of_wider_planner(mdp, box, reach, rng)
     for widenings in range(MOST_WIDENINGS + 1):
@@ -76,7 +77,9 @@ def solve_on_grid(mdp: MDP, resolution: float) -> GridSolution:
         box = widened(box, witness.states.reshape(-1, mdp.task.state_dim), margin)
 
     sizes = attempt.policy.layout.resolution
-    coarse = _policy(mdp, (box[0] + inset, box[1] - inset), sizes, COARSER, like=attempt.policy)
+    low, high = mdp.task.state_bounds or (-np.inf, np.inf)
+    narrower = box[0] + inset * (box[0] > low), box[1] - inset * (box[1] < high)
+    coarse = _policy(mdp, narrower, sizes, COARSER, like=attempt.policy)
     checked_by_solving = _error_from_coarser(attempt, coarse)
     own = attempt.play
     checked_by_playing = abs(own.mean_return - attempt.value) + own.standard_error
@@ -95,9 +98,23 @@ def solve_on_grid(mdp: MDP, resolution: float) -> GridSolution:
     return GridSolution(attempt.policy, value=attempt.value, error=float(error), doubt=doubt)
 
 
+def _first_box(mdp: MDP, rng: np.random.Generator) -> tuple[Box, Array, Box]:
+    """A box; by how much the second solve's is narrower; and all that is in reach."""
+    if is_sized_by_prior(mdp.task):
+        usual, narrower = (scales_of(mdp.task, deviations=deviations).box for deviations in (4.5, 4.0))
+        assert usual is not None and narrower is not None
+        return usual, usual[1] - narrower[1], reachable_box(mdp, usual, rng)
+    played, sizes = mdp.scales.box, STATES[mdp.task.state_dim]
+    assert played is not None
+    # Poorer players go further, so the points that the noise leaves over are spent on covering them.
+    widths, reach = played[1] - played[0], reachable_box(mdp, played, rng)
+    factors = (sizes.most * sizes.spacing * mdp.task.noise_std / widths).clip(1, MOST_ROOM)
+    return scaled_within(played, factors, reach, centre_of(mdp, played)), INSET * widths, reach
+
+
 def _attempt(mdp: MDP, box: Box, resolution: float, rng: np.random.Generator) -> _Attempt:
     ds, da = mdp.task.state_dim, mdp.task.action_dim
-    states = (ROUGH_STATES if _is_rough(mdp) else STATES)[ds]
+    states = (ROUGH_STATES if _is_rough(mdp) else STATES if is_sized_by_prior(mdp.task) else OWN_STATES)[ds]
     state_points = state_points_for(mdp, box, states)
     most_actions = MOST_ROUGH_ACTIONS if _is_rough(mdp) else MOST_PAIRS / state_points**ds
     affordable = min(int(most_actions ** (1 / da)), between_points.SCANNED_ACTIONS + 1)
@@ -109,7 +126,8 @@ def _attempt(mdp: MDP, box: Box, resolution: float, rng: np.random.Generator) ->
     sizes = Resolution(
         state_points=state_points,
         action_points=REWARD_POINTS if _is_rough(mdp) else points,
-        backup_zooms=3,
+        backup_zooms=3 if is_sized_by_prior(mdp.task) else 5,
+        interpolates=is_sized_by_prior(mdp.task),
         search_points=points,
         search_starts=3,
         search_zooms=SEARCH_ZOOMS[da],
@@ -147,10 +165,15 @@ def _policy(mdp: MDP, box: Box, sizes: Resolution, factor: float, *, like: GridP
 
 
 def _start_values(policy: GridPolicy) -> Array:
-    layout, origin = policy.layout, np.zeros((1, policy.layout.grid.dim))
-    values = np.concatenate([layout.grid.mean_around(each, origin) for each in policy.values])
-    if layout.reward_detail is not None:
-        values[1:] += float(layout.grid.look_up(layout.reward_detail, layout.reward_detail.new_tensor(origin.T)))
+    layout, (mean, std) = policy.layout, policy.mdp.task.start
+    if not std.any():  # a search there is better than any interpolation
+        horizon = policy.mdp.task.horizon
+        return np.r_[0, policy.v(np.arange(horizon)[::-1].copy(), np.tile(policy.mdp.task.bounded(mean), (horizon, 1)))]
+    values = np.concatenate(
+        [layout.grid.mean_around(each, mean[None], layout.grid.smoothing(std)) for each in policy.values]
+    )
+    if layout.reward_detail is not None and policy.mdp.task.start_std is None:
+        values[1:] += float(layout.grid.look_up(layout.reward_detail, layout.reward_detail.new_tensor(mean[:, None])))
     return values
 
 
@@ -158,7 +181,7 @@ def _play_of_wider_planner(mdp: MDP, box: Box, reach: Box, rng: np.random.Genera
     """A quick planner that sees beyond `box`, in case a detour out there pays. None if nothing can get there."""
     if contains(box, np.array(reach)).all():
         return None
-    wider = scaled_within(box, 2.0, reach)
+    wider = scaled_within(box, 2.0, reach, centre_of(mdp, box))
     sizes = planning_resolution(mdp, wider, state_points=None, action_points=None)
     layout = Layout(mdp, wider, sizes, steps=mdp.task.horizon, device=torch.device("cpu"))
     return audit.play(GridPolicy(mdp, layout), AUDITED_EPISODES // 2, rng)

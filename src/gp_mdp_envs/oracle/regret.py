@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.envs.base import DrawnEnv
+from gp_mdp_envs.envs.base import TaskEnv
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.oracle.solutions import Solution
 from gp_mdp_envs.oracle.solving import solve
@@ -30,9 +30,10 @@ class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """
 
     def __init__(self, env: gym.Env, solution: Solution | None = None) -> None:
-        core, mdp = getattr(env, "unwrapped", None), truth_of(env)
-        if not isinstance(core, DrawnEnv) or mdp is None:
-            raise TypeError(f"env must be a single gp_mdp_envs environment such as GPMDP-v0, got {env!r}")
+        core = getattr(env, "unwrapped", None)
+        if not isinstance(core, TaskEnv) or (mdp := truth_of(env)) is None:
+            hint = "; for a vector use VectorRecordRegret" * isinstance(env, gym.vector.VectorEnv)
+            raise TypeError(f"env must be a single gp_mdp_envs environment such as GPMDP-v0, got {env!r}{hint}")
         if solution is not None:
             if not isinstance(solution, Solution):
                 raise TypeError(f"solution must be what solve(env) returns, got {solution!r}")

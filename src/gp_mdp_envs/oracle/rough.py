@@ -12,6 +12,7 @@ from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import product
 from gp_mdp_envs.functions.cpu import gather, row_argmax
 from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.oracle.reach import centre_of
 from gp_mdp_envs.planners.grid.layout import Layout
 from gp_mdp_envs.planners.grid.policy import GridPolicy
 
@@ -65,7 +66,11 @@ class RoughPolicy(GridPolicy):
         divisor = np.bitwise_or.reduce(indices) | 32
         stands_for = (divisor & -divisor).astype(float) ** grid.dim  # coarser lattices of nodes come first
         spread = float(np.max(grid.box[1] - grid.box[0])) / 7
-        elsewhere = (-0.5 * (grid.states / spread).square().sum(1)).softmax(0).numpy()
+        elsewhere = (
+            (-0.5 * ((grid.states - grid.states.new_tensor(centre_of(mdp, grid.box))) / spread).square().sum(1))
+            .softmax(0)
+            .numpy()
+        )
         batches, visits = list[Batch](), 0 * elsewhere
         for number, share in enumerate(ROUNDS):
             need = stands_for * (visits + ELSEWHERE * elsewhere)
@@ -130,7 +135,8 @@ class RoughPolicy(GridPolicy):
             self.values[left + 1] = own_rewards + (values - own_rewards[searched])[model]
             moves.append(grid.nearest_(means[:, rows, best], fine=False).numpy())
         widths = self.mdp.task.noise_std * (grid.points - 1) / (grid.box[1] - grid.box[0])
-        aims = np.bincount(grid.nearest_(means.new_zeros(grid.dim, 1), fine=False), minlength=number.size).astype(float)
+        start = means.new_tensor(self.mdp.task.start[0][:, None])
+        aims = np.bincount(grid.nearest_(start, fine=False), minlength=number.size).astype(float)
         visits = np.zeros(number.size)
         for move in reversed(moves):
             visits += (here := ndimage.gaussian_filter(aims.reshape(number.shape), widths).ravel())

@@ -15,6 +15,7 @@ from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.mdp.planning import Policy
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.task import Task
+from gp_mdp_envs.oracle.reach import contains
 from gp_mdp_envs.planners.grid.policy import GridPolicy
 from gp_mdp_envs.seeding import Stream, generator
 
@@ -28,7 +29,7 @@ class Refuted(ValueError):
 
 
 class Solution(ABC):
-    """The best that can be done in an environment. Steps count from 0; arrays are batched over leading axes.
+    """The best that can be done in an environment. Steps count from 0; they and the states are batched alike.
 
     value: the mean of V*₁ over start states.
     error: the estimated absolute error of `value`.
@@ -49,39 +50,55 @@ class Solution(ABC):
     def __repr__(self) -> str:
         return f"Solution(value={self.value:.4f}, error={self.error:.2g}, exact={self.exact})"
 
-    def v(self, step: int, states: Any) -> Array:
+    def v(self, step: Any, states: Any) -> Array:
         """The best expected return from `states` at `step`. It is 0 at the horizon."""
-        self.require_unrefuted()
-        rows, batch = _rows(self._task.states_of(states))
-        if checks.integer("step", step, least=0, most=self._task.horizon) == self._task.horizon or not len(rows):
-            return np.zeros(batch)
-        return self._v(step, rows).reshape(batch)
+        return self._by_step(self._v, step, self._task.states_of(states), last=self._task.horizon)
 
-    def q(self, step: int, states: Any, actions: Any) -> Array:
+    def q(self, step: Any, states: Any, actions: Any) -> Array:
         """The expected return of `actions` followed by the best play."""
-        rows, batch = _rows(self._task.inputs_of(states, actions))
-        return self._q(self._checked(step), rows).reshape(batch) if len(rows) else np.zeros(batch)
+        return self._by_step(self._q, step, self._task.inputs_of(states, actions), last=self._task.horizon - 1)
 
-    def act(self, step: int, states: Any) -> Array:
+    def act(self, step: Any, states: Any) -> Array:
         """The best actions."""
-        rows, batch = _rows(self._task.states_of(states))
-        actions = self._act(self._checked(step), rows) if len(rows) else np.zeros(0)
-        return actions.reshape(*batch, self._task.action_dim).astype(np.float32)
+        rows, shape = self._task.states_of(states), (self._task.action_dim,)
+        return self._by_step(self._act, step, rows, last=self._task.horizon - 1, shape=shape).astype(np.float32)
+
+    def _by_step(self, compute: Any, step: Any, rows: Array, *, last: int, shape: tuple[int, ...] = ()) -> Array:
+        self.require_unrefuted()
+        steps = np.asarray(step)
+        for each in np.unique(steps).tolist():
+            checks.integer("step", each, least=0, most=last)
+        try:
+            batch = np.broadcast_shapes(steps.shape, rows.shape[:-1])
+        except ValueError:
+            raise ValueError(f"step must be one, or one per state {rows.shape[:-1]}; got shape {steps.shape}") from None
+        steps, rows = np.broadcast_to(steps, batch), np.broadcast_to(rows, (*batch, rows.shape[-1]))
+        values = np.zeros((*batch, *shape))
+        for each in np.unique(steps[steps < self._task.horizon]).tolist():
+            values[steps == each] = compute(each, rows[steps == each])
+        return values
 
     def episode_regret(self, inputs: Array, *, given_start: bool = False) -> float:
         """An unbiased estimate of an episode's regret, from its (state, action) rows.
 
         `given_start` says that its first state was chosen, not drawn. Play that refutes the solve ends its use.
         """
+        return float(self.episode_regrets(inputs[None], given_start=given_start)[0])
+
+    def episode_regrets(self, inputs: Array, *, given_start: bool = False) -> Array:
+        """[episodes, horizon, inputs] -> [episodes]."""
         self.require_unrefuted()
         try:
-            return self._regret(inputs, given_start)
+            return self._regrets(inputs, given_start)
         except Refuted as refuted:
             self._refutation, self.exact = str(refuted), False
             raise
 
     @abstractmethod
-    def _regret(self, inputs: Array, given_start: bool) -> float: ...
+    def _regrets(self, inputs: Array, given_start: bool) -> Array: ...
+
+    def free_memory(self) -> None:  # noqa: B027
+        """Drop what only makes later calls quicker."""
 
     def require_unrefuted(self) -> None:
         if self._refutation:
@@ -109,7 +126,7 @@ class Solution(ABC):
 
     def difference_from(self, mdp: MDP) -> str | None:
         """What shows that this solves another MDP, if anything does."""
-        for name in ("state_dim", "horizon", "noise_std", "action_low", "action_high"):
+        for name in ("state_dim", "horizon", "noise_std", "action_low", "action_high", "start", "state_bounds"):
             if not np.array_equal(ours := getattr(self._task, name), theirs := getattr(mdp.task, name)):
                 return f"its {name} is {ours}, not {theirs}"
         if self._mdp is None:
@@ -126,13 +143,11 @@ class Solution(ABC):
         """Where the states that it has considered lie."""
         return self._mdp.scales.box if self._mdp else None
 
-    def _gap(self, mdp: MDP, inputs: Array, given_start: bool) -> float:
-        value = float(self._v(0, inputs[:1, : mdp.task.state_dim])[0]) if given_start else self.value
-        return value - float(mdp.reward.evaluate(torch.from_numpy(inputs)).sum())
-
-    def _checked(self, step: int) -> int:
-        self.require_unrefuted()
-        return checks.integer("step", step, least=0, most=self._task.horizon - 1)
+    def _gaps(self, mdp: MDP, inputs: Array, given_start: bool) -> Array:
+        states, actions = np.split(inputs, [mdp.task.state_dim], axis=-1)
+        return np.asarray(
+            (self._v(0, states[:, 0]) if given_start else self.value) - mdp.reward(states, actions).sum(1)
+        )
 
     @abstractmethod
     def _v(self, step: int, states: Array) -> Array: ...
@@ -148,13 +163,10 @@ def probe_inputs(mdp: MDP, box: Box | None) -> torch.Tensor:
     """Pairs all over `box`, and more densely near the start, at which to compare functions."""
     assert box is not None
     rng, count = generator(0, Stream.ORACLE), 2**14
-    states = rng.uniform(*box, (count, mdp.task.state_dim)) * np.minimum(1, rng.uniform(0, 2, (count, 1)))
+    start = mdp.task.start[0].clip(*box)
+    away = rng.uniform(*box, (count, mdp.task.state_dim)) - start
+    states = start + away * np.minimum(1, rng.uniform(0, 2, (count, 1)))
     return torch.from_numpy(np.hstack([states, rng.uniform(*mdp.control_box, (count, mdp.task.action_dim))]))
-
-
-def _rows(array: Array) -> tuple[Array, tuple[int, ...]]:
-    batch = array.shape[:-1]
-    return array.reshape(int(np.prod(batch)), array.shape[-1]), batch
 
 
 class GridSolution(Solution):
@@ -166,32 +178,43 @@ class GridSolution(Solution):
     def box(self) -> Box:
         return self._policy.layout.grid.box
 
-    def _regret(self, inputs: Array, given_start: bool) -> float:
+    def _regrets(self, inputs: Array, given_start: bool) -> Array:
         """Σ_h V*_h(s_h) − Q*_h(s_h, a_h), which is far less noisy than V* minus the return.
 
         Where a step leads off the grid, Q* is not to be trusted: the reward plus V* of the state that was reached
         stands in. That is noisier, but the sum still telescopes, so straying agents are not undercharged.
         """
+        policy, task = self._policy, self._task
         if not self.exact:
-            return self._gap(self._policy.mdp, inputs, given_start)
-        policy, steps = self._policy, np.arange(len(inputs))
-        states, actions = np.split(inputs, [self._task.state_dim], axis=1)
-        (low, high), margin, reward = policy.layout.grid.box, 3 * self._task.noise_std, policy.mdp.reward
-        if given_start and ((states[0] < low + margin) | (states[0] > high - margin)).any():
+            return self._gaps(policy.mdp, inputs, given_start)
+        states, actions = np.split(inputs, [task.state_dim], axis=-1)
+        if given_start and (off := self._is_off_grid(states[:, 0])).any():
+            low, high = (corner.round(2).tolist() for corner in self.box)
             raise ValueError(
-                f"the episode started at {states[0].tolist()}, but the oracle's grid runs only from "
-                f"{(low + margin).round(2).tolist()} to {(high - margin).round(2).tolist()}, so it cannot be scored"
+                f"an episode started at {states[off.argmax(), 0].tolist()}, which is not well inside the oracle's grid "
+                f"from {low} to {high}, so it cannot be scored"
             )
-        v, q = policy.v(steps, states), policy.q(steps, inputs)
-        paid = reward(states, actions)
-        beyond_grid = paid - reward(states.clip(low, high), actions)
-        rewards = policy.layout.rewards
-        self._refute_if_beaten(inputs, np.maximum(q - v, beyond_grid), float(rewards.max() - rewards.min()))
-        means = policy.mdp.dynamics(inputs[:-1])
-        off_grid = np.flatnonzero(((means < low + margin) | (means > high - margin)).any(1))
-        if len(off_grid):
-            q[off_grid] = paid[off_grid] + v[off_grid + 1]
-        return float(np.sum(v - q))
+        steps, rows = np.tile(np.arange(inputs.shape[1]), len(inputs)), inputs.reshape(-1, task.input_dim)
+        v = policy.v(steps, rows[:, : task.state_dim]).reshape(inputs.shape[:2])
+        q, paid, rewards = (
+            policy.q(steps, rows).reshape(v.shape),
+            policy.mdp.reward(states, actions),
+            policy.layout.rewards,
+        )
+        unforeseen = np.where(contains(self.box, states), -np.inf, paid - float(rewards.max()))
+        self._refute_if_beaten(rows, np.maximum(q - v, unforeseen).ravel(), float(rewards.max() - rewards.min()))
+        leaves = self._is_off_grid(task.bounded(policy.mdp.dynamics(inputs[:, :-1])))
+        q[:, :-1] = np.where(leaves, paid[:, :-1] + v[:, 1:], q[:, :-1])
+        return np.asarray(np.sum(v - q, 1))
+
+    def _is_off_grid(self, states: Array) -> Array:
+        """Or near an edge, unless that is a bound of the task."""
+        (low, high), (least, most) = self.box, self._task.state_bounds or (-np.inf, np.inf)
+        margin = 3 * self._task.noise_std
+        return ~contains((low + margin * (low > least), high - margin * (high < most)), states)
+
+    def free_memory(self) -> None:
+        self._policy.free_memory()
 
     def _v(self, step: int, states: Array) -> Array:
         return self._policy.v(step, states)
@@ -214,8 +237,12 @@ class FactoredSolution(Solution):
         self.doubt = next((block.doubt for block in blocks if block.doubt), "")
         self.exact = not self.doubt
 
-    def _regret(self, inputs: Array, given_start: bool) -> float:
-        return float(np.mean([block._regret(x, given_start) for block, x in self._split(inputs)]))
+    def _regrets(self, inputs: Array, given_start: bool) -> Array:
+        return np.mean([block._regrets(x, given_start) for block, x in self._split(inputs)], 0)
+
+    def free_memory(self) -> None:
+        for block in self._blocks:
+            block.free_memory()
 
     def _v(self, step: int, states: Array) -> Array:
         return np.mean([block._v(step, x) for block, x in self._split(states)], 0)
@@ -229,7 +256,7 @@ class FactoredSolution(Solution):
     def _split(self, rows: Array) -> Iterator[tuple[Solution, Array]]:
         """Each block with its own columns of states, or of inputs."""
         for block, columns in zip(self._blocks, self._columns, strict=True):
-            yield block, rows[:, columns[columns < rows.shape[1]]]
+            yield block, rows[..., columns[columns < rows.shape[-1]]]
 
 
 class ReferenceSolution(Solution):
@@ -244,9 +271,9 @@ class ReferenceSolution(Solution):
         super().__init__(mdp.task, value=value, error=error)
         self._policy, self._mdp = policy, mdp
 
-    def _regret(self, inputs: Array, given_start: bool) -> float:
+    def _regrets(self, inputs: Array, given_start: bool) -> Array:
         """The gap from the reference's mean return to this episode's return."""
-        return self._gap(self._mdp, inputs, given_start)
+        return self._gaps(self._mdp, inputs, given_start)
 
     def _v(self, step: int, states: Array) -> Array:
         return self._q(step, np.concatenate([states, self._act(step, states)], -1))
@@ -266,11 +293,11 @@ class BanditSolution(Solution):
         super().__init__(mdp.task, value=value, error=error)
         self._mdp, self._function, self._best = mdp, mdp.dynamics, best
 
-    def _regret(self, inputs: Array, given_start: bool) -> float:
-        gains = self._function(inputs)[:, 0] - self.value
+    def _regrets(self, inputs: Array, given_start: bool) -> Array:
+        gains = self._function(inputs)[:, 0, 0] - self.value
         if self.exact:
-            self._refute_if_beaten(inputs, gains, abs(self.value))
-        return -gains.item()
+            self._refute_if_beaten(inputs[:, 0], gains, abs(self.value))
+        return -gains
 
     def _v(self, step: int, states: Array) -> Array:
         return np.full(len(states), self.value)

@@ -10,12 +10,14 @@ import torch
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.envs.layers import layers, truth_of
+from gp_mdp_envs.envs.mdp_env import require_playable
 from gp_mdp_envs.functions.blocks import Blockwise
 from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
 from gp_mdp_envs.oracle.on_grid import solve_on_grid
 from gp_mdp_envs.oracle.solutions import BanditSolution, FactoredSolution, ReferenceSolution, Solution, probe_inputs
+from gp_mdp_envs.planners.extent import sized
 from gp_mdp_envs.planners.grid.layout import grid_supports
 from gp_mdp_envs.planners.search import maximise
 from gp_mdp_envs.planners.value.deeper import Deeper
@@ -29,18 +31,23 @@ _CHANGE_RETURNS = "NormalizeReward", "RepeatAction", "MaxAndSkipObservation"  # 
 
 
 def solve(env: Any, *, resolution: float = 1.0) -> Solution:
-    """The best achievable values in one of this package's environments. The environment keeps the result.
+    """The best achievable values in an `MDP`, or in one of this package's environments, which keeps the result.
 
     `resolution` multiplies the grid's points per axis, or the search's budget where there is no grid.
     """
+    resolution = checks.positive("resolution", resolution)
+    if isinstance(env, MDP):
+        require_playable(env)
+        solution = _solve(env, resolution)
+        solution.warn_of_doubt()
+        return solution
     if (mdp := truth_of(env)) is None:
-        raise TypeError(f"env must be a gp_mdp_envs environment such as GPMDP-v0, got {env!r}")
+        raise TypeError(f"env must be an MDP or a gp_mdp_envs environment such as GPMDP-v0, got {env!r}")
     for layer in layers(env):
         if isinstance(layer, _CHANGE_REWARDS) or type(layer).__name__ in _CHANGE_RETURNS:
             warnings.warn(
                 f"{type(layer).__name__} changes returns; these values are of the unwrapped MDP", stacklevel=2
             )
-    resolution = checks.positive("resolution", resolution)
     solutions, key = env.unwrapped._solutions, (resolution, mdp.task.horizon)
     if key not in solutions:
         solutions[key] = _solve(mdp, resolution)
@@ -51,8 +58,14 @@ def solve(env: Any, *, resolution: float = 1.0) -> Solution:
 def _solve(mdp: MDP, resolution: float) -> Solution:
     if mdp.task.is_bandit:
         return _solve_bandit(mdp, resolution)
-    if isinstance(mdp.dynamics, Blockwise):
+    if (
+        isinstance(mdp.dynamics, Blockwise)
+        and mdp.task.prior
+        and mdp.task.of_block.reward
+        and not mdp.task.state_bounds
+    ):
         return FactoredSolution(mdp, [_solve(MDP(mdp.task.of_block, part), resolution) for part in mdp.dynamics.parts])
+    mdp = sized(mdp)
     _require_repeatable(mdp, probe_inputs(mdp, mdp.scales.box))
     if not grid_supports(mdp):
         return _play_reference(mdp, resolution)

@@ -169,16 +169,17 @@ class Agent(SB3Model):
         try:
             while steps > 0 and episodes > 0:
                 actions = idle.copy()
+                running = len(trials)
                 for copy in np.flatnonzero(~env.resetting).tolist():
                     if copy not in trials:
                         first = interface.states(env.begin(copy, self._reset_seed()), "the environment's observation")
-                        if interface.mdp_seed is not None and (mdp_seeds := env.mdp_seeds()):  # a reset can change it
-                            interface.require_same_mdp(mdp_seeds[copy])
                         trials[copy] = Trial(interface, self.settings, self.start_episode(), first[0])  # draw and plan
                         self._own_episode = None
                     if trials[copy].episode.redraws_next:
                         self._update(trials[copy])
                     actions[copy] = trials[copy].episode.act_at(trials[copy].state, trials[copy].reward)  # act
+                if interface.identity and len(trials) > running:  # a reset can change the MDP
+                    interface.require_same_mdp(env.identity())
                 outcomes, played, ended = env.step(actions.copy()), len(trials), {}
                 receipts = dict(enumerate(env.receipts() if interface.stated else ()))
                 self.num_timesteps += played
@@ -263,7 +264,8 @@ class Agent(SB3Model):
         if self._interface and self._experience.size:
             interface = self._interface.continued_in(interface)
         belief, experience = self._first_belief(interface), self._experience
-        if self._belief and experience.size:
+        # A saved agent has only a stand-in for a mean that is a function.
+        if self._belief and experience.size and not callable(getattr(interface.task.prior, "mean", None)):
             belief = belief.taking_over(self._belief)
         for log in self._early_logs:
             experience = self._with_log(experience, interface, log)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import Terminal
 from gp_mdp_envs.mdp.scales import Scales, scales_of, scales_within
 from gp_mdp_envs.mdp.task import Task
+from gp_mdp_envs.planners.extent import prior_scales
 from psrl_agent.agents.clock import ended_by_state
 from psrl_agent.agents.experience import Experience, Transitions
 from psrl_agent.agents.settings import Settings
@@ -44,20 +46,23 @@ class Belief:
         self.known = known = dataclasses.replace(
             stated, reward=settings.reward or stated.reward, terminal=settings.terminal or stated.terminal
         )
-        # The agent's prior is for its model. Plans are sized by the environment's, so a wrong one costs no resolution.
         self.task = dataclasses.replace(known, prior=_agents_prior(stated, settings))
-        self._as_stated = stated.prior and (
-            scales_of(known),
-            choose_planner(settings.planner, Situation(known, settings.device)),
-        )
         self.posterior: Any
         self.rewards: Any
         how = {name: getattr(settings, name) for name in ("posterior", "sampler", "features", "device")}
         self._start(GPModel(**how), fits or {})
 
+    @functools.cached_property
+    def _as_stated(self) -> tuple[Scales, Planner] | None:
+        """Plans are sized by the environment's prior, not the agent's, so a wrong one costs no resolution."""
+        if self._stated.prior is None:
+            return None
+        situation = Situation(self.known, self._settings.device)
+        return prior_scales(self.known), choose_planner(self._settings.planner, situation)
+
     def _start(self, ours: GPModel, fits: dict[str, Fit]) -> None:
         self.posterior = self._first_posterior(ours)
-        self.rewards = None if self.task.reward or self._stated.prior else ours.of_reward(self.task)
+        self.rewards = None if self.task.reward or not self._stated.outlasts_horizon else ours.of_reward(self.task)
         for name, fit in fits.items():
             if isinstance(getattr(self, name), FittedPosterior):
                 setattr(self, name, getattr(self, name).resuming(fit))
@@ -182,7 +187,7 @@ class Belief:
         return dataclasses.replace(told, box=box or told.box, lengthscales=finest)
 
     def _learned_noise(self, scales: Scales) -> Any:
-        for source in (self.posterior, self.task.prior):
+        for source in (self.task, self.posterior, self.task.prior):
             if (noise_std := getattr(source, "noise_std", None)) is not None:
                 return _noise_stds(noise_std, self.task.state_dim)
         return 0.0 if scales.box is None else 1e-3 * (scales.box[1] - scales.box[0])
@@ -202,8 +207,12 @@ def _agents_prior(stated: Task, settings: Settings) -> Prior | None:
     if settings.fits_prior or (stated.prior is None and settings.prior is None):
         return None
     prior = settings.prior_instead_of(stated.prior or Prior(mean="state")).frozen(stated.input_dim)
-    if prior.noise_std is None and stated.noise_std is None:
-        raise ValueError("prior needs a noise_std here, as this environment states none; or leave prior out")
+    if prior.noise_std is None and (np.ndim(stated.noise_std) or not stated.noise_std):
+        raise ValueError(
+            "prior needs a noise_std here, as this environment states no single one above 0; or leave prior out"
+        )
+    if callable(prior.mean) and stated.is_bandit:
+        raise ValueError("a prior's mean is a function of states and actions, and a bandit has no states")
     return prior
 
 

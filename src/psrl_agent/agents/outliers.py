@@ -28,11 +28,13 @@ MOST_NAMED = 20
 def screened(experience: Experience, task: Task, plant: Plant | None, *, is_log: bool) -> Experience:
     """With any outliers that its last batch has shown, and a warning that names them."""
     start = experience.starts[-2]
+    if not (is_log or task.outlasts_horizon):  # what our own environments show is right by construction
+        return experience
     if task.prior is None:
         data, doubted = _without_known_jumps(experience.data, plant), is_log & (np.arange(experience.size) >= start)
         rows = np.flatnonzero(_wild_moves(data, task, doubted) | _wild_values(data, task, doubted))
-    else:  # what such an environment itself shows is right by construction
-        rows = start + np.flatnonzero(is_log and _against_prior(experience.batches[-1], task))
+    else:
+        rows = start + np.flatnonzero(_against_prior(experience.batches[-1], task))
     if not (new := sorted(set(rows.tolist()) - set(experience.outliers))):
         return experience
     in_batch = f" (this batch starts at row {start})" * bool(start)
@@ -57,14 +59,13 @@ def _without_known_jumps(data: Transitions, plant: Plant | None) -> Transitions:
 
 def _against_prior(log: Transitions, task: Task) -> Array:
     x, targets = log.inputs, log.rewards[:, None] if task.is_bandit else log.next_states
-    misses = np.abs(
-        targets - x @ task.known_prior.mean_matrix(input_dim=task.input_dim, output_dim=task.output_dim)
-    ).max(1)
+    mean = task.known_prior.mean_function(input_dim=task.input_dim, output_dim=task.output_dim)
+    misses = np.abs(targets - mean(x)).max(1)
     columns = block_columns(task.known_prior.blocks, state_dim=task.state_dim, input_dim=task.input_dim)
     variance = np.max([task.known_prior.of_block.variance(torch.from_numpy(x[:, each])).numpy() for each in columns], 0)
-    std = np.sqrt(variance + task.noise_std**2)
+    std = np.sqrt(variance + np.max(task.noise_std) ** 2)
     # A linear kernel allows anything at a huge state, so there the other rows must judge.
-    far: Any = (np.abs(log.states) > 10 * bounds.or_infinite(scales_of(task).box, 0)[1]).any(1)
+    far: Any = (np.abs(log.states) > 10 * np.abs(bounds.or_infinite(scales_of(task).box, task.state_dim)).max(0)).any(1)
     return np.asarray((misses > PRIOR_DEVIATIONS * std) | (far & _wild_moves(log, task, far)))
 
 

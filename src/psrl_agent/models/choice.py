@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gp_mdp_envs.mdp.task import Task
+from psrl_agent.models.gp.around_mean import AroundMean
 from psrl_agent.models.gp.auto import AutoPosterior
 from psrl_agent.models.gp.base import GP
 from psrl_agent.models.gp.blocks import BlockPosterior
@@ -50,6 +51,8 @@ class GPModel:
             return BlockPosterior(
                 tuple(self.under(dataclasses.replace(gp, prior=gp.prior.of_block, **sizes)) for _ in range(blocks))
             )
+        if callable(gp.prior.mean):
+            return AroundMean(gp.prior_mean(), self.under(dataclasses.replace(gp, prior=gp.prior.of_error)))
         gp = dataclasses.replace(gp, device=self.device, frequencies=self.features or gp.frequencies)
         if self.sampler == "botorch":
             from psrl_agent.models.gp.botorch_paths import BoTorchPosterior  # BoTorch is slow to import

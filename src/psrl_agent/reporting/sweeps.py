@@ -1,7 +1,7 @@
 """Figures of a run's total against a swept parameter."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Real
 from typing import Any
 
@@ -21,12 +21,12 @@ MOST_PANELS, MOST_TICKS = 24, 8
 def plot_sweep(frame: pd.DataFrame, parameter: str, axes: Axes | None = None) -> Axes:
     """One line per agent, with 95% intervals. An agent that does not have the parameter is a level line."""
     with drawing(frame, axes) as canvas:
-        _draw(canvas, parameter)
+        draw_totals(canvas, parameter)
         canvas.legend()
         return canvas.axes
 
 
-def sweep_figures(frame: pd.DataFrame) -> Iterator[tuple[str, str, Figure]]:
+def sweep_figures(frame: pd.DataFrame, draw: Callable[..., None]) -> Iterator[tuple[str, str, Figure]]:
     """One for each environment and parameter, with a panel for each value of a second. Use it in `paper.style()`."""
     swept = notes_of(frame).swept
     for env, rows in frame.groupby(_mapped(frame["env"], swept), sort=False) if swept else ():
@@ -34,20 +34,20 @@ def sweep_figures(frame: pd.DataFrame) -> Iterator[tuple[str, str, Figure]]:
             has_it = rows[parameter].notna()
             others = [name for name in swept if name != parameter and rows.loc[has_it, name].notna().any()]
             unrelated = [name for name in swept if name != parameter and name not in others]
-            yield env, parameter, _panels(rows[rows[unrelated].isna().all(axis=1)], parameter, others[:1])
+            yield env, parameter, _panels(rows[rows[unrelated].isna().all(axis=1)], parameter, others[:1], draw)
 
 
-def _panels(frame: pd.DataFrame, parameter: str, second: list[str]) -> Figure:
+def _panels(frame: pd.DataFrame, parameter: str, second: list[str], draw: Callable[..., None]) -> Figure:
     parts = {"": frame}
     for name in second:
-        values = _ordered(frame[name])[:MOST_PANELS]
+        values = ordered(frame[name])[:MOST_PANELS]
         parts = {f"{name} = {_text(value)}": frame[(frame[name] == value) | frame[name].isna()] for value in values}
     columns = min(len(parts), 3 if len(parts) in (5, 6, 9) else 4)
     rows = math.ceil(len(parts) / columns)
     figure = paper.new_figure() if len(parts) == 1 else paper.new_figure("page", height=0.3 + 1.8 * rows)
     panels, lines = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel(), dict[str, Any]()
     for axes, (title, part) in zip(panels, parts.items(), strict=False):
-        _draw(Canvas(part, axes), parameter, fixed=second)
+        draw(Canvas(part, axes), parameter, fixed=second)
         axes.set_title(paper.typeset(title, 26))
         axes.set_ylabel(axes.get_ylabel() if axes in panels[::columns] else "")
         lines |= {str(line.get_label()): line for line in axes.lines if line.get_gid() == "agent"}
@@ -57,14 +57,17 @@ def _panels(frame: pd.DataFrame, parameter: str, second: list[str]) -> Figure:
     return figure
 
 
-def _draw(canvas: Canvas, parameter: str, fixed: list[str] | None = None) -> None:
-    frame, axes, swept = canvas.frame, canvas.axes, canvas.notes.swept
+def lines_of(
+    canvas: Canvas, frame: pd.DataFrame, total: tuple[str, str], parameter: str, fixed: list[str] | None
+) -> Iterator[tuple[pd.DataFrame, dict[str, Any]]]:
+    """For each line of a figure, a row per run and how the line looks. `total` is a column, and how to reduce it."""
+    swept = canvas.notes.swept
     if parameter not in swept or frame[parameter].isna().all():
         raise ValueError(f"parameter must be a swept column ({', '.join(swept) or 'there is none'}), got {parameter!r}")
     if len(envs := _mapped(frame["env"], swept).unique()) > 1:
         raise ValueError(f"frame has the environments {', '.join(envs)}; choose the rows of one")
     runs = frame.groupby(["env", "agent", "mdp_seed"], sort=False, as_index=False).agg(
-        {canvas.column: "sum"} | dict.fromkeys(swept, "first")
+        dict([total]) | dict.fromkeys(swept, "first")
     )
     runs["series"], line = _mapped(runs["agent"], swept), pd.Series("", runs.index)
     for name in (name for name in swept if name not in (parameter, *(fixed or ())) and runs[name].nunique() > 1):
@@ -78,19 +81,24 @@ def _draw(canvas: Canvas, parameter: str, fixed: list[str] | None = None) -> Non
                 for (series, more), rows in groups.items()
             }
         )
-    places = _laid_out(axes, _ordered(runs[parameter]))
     for (series, more), rows in groups.items():
         missing = sum(
             canvas.notes.missing.get(e, {}).get(a, 0) for e, a in {*zip(rows["env"], rows["agent"], strict=True)}
         )
         label = shown_label(series, canvas.notes.labels) + more + (f" ({missing} missing)" if missing else "")
-        look: dict[str, Any] = looks[series + more] | {"label": label, "gid": "agent"}
+        yield rows, looks[series + more] | {"label": label, "gid": "agent"}
+
+
+def draw_totals(canvas: Canvas, parameter: str, fixed: list[str] | None = None) -> None:
+    axes, lines = canvas.axes, list(lines_of(canvas, canvas.frame, (canvas.column, "sum"), parameter, fixed))
+    places = laid_out(axes, ordered(canvas.frame[parameter]))
+    for rows, look in lines:
         if rows[parameter].isna().all():
             mean, low, high = estimate(rows[canvas.column].to_numpy())
             axes.axhline(float(mean), **look).set_marker("")
             axes.axhspan(*np.nan_to_num([low, high], nan=float(mean)), color=look["color"], alpha=0.1, linewidth=0)
             continue
-        values = _ordered(rows[parameter])
+        values = ordered(rows[parameter])
         mean, low, high = np.array(
             [estimate(rows.loc[rows[parameter] == v, canvas.column].to_numpy()) for v in values]
         ).T
@@ -100,7 +108,7 @@ def _draw(canvas: Canvas, parameter: str, fixed: list[str] | None = None) -> Non
     axes.set(xlabel=paper.typeset(parameter), ylabel=paper.typeset(f"cumulative {canvas.measure}", 30))
 
 
-def _laid_out(axes: Axes, values: list[Any]) -> dict[Any, float]:
+def laid_out(axes: Axes, values: list[Any]) -> dict[Any, float]:
     """Each value's place. The axis is logarithmic if that spaces them more evenly."""
     places = np.array(values, dtype=float) if all(map(_is_number, values)) else np.arange(len(values), dtype=float)
 
@@ -115,7 +123,7 @@ def _laid_out(axes: Axes, values: list[Any]) -> dict[Any, float]:
     return dict(zip(values, places.tolist(), strict=True))
 
 
-def _ordered(column: pd.Series) -> list[Any]:
+def ordered(column: pd.Series) -> list[Any]:
     values = list(column.dropna().unique())
     return sorted(values) if all(map(_is_number, values)) else values
 

@@ -8,7 +8,7 @@ import torch
 
 from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.envs.base import DrawnEnv
+from gp_mdp_envs.envs.base import TaskEnv
 from gp_mdp_envs.functions.base import Function, Sum, product
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.seeding import Stream, derived_seed, generator
@@ -58,6 +58,6 @@ def search(run: Run) -> dict[str, Any]:
 
 def _env_with(run: Run, coordinates: Array) -> gym.Env:
     env = make_env(run.env, run.mdp_seed)
-    assert isinstance(env.unwrapped, DrawnEnv)
+    assert isinstance(env.unwrapped, TaskEnv)
     env.unwrapped._function = dynamics_of(env.unwrapped.task, coordinates)
     return env

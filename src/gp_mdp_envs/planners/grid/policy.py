@@ -34,6 +34,9 @@ class GridPolicy:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_blurred": {}}
 
+    def free_memory(self) -> None:
+        self._blurred = {}
+
     def act(self, step: int, states: Array) -> Array:
         task = self.mdp.task
         if task.outlasts_horizon and step >= task.horizon - 1 and self.layout.rewards.shape[1] == 1:
@@ -98,9 +101,11 @@ class GridPolicy:
     def _future(self, steps: int | Array, means: Tensor) -> Tensor:
         """E V_{step+1}(mean + noise): [ds, n, m] -> [n, m]. Early steps may all use the longest plan."""
         if isinstance(steps, np.ndarray):
-            return torch.stack(
-                [self._future(step, row) for step, row in zip(steps.tolist(), means.unbind(1), strict=True)]
-            )
+            future = means.new_empty(means.shape[1:])
+            for step in np.unique(steps).tolist():
+                rows = np.flatnonzero(steps == step)
+                future[rows] = self._future(step, means[:, rows])
+            return future
         left = max(0, min(self.mdp.task.horizon - steps, self.layout.steps, self.values.shape[0]) - 1)
         return self.layout.grid.look_up(self._blur_of(left), means)
 

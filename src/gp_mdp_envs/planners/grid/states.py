@@ -1,5 +1,6 @@
 """A regular grid of states, and expectations over the transition noise on it."""
 
+import functools
 import math
 
 import numpy as np
@@ -24,7 +25,8 @@ class StateGrid:
         self._nodes = [np.linspace(low, high, points) for low, high in zip(*box, strict=True)]
         # Interpolating between nodes adds spacing²/6 of variance, so the noise is left that much less to add.
         spacings = np.array([nodes[1] - nodes[0] for nodes in self._nodes])
-        self._smoothing_std = np.sqrt(np.maximum(noise_std**2 - spacings**2 / 6, 0))
+        self._spread_of_nodes = spacings**2 / 6
+        self._smoothing_std = self.smoothing(noise_std)
 
         def tensor(values: Array) -> Tensor:
             return torch.tensor(values, dtype=torch.float32, device=device)
@@ -34,9 +36,13 @@ class StateGrid:
         low, high = (bound[:, None] for bound in box)
         self._scale, self._offset = tensor(2 / (high - low)), tensor((low + high) / (low - high))  # onto [−1, 1]
         self._blurs = [
-            tensor(expectation_weights(np.linspace(nodes[0], nodes[-1], self.fine_points), nodes, std).T.copy())
+            torch.from_numpy(_blur_matrix(nodes[0], nodes[-1], points, self.fine_points, std)).to(device)
             for nodes, std in zip(self._nodes, self._smoothing_std, strict=True)
         ]
+
+    def smoothing(self, std: Array) -> Array:
+        """What is left to add to the interpolant, for a spread of `std` in all."""
+        return np.asarray(np.sqrt(np.maximum(std**2 - self._spread_of_nodes, 0)))
 
     def blur(self, values: Tensor) -> Tensor:
         """E V(y + noise) at every fine point y, given V at the nodes: [points^dim] -> [fine_points] * dim."""
@@ -72,6 +78,17 @@ class StateGrid:
         # With coordinates as rows, since arithmetic along a short last axis is several times slower.
         unit = torch.addcmul(self._offset, means.reshape(self.dim, -1), self._scale)
         return interpolate(blurred[None, None], unit.T[None]).view(means.shape[1:])
+
+
+@functools.lru_cache(maxsize=4)
+def _blur_matrix(low: float, high: float, points: int, fine_points: int, std: float) -> Array:
+    """The MDPs of one id mostly have the same grid, and so share these."""
+    centres, nodes = np.linspace(low, high, fine_points), np.linspace(low, high, points)
+    parts = [
+        expectation_weights(some, nodes, std).T.astype(np.float32)
+        for some in np.split(centres, range(512, fine_points, 512))
+    ]
+    return np.ascontiguousarray(np.hstack(parts))
 
 
 def expectation_weights(centres: Array, nodes: Array, std: float) -> Array:

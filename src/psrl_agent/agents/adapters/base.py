@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import torch
 
 from gp_mdp_envs import RecordRegret
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.envs.base import Receipt
+from gp_mdp_envs.envs.base import Identity, Receipt
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.seeding import Stream, generator
@@ -81,8 +80,12 @@ class Adapter(ABC):
         """Whether the copies' own wrappers are out of sight, in subprocesses or in a native vector."""
         return not any(isinstance(layer, gym.Env) for layer in self.layers())
 
-    def mdp_seeds(self) -> list[int]:
-        return self.attribute("mdp_seed") if self.has("gp_mdp_task") else []
+    def identity(self) -> Identity | None:
+        """Of the one MDP that all copies must be, if they are ours."""
+        found = {each for copy in self.attribute("gp_mdp_identities") for each in copy}
+        if len(found) > 1:
+            raise _several_problems("mdp_seed" if len({each.mdp_seed for each in found}) > 1 else "dynamics")
+        return next(iter(found), None)
 
     def flat(self, observations: Any) -> Any:
         return flattened(self._spaces[0], observations, "the environment's observation")
@@ -94,11 +97,10 @@ class Adapter(ABC):
         """`horizon` is the agent's argument."""
         check_spaces(*self._spaces)
         self._refuse_running_statistics()
-        task, limit = self._stated_task(), self._time_limit()
+        identity, task, limit = self.identity(), self._stated_task(), self._time_limit()
         if not (longest := task.horizon if task else horizon or limit):
             raise ValueError("the environment has no time limit and no max_episode_steps; pass horizon= to the agent")
-        mdp_seed = next(iter(self.mdp_seeds()), None)
-        interface = EnvInterface(*self._spaces, longest, task, mdp_seed).with_horizon(horizon, limit=limit)
+        interface = EnvInterface(*self._spaces, longest, task, identity).with_horizon(horizon, limit=limit)
         for layer in self.layers():
             if isinstance(layer, RecordRegret) and (mdp := truth_of(layer)) and mdp.task.horizon > interface.horizon:
                 raise ValueError(
@@ -109,7 +111,7 @@ class Adapter(ABC):
             warnings.warn(
                 f"{wrapper} changes what the task describes, so the agent learns without the task", stacklevel=4
             )
-            return EnvInterface(*self._spaces, interface.horizon, None, mdp_seed)
+            return EnvInterface(*self._spaces, interface.horizon, None, identity)
         return interface
 
     @contextlib.contextmanager
@@ -132,8 +134,9 @@ class Adapter(ABC):
         # A subprocess is asked only for our own name: another's `task` may be anything, and fail to travel.
         packed = self.attribute("gp_mdp_packed_task") if self.is_remote else []
         if copies := [*map(pickle.loads, packed)] or self.attribute("gp_mdp_task"):
-            _require_one_problem(copies, self.mdp_seeds())
-        found = [*copies, *(getattr(layer.unwrapped, "task", None) for layer in self.layers())]
+            _require_one_problem(copies)
+            return copies[0]
+        found = [getattr(layer.unwrapped, "task", None) for layer in self.layers()]
         return next((task for task in found if isinstance(task, Task) and task.prior is not None), None)
 
     def _time_limit(self) -> int | None:
@@ -169,19 +172,30 @@ class Adapter(ABC):
         )
 
 
-def _require_one_problem(tasks: list[Task], mdp_seeds: list[int]) -> None:
+def _require_one_problem(tasks: list[Task]) -> None:
     """One posterior holds the data of all copies."""
     first = tasks[0]
-    x = torch.from_numpy(generator(0, Stream.ORACLE).normal(size=(64, first.input_dim)))
-    differ = ["mdp_seed"] * (len(set(mdp_seeds)) > 1)
-    for task in tasks[1:]:
-        differ += [name for name in ("prior", "noise_std", "horizon") if getattr(task, name) != getattr(first, name)]
-        if task is not first and task.reward and first.reward:
-            differ += ["reward"] * (not torch.allclose(task.reward.evaluate(x), first.reward.evaluate(x)))
-    if differ:
-        raise ValueError(
-            f"the copies in this vector differ in their {differ[0]}, but an agent learns one MDP; make them all alike"
-        )
+    for task in (task for task in tasks if task is not first):
+        if (task.prior and task.prior.of_error) != (first.prior and first.prior.of_error):
+            raise _several_problems("prior")
+        for name in ("noise_std", "horizon", "start", "state_bounds"):
+            if not np.array_equal(getattr(task, name), getattr(first, name)):
+                raise _several_problems(name)
+        rng = generator(0, Stream.ORACLE)
+        states = first.bounded(first.start[0] + rng.normal(size=(64, first.state_dim)))
+        actions = rng.uniform(first.action_low, first.action_high, (64, first.action_dim))
+        if (
+            task.reward
+            and first.reward
+            and not np.allclose(task.reward(states, actions), first.reward(states, actions))
+        ):
+            raise _several_problems("reward")
+
+
+def _several_problems(name: str) -> ValueError:
+    return ValueError(
+        f"the copies in this vector differ in their {name}, but an agent learns one MDP; make them all alike"
+    )
 
 
 class VectorAdapter(Adapter):

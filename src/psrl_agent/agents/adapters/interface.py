@@ -11,7 +11,9 @@ import torch
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
+from gp_mdp_envs.envs.base import Identity
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
+from gp_mdp_envs.planners.extent import is_sized_by_prior
 from psrl_agent.agents.adapters.flattening import NESTED, flattened, is_flattenable
 from psrl_agent.agents.adapters.labels import Labels
 from psrl_agent.agents.experience import Transitions, logged
@@ -33,8 +35,7 @@ class EnvInterface:
     horizon: int
     stated: Task | None = None
     """The task that the environment states. A time limit may make `horizon` shorter than its own."""
-    mdp_seed: int | None = None
-    """Of one of our ids. It is only ever compared."""
+    identity: Identity | None = None
     labels: Labels = field(default_factory=Labels, compare=False)
 
     @functools.cached_property
@@ -133,19 +134,19 @@ class EnvInterface:
         for (name, old), new in zip(self._facts().items(), other._facts().values(), strict=True):
             if old != new:
                 raise _another_environment(name, old, new)
-        if other.mdp_seed is not None:
-            self.require_same_mdp(other.mdp_seed)
-        return replace(other, mdp_seed=self.mdp_seed if other.mdp_seed is None else other.mdp_seed, labels=self.labels)
+        self.require_same_mdp(other.identity)
+        return replace(other, identity=other.identity or self.identity, labels=self.labels)
 
-    def require_same_mdp(self, mdp_seed: int) -> None:
-        if self.mdp_seed not in (None, mdp_seed):
-            raise _another_environment("mdp_seed", self.mdp_seed, mdp_seed)
+    def require_same_mdp(self, other: Identity | None) -> None:
+        if self.identity and other and self.identity != other:
+            name = "mdp_seed" if self.identity.mdp_seed != other.mdp_seed else "dynamics"
+            raise _another_environment(name, getattr(self.identity, name), getattr(other, name))
 
     def _facts(self) -> dict[str, Any]:
         return {
             "the state dimension": self.task.state_dim,
             "the action space": self.action_space,
-            "the prior": self.task.prior,
+            "the prior": self.task.prior and self.task.prior.of_error,
             "the observation space": None if self.stated else self.observation_space,
             # Dicts are equal whatever their order.
             "the order of its parts": str(self.observation_space) * isinstance(self.observation_space, NESTED),
@@ -160,12 +161,13 @@ def _another_environment(name: str, old: Any, new: Any) -> ValueError:
 
 def _impossible(states: Array, task: Task) -> Array:
     """Coordinates that no episode of a stated task reaches."""
-    if task.is_bandit or not len(states):
+    if task.is_bandit or not len(states) or not is_sized_by_prior(task):
         return np.zeros(states.shape, dtype=bool)
     prior = task.known_prior.of_block
     x = np.full((1, task.input_dim // task.known_prior.blocks), max(np.abs(states).max(), task.action_bound))
-    step = UNREACHABLE * math.sqrt(float(prior.variance(torch.from_numpy(x))[0]) + task.noise_std**2)
-    return np.asarray(np.abs(states) > step * (task.horizon if prior.mean == "state" else 1))
+    step = UNREACHABLE * math.sqrt(float(prior.variance(torch.from_numpy(x))[0]) + np.max(task.noise_std) ** 2)
+    start = 0.0 if task.start_mean is None and task.start_std is None else np.abs(task.start).T @ [1, UNREACHABLE]
+    return np.asarray(np.abs(states) > start + step * (task.horizon if prior.mean == "state" else 1))
 
 
 def rows_of(name: str, value: Any, shape: tuple[int, ...]) -> Array:

@@ -43,9 +43,9 @@ class PlantBelief(Belief):
         coordinates = Coordinates(lags, tuple(plant.angles), tuple(plant.setpoints), plant.physics)
         box = bounds.or_infinite(task.state_bounds, task.state_dim)
         self.posterior = PlantPosterior.empty(self._model(ours, coordinates), coordinates, box)
-        self.rewards = None if task.reward or self._stated.prior else RewardPosterior.empty(coordinates)
+        self.rewards = None if task.reward or not self._stated.outlasts_horizon else RewardPosterior.empty(coordinates)
         self._as_stated = None
-        self.task = dataclasses.replace(task, prior=None, noise_std=None)
+        self.task = dataclasses.replace(task, prior=None, noise_std=None, start_mean=None, start_std=None)
         if lags.length:
             present = functools.partial(functools.partial, _of_present, lags.observation_dim)
             corners = lags.at_rest(box[0], task.action_low), lags.at_rest(box[1], task.action_high)

@@ -7,6 +7,7 @@ import gymnasium as gym
 import msgspec
 import numpy as np
 
+from gp_mdp_envs.envs.base import Identity
 from gp_mdp_envs.functions.kernels.kernel import Kernel
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.bumps import BlockMean, Bump, Bumps
@@ -58,19 +59,30 @@ def decode(value: Any) -> Any:
 def encode_interface(interface: EnvInterface) -> dict[str, Any]:
     spaces = [_encode_space(space) for space in (interface.observation_space, interface.action_space)]
     data = {"spaces": spaces, "horizon": interface.horizon, "task": None}
-    data |= {"mdp_seed": interface.mdp_seed, "labels": interface.labels.known}
+    data |= {"identity": interface.identity, "labels": interface.labels.known}
     if (task := interface.stated) is None:
         return data
-    names = ("state_dim", "horizon", "action_low", "action_high", "prior", "noise_std", "reward_bound", "time_aware")
-    fields = {name: getattr(task, name) for name in names} | {"reward": task.reward and task.reward.function}
+    names = ("state_dim", "horizon", "action_low", "action_high", "noise_std", "reward_bound", "time_aware")
+    fields = {name: getattr(task, name) for name in (*names, "start_mean", "start_std", "state_bounds")}
+    fields |= {"reward": task.reward and task.reward.function, "prior": task.prior and task.prior.of_error}
+    data |= {"own_mean": bool(task.prior and callable(task.prior.mean))}
     return data | {"task": {name: encode(value) for name, value in fields.items()}}
 
 
 def decode_interface(data: dict[str, Any]) -> EnvInterface:
     observations, actions = map(_decode_space, data["spaces"])
     task = data["task"] and Task(**{name: decode(value) for name, value in data["task"].items()})
+    if data.get("own_mean"):
+        task = dataclasses.replace(task, prior=dataclasses.replace(task.known_prior, mean=_missing_mean))
+    identity = msgspec.convert(data.get("identity"), Identity | None)
     labels = Labels(msgspec.convert(data.get("labels", {}), dict[str, tuple[str, ...]]))
-    return EnvInterface(observations, actions, data["horizon"], task, data.get("mdp_seed"), labels)
+    return EnvInterface(observations, actions, data["horizon"], task, identity, labels)
+
+
+def _missing_mean(states: Any, actions: Any) -> Any:
+    raise RuntimeError(
+        "the saved agent's task had a function as its prior mean, and a file holds no code: call setup(env)"
+    )
 
 
 def _encode_space(space: Any) -> dict[str, Any]:

@@ -29,7 +29,8 @@ class Pets(Baseline):
         return [*GENERAL, *(name for name in keywords_of(Settings)[0] if name not in ("seed", "model"))]
 
     def settings_for(self, env: gym.Env) -> dict[str, Any]:
-        return dict(TUNED if hasattr(env.unwrapped, "gp_mdp_task") else GENERAL)
+        task = getattr(env.unwrapped, "gp_mdp_task", None)
+        return dict(TUNED if task and task.prior else GENERAL)
 
 
 AVERAGED, THOMPSON = Pets(GPGreedy), Pets(GPPSRL)

@@ -29,7 +29,7 @@ class SB3Baseline(Baseline):
     adam: dict[str, Any] = field(default_factory=dict)
 
     def settings_for(self, env: gym.Env) -> dict[str, Any]:
-        if (task := getattr(env.unwrapped, "gp_mdp_task", None)) is None:
+        if (task := getattr(env.unwrapped, "gp_mdp_task", None)) is None or task.prior is None:
             return dict(self.general)
         # Keep the waits the same in episodes, and the discount's reach in proportion.
         waits = {name: max(4, round(self.tuned[name] * task.horizon / TUNED_HORIZON)) for name in self.waits}

@@ -13,7 +13,8 @@ from psrl_agent.bench.store.folder import slug
 from psrl_agent.bench.store.results import EnvResults
 from psrl_agent.files import write_atomically
 from psrl_agent.reporting import charts, curves, paper
-from psrl_agent.reporting.sweeps import sweep_figures
+from psrl_agent.reporting.successes import draw_first_success, has_successes
+from psrl_agent.reporting.sweeps import draw_totals, sweep_figures
 
 MOST_PANELS = 24  # in regret.png
 Picture = tuple[str, bytes]
@@ -41,12 +42,15 @@ def of_env(
 
 def of_sweeps(folder: Path, frame: pd.DataFrame, width: str) -> list[Picture]:
     pictures, stems = [], set()
+    told = frame[frame["success"].isin([0, 1])] if has_successes(frame) else frame[:0]
     with paper.style(width):
-        for env, parameter, figure in sweep_figures(frame) if len(frame) else ():
-            stem = f"{slug(env)}_against_{slug(parameter)}"
-            stem += f"-{digest([env, parameter], 6)}" * (stem.lower() in stems)
-            stems.add(stem.lower())
-            pictures.append((f"{env}, against {parameter}", _saved(figure, folder / "figures" / f"{stem}.pdf")))
+        for rows, draw, what in ((frame, draw_totals, ""), (told, draw_first_success, "first success ")):
+            for env, parameter, figure in sweep_figures(rows, draw) if len(rows) else ():
+                stem = f"{slug(env)}_{what.replace(' ', '_')}against_{slug(parameter)}"
+                stem += f"-{digest([env, parameter], 6)}" * (stem.lower() in stems)
+                stems.add(stem.lower())
+                caption = f"{env}, {what}against {parameter}"
+                pictures.append((caption, _saved(figure, folder / "figures" / f"{stem}.pdf")))
     return pictures
 
 

@@ -47,16 +47,26 @@ def summarise(env: EnvResults, reference: str) -> dict[str, Any]:
 
 def _summarise_agent(agent: AgentResults, measure: str) -> dict[str, Any]:
     values = agent.measures[measure]
-    return agent.spec | {
-        "runs": len(agent.seeds),
-        "failures": {str(seed): reason for seed, reason in agent.failures.items()},
-        "warnings": agent.warnings,
-        "cumulative": _interval(values.sum(1)),
-        "first_episodes": _interval(values[:, :LAST_EPISODES].mean(1)),
-        "last_episodes": _interval(values[:, -LAST_EPISODES:].mean(1)),
-        "mean_return": _interval(agent.measures["return"].mean(1)),
-        "seconds": _interval(agent.measures["seconds"].sum(1)),
-    }
+    return (
+        agent.spec
+        | {
+            "runs": len(agent.seeds),
+            "failures": {str(seed): reason for seed, reason in agent.failures.items()},
+            "warnings": agent.warnings,
+            "cumulative": _interval(values.sum(1)),
+            "first_episodes": _interval(values[:, :LAST_EPISODES].mean(1)),
+            "last_episodes": _interval(values[:, -LAST_EPISODES:].mean(1)),
+            "mean_return": _interval(agent.measures["return"].mean(1)),
+            "seconds": _interval(agent.measures["seconds"].sum(1)),
+        }
+        | ({"first_success": _first_successes(agent)} if np.isfinite(agent.success).any() else {})
+    )
+
+
+def _first_successes(agent: AgentResults) -> dict[str, int | None]:
+    """The episode of each, by `mdp_seed`; None for a run that had none."""
+    runs = zip(agent.seeds, agent.success == 1, strict=True)
+    return {str(seed): int(row.argmax()) + 1 if row.any() else None for seed, row in runs}
 
 
 def differences(pairs: Iterable[tuple[AgentResults, AgentResults]], measure: str) -> list[dict[str, Any]]:

@@ -1,5 +1,7 @@
 """An environment's results as rows of text."""
 
+import math
+import statistics
 from typing import Any
 
 from psrl_agent.bench.report.summary import LAST_EPISODES
@@ -18,7 +20,19 @@ def agent_table(env: EnvResults, summary: dict[str, Any]) -> Captioned:
         runs = f"{agent['runs']}" + (f" of {agent['runs'] + len(agent['failures'])}" if agent["failures"] else "")
         means = [number((agent[name] or {}).get("mean")) for name in ("first_episodes", "last_episodes", "seconds")]
         rows.append([label, runs, with_interval(agent["cumulative"]), *means])
+    firsts = [agent.get("first_success") for agent in summary["agents"].values()]
+    if any(firsts):
+        cells = [["succeeded", "first success, median"], *map(_success_cells, firsts)]
+        rows = [[*row, *more] for row, more in zip(rows, cells, strict=True)]
     return Captioned(f"{env.label}, {summary['episodes']} episodes, means with 95% intervals", rows, notices(env))
+
+
+def _success_cells(firsts: dict[str, int | None] | None) -> list[str]:
+    if not firsts:
+        return ["", ""]
+    episodes = [episode or math.inf for episode in firsts.values()]
+    middle = statistics.median(episodes)
+    return [f"{sum(map(math.isfinite, episodes))} of {len(episodes)}", "never" if middle == math.inf else f"{middle:g}"]
 
 
 def difference_table(summary: dict[str, Any], which: str) -> Table:

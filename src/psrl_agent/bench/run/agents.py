@@ -10,6 +10,7 @@ import numpy as np
 
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.mdp.planning import act_with_memory
+from gp_mdp_envs.planners.extent import sized
 from gp_mdp_envs.seeding import Stream, generator
 from psrl_agent.agents.agent import Agent
 from psrl_agent.agents.algorithms import ALGORITHMS
@@ -92,7 +93,7 @@ class _Oracle:
         self._planner = choose_planner(Settings(planner=planner).planner, Situation(mdp.task))
 
     def learn(self, total_timesteps: int) -> None:
-        task, policy = self._mdp.task, self._planner.plan(self._mdp, self._rng)
+        task, policy = self._mdp.task, self._planner.plan(sized(self._mdp), self._rng)
         for _ in range(total_timesteps // task.horizon):
             observation, memory = self._env.reset()[0], None
             for step in range(task.horizon):

@@ -30,7 +30,7 @@ from psrl_agent.bench.specs.spec import (
 from psrl_agent.bench.specs.spelling import keywords_of, known_keys, known_name, lower_choices
 from psrl_agent.importing import import_object, look_in_working_directory
 
-FUNCTIONS = "reward", "terminal", "model", "plant", "beta"
+FUNCTIONS = "reward", "terminal", "model", "plant", "beta", "mean"
 
 
 def plan_runs(comparisons: Sequence[Comparison]) -> list[Run]:
@@ -62,7 +62,7 @@ def complete_env(spec: EnvSpec) -> EnvSpec:
     if env_id in CATALOG:
         names, _ = keywords_of(gym.envs.registration.load_env_creator(str(gym.registry[env_id].entry_point)))
         names += [name for name in keywords_of(gym.make)[0] if name != "id"]
-        arguments = _with_functions(lower_choices(known_keys(f"argument of {env_id}", arguments, names)))
+        arguments = lower_choices(_with_functions(known_keys(f"argument of {env_id}", arguments, names)))
     if "mdp_seed" in arguments:
         raise ValueError("mdp_seed is set for each run; use seeds and first_seed instead")
     episodes = spec.episodes or default_episodes(env_id)
@@ -112,7 +112,9 @@ def _complete_agent(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> AgentSp
     name = known_name("agent", spec.name, (*NAMES, "module:factory"))
     settings = _with_functions(lower_choices(known_keys(f"setting of {name}", spec.settings, setting_names(name))))
     if isinstance(settings.get("prior"), dict):
-        settings["prior"] = lower_choices(known_keys("key of prior", settings["prior"], keywords_of(Prior)[0]))
+        settings["prior"] = lower_choices(
+            _with_functions(known_keys("key of prior", settings["prior"], keywords_of(Prior)[0]))
+        )
     if isinstance(planner := settings.get("planner"), dict):
         settings["planner"] = {
             key.lower(): value.lower() if isinstance(value, str) else value for key, value in planner.items()

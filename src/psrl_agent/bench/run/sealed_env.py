@@ -8,10 +8,13 @@ import gymnasium as gym
 import numpy as np
 
 from gp_mdp_envs.envs import catalog
+from gp_mdp_envs.envs.base import TaskEnv
 from gp_mdp_envs.envs.layers import time_limit, truth_of
+from gp_mdp_envs.envs.mdp_env import MDPEnv
 from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.agents.adapters import old_api
 from psrl_agent.bench.specs.spec import WIDE_SEEDS, EnvSpec
+from psrl_agent.bench.specs.spelling import keywords_of
 
 
 class BudgetSpent(BaseException):
@@ -19,16 +22,23 @@ class BudgetSpent(BaseException):
 
 
 def make_env(spec: EnvSpec, mdp_seed: int) -> gym.Env:
-    entry, known_as = catalog.CATALOG.get(spec.id), spec._registration or spec.id
-    if entry is None:
-        env = gym.make(known_as, **spec.arguments)
-        if (mdp := truth_of(env)) is None:
-            return env
-        bandit = mdp.task.is_bandit  # one of ours that the user registered under an id of their own
-    else:
-        bandit = entry.bandit
-    # Optimal play depends on the step, so every agent is shown it.
-    return gym.make(known_as, **({} if bandit else {"time_aware": True}) | spec.arguments, mdp_seed=mdp_seed)
+    """Optimal play depends on the step, so in our MDPs every agent is shown it."""
+    known_as, seeded = spec._registration or spec.id, dict[str, Any](spec.arguments, mdp_seed=mdp_seed)
+    env = gym.make(known_as, **seeded if spec.id in catalog.CATALOG else spec.arguments)
+    if spec.id not in catalog.CATALOG and _is_a_family(env):
+        env = gym.make(known_as, **seeded)
+    if isinstance(env.unwrapped, MDPEnv) and "time_aware" not in spec.arguments:
+        env.unwrapped.show_time(True)
+    return env
+
+
+def _is_a_family(env: Any) -> bool:
+    """Whether a user's id is one of our environments that `mdp_seed` picks among."""
+    if not isinstance(env.unwrapped, TaskEnv):
+        return False
+    maker = env.spec.entry_point
+    names, _ = keywords_of(gym.envs.registration.load_env_creator(maker) if isinstance(maker, str) else maker)
+    return env.unwrapped.mdp_seed is not None or "mdp_seed" in names
 
 
 class SealedEnv(gym.Env):
@@ -47,7 +57,9 @@ class SealedEnv(gym.Env):
             self.horizon = time_limit(env) or 0
             self.spec = gym.envs.registration.EnvSpec("SealedEnv-v0", max_episode_steps=self.horizon or None)
         self.__env, self.__seed, self.__episodes, self.__seed_bits = env, seed, episodes, seed_bits
-        self.__columns: dict[str, list[Any]] = {"steps": [], "return": [], "regret": [], "seconds": []}
+        self.__columns: dict[str, list[Any]] = {
+            name: [] for name in ("steps", "return", "regret", "seconds", "success")
+        }
         self.__steps, self.__return, self.__clock = 0, 0.0, 0.0
 
     def __getstate__(self) -> None:
@@ -80,7 +92,8 @@ class SealedEnv(gym.Env):
             regret, self.gp_mdp_receipt = info.pop("regret", None), self.__env.get_wrapper_attr("gp_mdp_receipt")
         if terminated or truncated:
             # The last step is where scoring happens, and that is not the agent's time.
-            row = self.__steps, self.__return, regret, before - self.__clock
+            success = None if (said := info.get("is_success")) is None else bool(said)
+            row = self.__steps, self.__return, regret, before - self.__clock, success
             for column, value in zip(self.__columns.values(), row, strict=True):
                 column.append(value)
             self.__steps, self.__return, self.__clock = 0, 0.0, time.perf_counter()
@@ -98,4 +111,6 @@ class SealedEnv(gym.Env):
             self.__env.close()
         if len(self.__columns["steps"]) < self.__episodes:
             raise RuntimeError(f"the agent stopped after {len(self.__columns['steps'])} of {self.__episodes} episodes")
+        if all(each is None for each in self.__columns["success"]):
+            del self.__columns["success"]
         return self.__columns

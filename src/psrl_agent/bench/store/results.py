@@ -26,6 +26,8 @@ class AgentResults:
     """Each is [finished runs, episodes]."""
     columns: dict[str, Array] = field(default_factory=dict)
     """The same for a user's, with NaN for a run that lacks one."""
+    success: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    """The same, as 1 or 0; NaN where the environment does not tell."""
     measure_names: list[str | None] = field(default_factory=list)
     """What each finished run's `regret` is."""
     failures: dict[int, str] = field(default_factory=dict)
@@ -79,7 +81,7 @@ def read_results(store: Store, *, only: Collection[Key] | None = None) -> list[E
 
 
 def _read_runs(store: Store, index: Index, env: EnvResults, agent: AgentResults, seeds: list[int]) -> None:
-    rows, columns = [], []
+    rows, columns, successes, blank = [], [], [], [np.nan] * env.spec["episodes"]
     for seed in seeds:
         record = store.get((env.label, agent.label, seed), episodes=env.spec["episodes"], index=index)
         if "failure" not in record and (name := differing(env.code, record)):  # it was copied in
@@ -91,6 +93,7 @@ def _read_runs(store: Store, index: Index, env: EnvResults, agent: AgentResults,
         agent.measure_names.append(record["oracle"] and ("regret" if record["oracle"]["exact"] else GAP))
         agent.warnings += [warning for warning in record["warnings"] if warning not in agent.warnings]
         rows.append(np.array([record["episodes"][name] for name in MEASURES], dtype=float))
+        successes.append(record["episodes"].get("success", blank))
         columns.append(record.get("columns", {}))
         env.outdated_runs += is_outdated(record)
         if oracle := record["oracle"]:
@@ -105,7 +108,7 @@ def _read_runs(store: Store, index: Index, env: EnvResults, agent: AgentResults,
             env.versions.setdefault(library, set()).add(version)
     table = np.reshape(rows, (len(rows), len(MEASURES), env.spec["episodes"]))
     agent.measures = {name: table[:, i] for i, name in enumerate(MEASURES)}
-    blank = [np.nan] * env.spec["episodes"]
+    agent.success = np.array(successes, dtype=float).reshape(len(rows), len(blank))
     for name in dict.fromkeys(name for each in columns for name in each):
         agent.columns[name] = np.array([each.get(name, blank) for each in columns])
 
@@ -130,7 +133,10 @@ def frame_of(results: Sequence[EnvResults], labels: Mapping[str, str]) -> pd.Dat
         swept |= dict.fromkeys(values)
         parts.append(pd.DataFrame(keys | values | {k: v.ravel() for k, v in (agent.measures | agent.columns).items()}))
     frame = pd.concat(parts, ignore_index=True)[[*COLUMNS, *swept, *own]].astype({"steps": int})
-    if "measure" not in frame:  # a user's column of that name stays theirs
+    # A user's column with one of these names stays theirs.
+    if "success" not in frame:
+        frame["success"] = np.concatenate([agent.success.ravel() for _, agent in pairs])
+    if "measure" not in frame:
         names = [name for _, agent in pairs for name in agent.measure_names]
         lengths = [env.spec["episodes"] for env, agent in pairs for _ in agent.seeds]
         frame["measure"] = pd.Series(np.repeat(np.array(names, dtype=object), lengths)).infer_objects()

@@ -61,9 +61,10 @@ class Episodes(Struct):
     returns: list[float] = field(name="return")
     regret: list[float | None]
     seconds: list[float]
+    success: list[bool | None] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if not len(self.steps) == len(self.returns) == len(self.regret) == len(self.seconds):
+        if len(set(map(len, (self.steps, self.returns, self.regret, self.seconds, self.success or self.steps)))) > 1:
             raise ValueError("its columns differ in length")
         if not math.isfinite(sum(self.returns)):
             raise ValueError("a return is not finite")

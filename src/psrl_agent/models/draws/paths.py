@@ -18,6 +18,7 @@ from psrl_agent.models.draws.chebyshev import Chebyshev
 from psrl_agent.models.draws.expansion import TABLE_SLACK
 
 MOST_NODES = 2**18
+LONGEST_AXIS = {1: 1024, 2: 256, 3: 256}  # by the number of states: a real action costs a product over all their nodes
 MOST_STATES = 3  # with more, a polynomial has so many terms that the path itself is quicker
 MOST_ACTIONS = 640  # at which a path is evaluated for one real state, before a search is quicker
 ACTION_SLACK = 2
@@ -84,7 +85,7 @@ class Path(Sum):
             if kernel.stationary:
                 spans = (high - low) / 2 / kernel.lengthscales(self.input_dim)
                 counts = np.maximum(counts, [_rbf_nodes(s, self._tolerance / kernel.signal_std) for s in spans])
-        if math.prod(counts.tolist()) > MOST_NODES or counts.max() > 256:
+        if math.prod(counts.tolist()) > MOST_NODES or counts.max() > LONGEST_AXIS[max(1, state_dim)]:
             return self
         interpolant = Chebyshev(self, low, high, counts.tolist(), state_dim=state_dim)
         # Data that the prior did not expect can make a path rougher than the prior says.
@@ -94,8 +95,9 @@ class Path(Sum):
 @functools.lru_cache(maxsize=256)
 def _rbf_nodes(half_width: float, tolerance: float) -> int:
     """Over ±half_width lengthscales, a draw's n-th Chebyshev coefficient has variance about 2·ive(n, width²)."""
-    omitted = np.cumsum(2 * special.ive(np.arange(300, 0, -1), half_width**2))[::-1]
-    return 1 + int(np.sum(omitted > tolerance**2)) if half_width < 100 else 300
+    highest = 2 * LONGEST_AXIS[1]
+    omitted = np.cumsum(2 * special.ive(np.arange(highest, 0, -1), half_width**2))[::-1]
+    return 1 + int(np.sum(omitted > tolerance**2)) if half_width < highest / 4 else highest
 
 
 @functools.lru_cache(maxsize=16)

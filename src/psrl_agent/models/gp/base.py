@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions.base import Affine, Function, in_chunks
+from gp_mdp_envs.functions.base import Function, in_chunks
 from gp_mdp_envs.functions.kernels.kernel import Kernel
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.task import Task
@@ -51,7 +51,7 @@ class GP:
         return (1e-11 * self.prior.variance(x)).clamp_(min=self.noise_std**2)
 
     def prior_mean(self) -> Function:
-        return Affine(self.prior.mean_matrix(input_dim=self.input_dim, output_dim=self.output_dim))
+        return self.prior.mean_function(input_dim=self.input_dim, output_dim=self.output_dim)
 
     def prior_draw(self, rng: np.random.Generator) -> Function:
         if not isinstance(rng, np.random.Generator):

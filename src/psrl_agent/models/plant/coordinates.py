@@ -11,12 +11,11 @@ import torch
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array, Box
-from gp_mdp_envs.mdp.rewards import batched_call
+from gp_mdp_envs.functions.of_arrays import OfArrays
 from psrl_agent.models.plant.lags import Lags
 
 TURN = 2 * math.pi
 SLACK = 0.3  # radians by which noise may take a wrapped angle out of its range
-NUDGE = 1e-5  # for the slopes of `physics`, by central differences
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,31 +101,14 @@ class Coordinates:
         size = self.lags.observation_dim
         if self.physics is None:
             return x[:, :size]
-        seen = torch.cat([x[:, :size], x[:, self.lags.state_dim :]], 1)
-        rows = seen.detach().cpu().numpy().astype(np.float64)
-        expected = x.new_tensor(self.by_physics(rows))
-        if not x.requires_grad:
-            return expected
-        rises = [self.by_physics(rows + h) - self.by_physics(rows - h) for h in NUDGE * np.eye(rows.shape[1])]
-        return expected + torch.einsum("ni,ino->no", seen - seen.detach(), x.new_tensor(np.array(rises))) / (2 * NUDGE)
+        return self.by_physics.evaluate(torch.cat([x[:, :size], x[:, self.lags.state_dim :]], 1))
 
-    def by_physics(self, rows: Array) -> Array:
-        """Its next observations for rows of observation and action, checked."""
+    @functools.cached_property
+    def by_physics(self) -> OfArrays:
+        """From observation and action to the next observation."""
         assert self.physics is not None
-        observations, actions = np.split(rows.copy(), [self.lags.observation_dim], axis=1)
-        result = batched_call("physics", self.physics, observations, actions) if len(rows) else observations
-        try:
-            expected = np.asarray(result, dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"physics must return numbers, got {result!r}") from error
-        if expected.shape != observations.shape:
-            raise ValueError(
-                f"physics must be batched and return the next observations: shape {observations.shape}, "
-                f"got shape {expected.shape}"
-            )
-        if not (finite := np.isfinite(expected).all(1)).all():
-            raise ValueError(f"physics returned NaN or infinity at {rows[finite.argmin()].tolist()}")
-        return expected
+        size = self.lags.observation_dim
+        return OfArrays("physics", self.physics, input_dim=size + self.lags.action_dim, output_dim=size)
 
 
 def wrapped(values: Tensor, columns: Array, start: float) -> Tensor:
