@@ -42,7 +42,7 @@ OTHER_VALUES = {
     **{"mdp_seed": 1, "state_dim": 1, "action_dim": 1, "horizon": 2, "noise_std": 0.2, "action_bound": 0.1},
     **{"kernel": "matern32", "lengthscale": 3.0, "signal_std": 2.0, "mean": "state", "time_aware": True},
     **{"reward": lambda s, a: 0 * a[:, 0], "reward_bound": 5.0, "render_mode": "rgb_array"},
-    **{"blocks": 2, "block_states": 1, "block_actions": 2},
+    **{"blocks": 2, "block_states": 1, "block_actions": 2, "depth": 2},
 }
 
 

@@ -61,7 +61,7 @@ def test_a_version_1_folder_opens_whole_and_gives_a_self_contained_report(folder
 def test_a_report_can_show_other_labels_and_leaves_the_runs_theirs(folder):
     assert main(["report", str(folder), "--label", "psrl", "GP-PSRL"]) == 0
     wanted = (FIXTURE / "results.csv").read_text().replace(",psrl,", ",GP-PSRL,")
-    wanted = wanted.replace("\n", ",regret\n").replace("seconds,regret", "seconds,measure")
+    wanted = wanted.replace("\n", ",,regret\n").replace("seconds,,regret", "seconds,success,measure")
     assert (folder / "results.csv").read_text() == wanted and "& GP-PSRL &" in (folder / "table.tex").read_text()
     assert main(["report", str(folder)]) == 0 and (folder / "results.csv").read_text() == wanted
     assert set(load_results(folder)["agent"]) == {"psrl", "random"}

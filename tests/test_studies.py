@@ -118,8 +118,8 @@ def test_swept_values_are_columns_after_the_released_ones(tmp_path):
     )
     frame = benchmark(config=tmp_path / "study.toml", out=tmp_path / "out")
     header, *lines = (tmp_path / "out" / "results.csv").read_text().splitlines()
-    assert header == "env,mdp_seed,agent,episode,steps,return,regret,seconds,horizon,planner.population,measure"
-    assert [line.split(",")[-3:-1] for line in lines[::2]] == [[h, n] for h in "34" for n in ("", "20", "30")]
+    assert header == "env,mdp_seed,agent,episode,steps,return,regret,seconds,horizon,planner.population,success,measure"
+    assert [line.split(",")[-4:-2] for line in lines[::2]] == [[h, n] for h in "34" for n in ("", "20", "30")]
     assert (frame["horizon"] == frame["steps"]).all() and frame.groupby("agent")["return"].sum().nunique() == 3
 
 
@@ -199,7 +199,9 @@ def test_extras_that_cannot_work_are_refused_at_once(asked, message, tmp_path):
 def test_the_stored_study_opens_whole():
     frame = load_results(FIXTURES / "study-v1")
     stored = pd.read_csv(FIXTURES / "study-v1" / "results.csv")
-    pd.testing.assert_frame_equal(frame.drop(columns=["agent", "measure"]), stored.drop(columns="agent"), atol=1e-6)
+    pd.testing.assert_frame_equal(
+        frame.drop(columns=["agent", "success", "measure"]), stored.drop(columns="agent"), atol=1e-6
+    )
     assert frame.attrs["labels"] == {"psrl": "GP-PSRL"}
     episodes = load_trajectories(FIXTURES / "study-v1", ENV.id, "psrl features=8", 0)
     assert [len(each) for each in episodes] == [3, 3] and episodes[1].rewards.sum() == pytest.approx(frame["return"][1])

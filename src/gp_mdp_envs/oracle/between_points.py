@@ -1,4 +1,4 @@
-"""What a reward does between the points of a grid, where a solve would not see it."""
+"""What a reward or a mean function does between the points of a grid, where a solve would not see it."""
 
 from typing import NamedTuple
 
@@ -43,6 +43,18 @@ def tallest_needle(mdp: MDP, box: Box, action_points: int, rng: np.random.Genera
         height = max(height, float((tried - around).max()))
         span = max(span, float((tried.amax(1) - tried.amin(1)).max()))
     return Needle(height, height / max(span, height, 1e-300))
+
+
+def can_interpolate(mdp: MDP, box: Box, action_points: int, rng: np.random.Generator) -> bool:
+    """Whether f is straight between lattice points, within the noise. Only a GP's draw is sure to have no jump."""
+    (low, high), task = mdp.control_box, mdp.task
+    if task.prior is None or not callable(task.prior.mean):
+        return task.prior is not None
+    mean = task.prior.mean_function(input_dim=task.input_dim, output_dim=task.output_dim)
+    half = np.r_[np.zeros(task.state_dim), (high - low) / (action_points - 1) / 2]
+    x = rng.uniform(np.r_[box[0], low] + half, np.r_[box[1], high] - half, (SCANNED_ACTIONS, task.input_dim))
+    offsets = half * rng.choice([-1, 1], x.shape)
+    return bool((np.abs(mean(x + offsets) + mean(x - offsets) - 2 * mean(x)) <= task.noise_std).all())
 
 
 def reward_detail(mdp: MDP, grid: StateGrid, rewards: Tensor, actions: Tensor) -> Tensor:

@@ -114,7 +114,7 @@ def _first_box(mdp: MDP, rng: np.random.Generator) -> tuple[Box, Array, Box]:
 
 def _attempt(mdp: MDP, box: Box, resolution: float, rng: np.random.Generator) -> _Attempt:
     ds, da = mdp.task.state_dim, mdp.task.action_dim
-    states = (ROUGH_STATES if _is_rough(mdp) else STATES if is_sized_by_prior(mdp.task) else OWN_STATES)[ds]
+    states = (ROUGH_STATES if _is_rough(mdp) else STATES if mdp.task.prior else OWN_STATES)[ds]
     state_points = state_points_for(mdp, box, states)
     most_actions = MOST_ROUGH_ACTIONS if _is_rough(mdp) else MOST_PAIRS / state_points**ds
     affordable = min(int(most_actions ** (1 / da)), between_points.SCANNED_ACTIONS + 1)
@@ -123,11 +123,12 @@ def _attempt(mdp: MDP, box: Box, resolution: float, rng: np.random.Generator) ->
     # The coarser solve should see every peak too, or it would only say that the two differ.
     while points < affordable and between_points.tallest_needle(mdp, box, _scaled(points, COARSER), rng).share > NEEDLE:
         points = min(2 * points - 1, affordable)
+    interpolates = between_points.can_interpolate(mdp, box, points, rng)
     sizes = Resolution(
         state_points=state_points,
         action_points=REWARD_POINTS if _is_rough(mdp) else points,
-        backup_zooms=3 if is_sized_by_prior(mdp.task) else 5,
-        interpolates=is_sized_by_prior(mdp.task),
+        backup_zooms=3 if interpolates else 5,
+        interpolates=interpolates,
         search_points=points,
         search_starts=3,
         search_zooms=SEARCH_ZOOMS[da],

@@ -22,7 +22,7 @@ LUCK = 3.0  # standard deviations of noise that each step is allowed in its favo
 GROWTH, MOST_GRIDS = 2.5, 8
 EPISODES, LONGEST_PLAN = 24, 1000
 ROOM = 0.1  # on each side of where play went, as a share of that width
-PRIOR_DRAWS = 3
+PRIOR_DRAWS, WAVES = 3, 32
 
 
 def is_sized_by_prior(task: Task) -> bool:
@@ -40,7 +40,8 @@ def prior_scales(task: Task) -> Scales:
     if is_sized_by_prior(task) or task.reward is None:
         return scales_of(task)
     rng, sizes = generator(0, Stream.EXTENT), {"input_dim": task.input_dim, "output_dim": task.output_dim}
-    boxes = np.array([_played_box(MDP(task, task.known_prior.draw(rng, **sizes))) for _ in range(PRIOR_DRAWS)])
+    draws = [task.known_prior.draw(rng, shared_frequencies=WAVES, **sizes) for _ in range(PRIOR_DRAWS)]
+    boxes = np.array([_played_box(MDP(task, draw)) for draw in draws])
     return _scales(task, (boxes[:, 0].min(0), boxes[:, 1].max(0)))
 
 

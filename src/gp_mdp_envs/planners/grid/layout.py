@@ -38,7 +38,7 @@ class Resolution:
     searches_densely: bool = False
     """At a real state, try all that zooming could reach, whatever that costs."""
     interpolates: bool = True
-    """Whether backups may interpolate f and r between lattice points. Only a prior promises that f has no jumps."""
+    """Whether backups may interpolate f and r between lattice points."""
     settled: float = 0.0
     """Stop once more backups could change no decision's worth by this share of the reward's range."""
 
