@@ -1,6 +1,6 @@
 """A picture of each id, and its optimal, myopic and random returns.
 
-The optimal values are read from what `psrl bench --config` leaves of suite.toml and factored.toml, so run those first.
+The optimal values are read from what `psrl bench --config` leaves of suite.toml, factored.toml and deep.toml.
 """
 
 import argparse
@@ -53,13 +53,15 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CATALOG, default=list(CATALOG))
     parser.add_argument("--results", type=Path, default=Path("results"))
     options = parser.parse_args()
-    summaries = [options.results / name / "summary.json" for name in ("suite", "factored")]
+    summaries = [
+        path for name in ("suite", "factored", "deep") for path in options.results.glob(f"{name}/summary.json")
+    ]
     envs = {key: env for path in summaries for key, env in json.loads(path.read_text())["envs"].items()}
     torch.set_num_threads(1)
     PICTURES.mkdir(exist_ok=True)
     for env_id in options.only:
         draw(env_id)
-        summary = envs[env_id]
+        summary = envs[f"{env_id} depth=8" if env_id == "GPMDP-Deep-v0" else env_id]
         seeds = range(max(agent["runs"] for agent in summary["agents"].values()))
         myopic, random = np.mean([myopic_and_random(env_id, seed) for seed in seeds], 0)
         oracle = summary["oracle"]

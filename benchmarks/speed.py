@@ -5,8 +5,10 @@ The returns of the planners and the regrets of the posteriors take a quarter of 
 
 import argparse
 import copy
+import functools
 import resource
 import time
+import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
 
@@ -161,6 +163,25 @@ def vector_step() -> Iterator[str]:
     yield faster("step of 1,024 native copies, beside SyncVectorEnv", *times)
 
 
+def many_mdps() -> Iterator[str]:
+    """A turn is a whole episode, since either side's coefficients push the other's out of the processor's cache."""
+    tracemalloc.start()
+    native = gym.make_vec("GPMDP-v0", 1024, mdp_seed=range(1024))
+    native.reset(seed=0)
+    native.step(actions := np.zeros((1024, 2), np.float32))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    sync = gym.vector.SyncVectorEnv([functools.partial(gym.make, "GPMDP-v0", mdp_seed=seed) for seed in range(1024)])
+
+    def per_step(envs: gym.vector.VectorEnv) -> float:
+        envs.reset(seed=0)
+        return seconds(lambda: envs.step(actions), 19)
+
+    times = np.median([[per_step(native), per_step(sync)] for _ in range(7)], 0)
+    yield faster("step of 1,024 different MDPs, beside SyncVectorEnv", *times)
+    yield f"  peak memory of making and stepping them: {peak / 1e6:.0f} MB"
+
+
 def share_of_peak() -> Iterator[str]:
     """Only the products that make the table count as work done. Its cosines and exponentials count as time."""
     square = torch.randn(1024, 1024, generator=torch.Generator().manual_seed(0))
@@ -191,6 +212,7 @@ def main() -> None:
         "sac": against_sac,
         "step": single_step,
         "vector": vector_step,
+        "many": many_mdps,
         "peak": share_of_peak,
         "mppi": lambda: against_pytorch_mppi(options),
         "sparse": lambda: sparse_accuracy.lines(options),

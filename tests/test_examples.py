@@ -1,10 +1,12 @@
 import re
 
+import minari_dataset
 import own_agent
 import own_environment
 import own_loop
 import own_model
 import pendulum
+import pendulum_regret
 import pid_to_better
 import pytest
 import quickstart
@@ -28,6 +30,23 @@ def test_pendulum(printed_numbers):
     pendulum.main(evaluations=5)
     mean, _, steps = printed_numbers()
     assert mean > -350 and steps == 600  # hanging gives about -1,200
+
+
+@pytest.mark.slow
+def test_pendulum_regret(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    pendulum_regret.main(seeds=1, episodes=10)
+    regrets = dict(line.split() for line in capsys.readouterr().out.splitlines()[1:])
+    assert 0 < 2 * float(regrets["psrl"]) < float(regrets["sac"])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*is set to None")
+def test_minari_dataset(printed_numbers, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    minari_dataset.main(episodes=5)
+    played, labels = printed_numbers()
+    assert abs(labels) < 0.05 and played > 5
 
 
 @pytest.mark.slow
