@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from gp_mdp_envs import solve
-from psrl_agent import plots
+from gp_mdp_envs.mdp import rollout
+from psrl_agent import GridPlanner, plots
 from psrl_agent.bench import benchmark
 
 DEEP = "GPMDP-Deep-v0"
@@ -61,6 +62,13 @@ def test_the_oracle_is_exact_and_finds_the_goal(depth, state_dim):
     env = gym.make(DEEP, depth=depth, state_dim=state_dim)
     best = solve(env)
     assert best.exact and best.value > 3 * 0.05 * env.unwrapped.task.horizon
+
+
+@pytest.mark.parametrize("mdp_seed", [16, 19])
+def test_the_planners_grid_is_fine_enough_for_a_narrow_passage(mdp_seed):
+    """The optimal returns are near 60, and staying at home earns 5."""
+    mdp, rng = gym.make(DEEP, depth=32, mdp_seed=mdp_seed).unwrapped.mdp, np.random.default_rng(0)
+    assert rollout.returns(mdp, GridPlanner().plan(mdp, rng), rollout.start_states(mdp, 4, rng), rng).mean() > 45
 
 
 def test_random_play_succeeds_ever_more_rarely():

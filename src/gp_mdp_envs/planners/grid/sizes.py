@@ -29,7 +29,7 @@ class Effort(NamedTuple):
     zoom_points: int
 
 
-STATES = {1: StateSizes(0.5, 401, 8), 2: StateSizes(1.5, 101, 4), 3: StateSizes(1.5, 33, 3)}
+STATES = {1: StateSizes(0.5, 801, 8), 2: StateSizes(1.5, 101, 4), 3: StateSizes(1.5, 33, 3)}
 MOST_BACKUP_POINTS = {1: 65, 2: 17, 3: 7}
 MOST_SEARCH_POINTS = {1: 256, 2: 64, 3: 28}
 # Smooth dynamics are cheap to evaluate, so one wide zoom does.
