@@ -69,6 +69,12 @@ def test_a_mistaken_reset_is_named_and_changes_nothing(options, named):
     assert_steps_as_single_environments(envs, SEEDS, "GPMDP-v0")
 
 
+@pytest.mark.parametrize(("env_id", "mode"), [("GPMDP-v0", "sync"), ("GPBandit-v0", None)])
+def test_seeds_for_a_vector_that_is_not_native_are_refused_with_the_way_out(env_id, mode):
+    with pytest.raises(ValueError, match="for each seed"):
+        gym.make_vec(env_id, 4, mdp_seed=SEEDS, vectorization_mode=mode)
+
+
 def test_too_many_mdps_are_refused_before_any_is_drawn():
     with pytest.raises(ValueError, match="100,000 different MDPs; the limit is"):
         gym.make_vec("GPMDP-v0", 10**5, mdp_seed=range(10**5))

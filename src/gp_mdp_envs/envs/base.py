@@ -81,7 +81,7 @@ class TaskEnv(gym.Env[Array, Array]):
     def _use_mdp(self, options: Mapping[str, Any]) -> None:
         if "mdp_seed" not in options:
             return
-        if (mdp_seed := checks.integer("mdp_seed", options["mdp_seed"], least=0)) != self.mdp_seed:
+        if (mdp_seed := _one_seed(options["mdp_seed"])) != self.mdp_seed:
             self.mdp_seed, self._function = mdp_seed, drawn_function(self.task, mdp_seed)
             self._trail, self._solutions = [], {}
             self.close()  # the picture is of the last one
@@ -137,8 +137,17 @@ class EpisodeOver(gym.error.ResetNeeded, RuntimeError):
 
 
 def drawn_function(task: Task, mdp_seed: int) -> Function:
-    rng = generator(checks.integer("mdp_seed", mdp_seed, least=0), Stream.DYNAMICS)
+    rng = generator(_one_seed(mdp_seed), Stream.DYNAMICS)
     return task.known_prior.draw(rng, input_dim=task.input_dim, output_dim=task.output_dim)
+
+
+def _one_seed(mdp_seed: Any) -> int:
+    if np.iterable(mdp_seed) and not isinstance(mdp_seed, str):
+        raise ValueError(
+            "mdp_seed must be one integer here. Only the native vector of an id with states takes a seed for each "
+            "copy; otherwise give SyncVectorEnv one gym.make for each seed"
+        )
+    return checks.integer("mdp_seed", mdp_seed, least=0)
 
 
 def checked_options(options: Any, *known: str) -> Mapping[str, Any]:
