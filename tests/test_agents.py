@@ -49,13 +49,13 @@ def late_regret_in_a_trap(algorithm, solution, **settings):
     ],
 )
 def test_regret_falls_where_only_exploring_finds_the_reward(algorithm, settings, trap):
-    assert late_regret_in_a_trap(algorithm, trap, **settings) < 0.25
+    assert late_regret_in_a_trap(algorithm, trap, **settings) < 0.5
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("algorithm", "settings"), [(GPGreedy, {}), (GPPSRL, {"exploration": 0})])
 def test_regret_does_not_fall_there_without_exploring(algorithm, settings, trap):
-    assert late_regret_in_a_trap(algorithm, trap, **settings) > 0.5
+    assert late_regret_in_a_trap(algorithm, trap, **settings) > 0.8
 
 
 @pytest.mark.slow

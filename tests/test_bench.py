@@ -50,7 +50,7 @@ def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_
     pd.testing.assert_frame_equal(table, rows(tmp_path / "b"), check_exact=True)
 
     header = (tmp_path / "a" / "results.csv").read_text().splitlines()[0]
-    assert header == "env,mdp_seed,agent,episode,steps,return,regret,seconds,measure"
+    assert header == "env,mdp_seed,agent,episode,steps,return,regret,seconds,success,measure"
     assert table.agent.unique().tolist() == ["psrl", "greedy", "oracle", "random", "sac", "td3", "ppo"]
     assert len(table) == 7 * 2 * 5 and set(table.episode) == {1, 2, 3, 4, 5} and set(table.steps) == {4}
     summary = json.loads((tmp_path / "a" / "summary.json").read_text())["envs"]["GPMDP-1D-v0"]["agents"]

@@ -48,6 +48,7 @@ OTHER_VALUES = {
 
 def first_steps(env):
     seen, action = [env.render_mode, env.unwrapped.task.reward_bound, env.reset(seed=0)], env.action_space.high / 2
+    seen.append(env.unwrapped.task.horizon)
     return repr(seen + [env.step(action) for _ in range(min(2, env.unwrapped.task.horizon))])
 
 

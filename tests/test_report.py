@@ -42,10 +42,14 @@ def folder(tmp_path):
     return shutil.copytree(FIXTURE, tmp_path / "out", ignore=shutil.ignore_patterns("*.csv"))
 
 
+def with_todays_columns(path):
+    return path.read_text().replace("\n", ",,regret\n").replace("seconds,,regret", "seconds,success,measure")
+
+
 @pytest.mark.slow
 def test_a_version_1_folder_opens_whole_and_gives_a_self_contained_report(folder):
     assert main(["report", str(folder)]) == 0
-    assert (folder / "results.csv").read_text() == (FIXTURE / "results.csv").read_text()
+    assert (folder / "results.csv").read_text() == with_todays_columns(FIXTURE / "results.csv")
     page = Page(folder / "report.html")
     assert len(page.sources) == 5
     assert all(b"<svg" in base64.b64decode(each.removeprefix("data:image/svg+xml;base64,")) for each in page.sources)
@@ -60,8 +64,7 @@ def test_a_version_1_folder_opens_whole_and_gives_a_self_contained_report(folder
 
 def test_a_report_can_show_other_labels_and_leaves_the_runs_theirs(folder):
     assert main(["report", str(folder), "--label", "psrl", "GP-PSRL"]) == 0
-    wanted = (FIXTURE / "results.csv").read_text().replace(",psrl,", ",GP-PSRL,")
-    wanted = wanted.replace("\n", ",,regret\n").replace("seconds,,regret", "seconds,success,measure")
+    wanted = with_todays_columns(FIXTURE / "results.csv").replace(",psrl,", ",GP-PSRL,")
     assert (folder / "results.csv").read_text() == wanted and "& GP-PSRL &" in (folder / "table.tex").read_text()
     assert main(["report", str(folder)]) == 0 and (folder / "results.csv").read_text() == wanted
     assert set(load_results(folder)["agent"]) == {"psrl", "random"}

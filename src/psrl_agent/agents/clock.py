@@ -4,6 +4,7 @@ import numpy as np
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.agents.experience import Transitions
+from psrl_agent.models.learned.ending import LearnedEnding
 
 
 def ended_by_state(data: Transitions, horizon: int) -> Array:
@@ -11,7 +12,8 @@ def ended_by_state(data: Transitions, horizon: int) -> Array:
 
     Those come at a step that no trajectory has outlived, so a wrong guess does not last. One alone may be a fall or a
     goal. It counts only at the horizon, or as the first ending and at a state within the range of the others; and not
-    where all steps pay alike, since endings are then all that there is to plan for.
+    where all steps pay alike, since endings are then all that there is to plan for. Nor is it a clock if earlier
+    endings show that states end episodes, and every one of these is like them or lies beyond all states passed.
     """
     rows = np.arange(data.size)
     follows = np.r_[False, (data.states[1:] == data.next_states[:-1]).all(1) & ~data.terminated[:-1]]
@@ -19,8 +21,13 @@ def ended_by_state(data: Transitions, horizon: int) -> Array:
     longest = steps == steps.max()
     if not data.terminated[longest].all() or data.terminated.all():
         return data.terminated
-    end, passed = data.next_states[longest][0], data.next_states[~data.terminated]
-    is_ordinary = data.terminated.sum() == 1 and ((passed.min(0) <= end) & (end <= passed.max(0))).all()
+    ends, passed = data.next_states[longest], data.next_states[~data.terminated]
+    within = ((passed.min(0) <= ends) & (ends <= passed.max(0))).all(1)
+    if (earlier := data.terminated[~longest]).any():
+        alike = LearnedEnding(data.next_states[~longest], earlier)(ends) > 0.5
+        if (alike | ~within).all():
+            return data.terminated
+    is_ordinary = data.terminated.sum() == 1 and within.all()
     pays_alike = np.ptp(data.rewards[~data.terminated]) == 0
     is_clock = longest.sum() > 1 or ((steps.max() >= horizon - 1 or is_ordinary) and not pays_alike)
     return data.terminated & ~longest if is_clock else data.terminated

@@ -12,7 +12,7 @@ from gp_mdp_envs.planners.grid.induction import backward_induction
 from gp_mdp_envs.planners.grid.layout import Layout
 from gp_mdp_envs.planners.search import zoom
 
-CACHED_ENTRIES = 2**24
+CACHED_ENTRIES = 2**26  # of blurred values, which scoring an episode asks for at every step
 SEARCHED_AT_ONCE = 2**19
 
 
