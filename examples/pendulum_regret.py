@@ -4,9 +4,12 @@ import gymnasium as gym
 import numpy as np
 
 from gp_mdp_envs import MDP, MDPEnv, Task
-from psrl_agent.bench import benchmark
+from psrl_agent.bench import AgentSpec, benchmark
 
 STEP = 0.1  # seconds
+# The best of five settings on seeds from 1000. With the library's defaults, SAC has not begun to learn by the end.
+SAC = {"learning_rate": 6e-3, "gamma": 0.9, "tau": 0.05, "ent_coef": 0.03}
+SAC |= {"net_arch": [64, 64], "batch_size": 128, "gradient_steps": 2}
 
 
 def swing(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -34,8 +37,9 @@ task = Task(
 gym.register("SwingUp-v0", MDPEnv, kwargs={"mdp": MDP(task, swing)})
 
 
-def main(seeds: int = 3, episodes: int = 30) -> None:
-    results = benchmark("SwingUp-v0", ["psrl", "sac"], seeds=seeds, episodes=episodes, out="results/swing_up")
+def main(seeds: int = 3, episodes: int = 80) -> None:
+    agents = ["psrl", AgentSpec("sac", SAC)]
+    results = benchmark("SwingUp-v0", agents, seeds=seeds, episodes=episodes, out="results/swing_up")
     print(f"true regret over {episodes} episodes")
     for agent, total in (results.groupby("agent", sort=False)["regret"].sum() / seeds).items():
         print(agent, round(total, 1))
