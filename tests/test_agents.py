@@ -49,7 +49,8 @@ def late_regret_in_a_trap(algorithm, solution, **settings):
     ],
 )
 def test_regret_falls_where_only_exploring_finds_the_reward(algorithm, settings, trap):
-    assert late_regret_in_a_trap(algorithm, trap, **settings) < 0.5
+    most = 0.5 if settings.get("planner") == "mpc" else 0.25  # the sampling planner loses about a third here
+    assert late_regret_in_a_trap(algorithm, trap, **settings) < most
 
 
 @pytest.mark.slow

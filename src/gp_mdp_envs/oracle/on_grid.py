@@ -11,7 +11,7 @@ from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.scales import scales_of
 from gp_mdp_envs.oracle import audit, between_points
-from gp_mdp_envs.oracle.reach import centre_of, contains, paying_box, reachable_box, scaled_within, widened
+from gp_mdp_envs.oracle.reach import centre_of, contains, narrowed, paying_box, reachable_box, scaled_within, widened
 from gp_mdp_envs.oracle.rough import RoughPolicy
 from gp_mdp_envs.oracle.solutions import GridSolution
 from gp_mdp_envs.planners.extent import is_sized_by_prior
@@ -77,9 +77,7 @@ def solve_on_grid(mdp: MDP, resolution: float) -> GridSolution:
         box = widened(box, witness.states.reshape(-1, mdp.task.state_dim), margin)
 
     sizes = attempt.policy.layout.resolution
-    low, high = mdp.task.state_bounds or (-np.inf, np.inf)
-    narrower = box[0] + inset * (box[0] > low), box[1] - inset * (box[1] < high)
-    coarse = _policy(mdp, narrower, sizes, COARSER, like=attempt.policy)
+    coarse = _policy(mdp, narrowed(mdp.task, box, inset), sizes, COARSER, like=attempt.policy)
     checked_by_solving = _error_from_coarser(attempt, coarse)
     own = attempt.play
     checked_by_playing = abs(own.mean_return - attempt.value) + own.standard_error

@@ -6,6 +6,7 @@ import numpy as np
 
 from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.extent import is_sized_by_prior, reach_by_step, with_faces
 
 MOST_STEPS_FOLLOWED = 100
@@ -58,6 +59,12 @@ def contains(box: Box, states: Array) -> Array:
 
 def widened(box: Box, states: Array, margin: Array | float) -> Box:
     return np.minimum(box[0], states.min(0) - margin), np.maximum(box[1], states.max(0) + margin)
+
+
+def narrowed(task: Task, box: Box, margin: Array | float) -> Box:
+    """On each side that is not a bound of the task."""
+    least, most = task.state_bounds or (-np.inf, np.inf)
+    return box[0] + margin * (box[0] > least), box[1] - margin * (box[1] < most)
 
 
 def scaled_within(box: Box, factor: float | Array, reach: Box, centre: Array) -> Box:

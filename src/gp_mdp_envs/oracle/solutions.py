@@ -15,7 +15,7 @@ from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.mdp.planning import Policy
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.task import Task
-from gp_mdp_envs.oracle.reach import contains
+from gp_mdp_envs.oracle.reach import contains, narrowed
 from gp_mdp_envs.planners.grid.policy import GridPolicy
 from gp_mdp_envs.seeding import Stream, generator
 
@@ -209,9 +209,7 @@ class GridSolution(Solution):
 
     def _is_off_grid(self, states: Array) -> Array:
         """Or near an edge, unless that is a bound of the task."""
-        (low, high), (least, most) = self.box, self._task.state_bounds or (-np.inf, np.inf)
-        margin = 3 * self._task.noise_std
-        return ~contains((low + margin * (low > least), high - margin * (high < most)), states)
+        return ~contains(narrowed(self._task, self.box, 3 * self._task.noise_std), states)
 
     def free_memory(self) -> None:
         self._policy.free_memory()

@@ -13,7 +13,7 @@ from gp_mdp_envs.envs.vector import GPMDPVectorEnv
 from gp_mdp_envs.oracle.solutions import Solution
 from gp_mdp_envs.oracle.solving import solve
 
-MOST_WARM = 4  # solutions that keep their caches, of tens of megabytes each
+MOST_WARM = 4  # solutions that keep their caches, of up to 256 MB each
 EPISODES_AT_ONCE = 1024
 
 
