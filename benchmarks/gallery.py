@@ -42,7 +42,7 @@ def myopic_and_random(env_id: str, mdp_seed: int) -> tuple[float, float]:
 def draw(env_id: str) -> None:
     env = gym.make(env_id, render_mode="rgb_array")
     mdp, (state, _) = env.unwrapped.mdp, env.reset(seed=0)
-    policy = choose_planner("auto", Situation(mdp.task)).plan(mdp, np.random.default_rng(0))
+    policy = choose_planner("auto", Situation(task=mdp.task, is_stated=True)).plan(mdp, np.random.default_rng(0))
     for step in range(mdp.task.horizon):
         state = env.step(policy.act(step, state[None])[0])[0]
     Image.fromarray(env.render()).quantize(128).save(PICTURES / f"{env_id}.png", optimize=True)

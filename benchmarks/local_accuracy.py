@@ -25,7 +25,7 @@ ROUNDS, AT_ONCE, EPISODES, DRAWS = 25, 20, 50, 40
 def gathered(agent: GPPSRL, env: gym.Env, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """States, actions and next states of the episodes of one draw."""
     mdp = env.unwrapped.mdp
-    steps = rollout.play(mdp, agent.start_episode()._policy, rollout.start_states(mdp, AT_ONCE, rng), rng)
+    steps = rollout.play(mdp, agent.start_episode().policy, rollout.start_states(mdp, AT_ONCE, rng), rng)
     states, actions = (np.concatenate(column) for column in list(zip(*steps, strict=True))[1:])
     return states, actions, rollout.move(mdp, states, actions, rng)
 

@@ -122,7 +122,7 @@ def value_planner() -> Iterator[str]:
     for env_id in ("GPMDP-Factored-v0", "GPMDP-8D-v0"):
         env = gym.make(env_id)
         agents = [agent_with_data(env, 1000, planner=name) for name in ("value", "mpc")]
-        policies, state = [agent.start_episode()._policy for agent in agents], np.full((1, 8), 0.5)
+        policies, state = [agent.start_episode().policy for agent in agents], np.full((1, 8), 0.5)
         actions = [[seconds(lambda each=each, x=state: each.act(0, x)) for each in policies] for _ in range(15)]
         yield faster(f"{env_id} action at 1,000 transitions, beside the sampling planner", *np.median(actions, 0))
         episodes = [[seconds(episode_of(agent, env)) for agent in agents] for _ in range(5)]

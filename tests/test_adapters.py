@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from hypothesis import given
+from hypothesis import strategies as st
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
@@ -13,6 +15,7 @@ from systems import Slider, slider_reward
 
 from gp_mdp_envs import RecordRegret, solve
 from psrl_agent import GPPSRL, GPTS, GPUCRL
+from psrl_agent.agents.adapters.flattening import flattened
 from psrl_agent.bench import EnvSpec, benchmark
 from psrl_agent.bench.baselines import BASELINES
 
@@ -252,3 +255,24 @@ def test_a_callback_may_not_play_under_record_regret_before_or_after_training(ev
     setattr(Plays, event, lambda self: evaluate_policy(self.model, env, 1, warn=False))
     with pytest.raises(ValueError, match="RecordRegret took that for training"):
         GPPSRL(seed=0).learn(env, episodes=1, callback=Plays())
+
+
+LEAVES = st.sampled_from(
+    [gym.spaces.Discrete(3, start=2), *(gym.spaces.Box(-1, 1, shape) for shape in [(), (2,), (2, 3)])]
+)
+
+
+def nested(parts):
+    return st.lists(parts, min_size=1, max_size=3).map(gym.spaces.Tuple) | st.dictionaries(
+        st.sampled_from("zab"), parts, min_size=1
+    ).map(lambda named: gym.spaces.Dict(list(named.items())))
+
+
+@given(nested(LEAVES | nested(LEAVES)))
+def test_observations_are_flattened_in_gymnasiums_order(space):
+    space.seed(0)
+    samples, batch = [space.sample() for _ in range(2)], gym.vector.utils.create_empty_array(space, 2)
+    expected = np.array([gym.spaces.flatten(space, each) for each in samples])
+    np.testing.assert_array_equal(flattened(space, samples[0]), expected[0])
+    np.testing.assert_array_equal(flattened(space, samples), expected)
+    np.testing.assert_array_equal(flattened(space, gym.vector.utils.concatenate(space, samples, batch)), expected)

@@ -288,5 +288,5 @@ def test_cuda_gives_the_cpus_posterior_and_learns(settings, solved):
 def test_learning_on_keeps_the_planners_grid():
     env = gym.make(SMALL)
     agent = GPPSRL(seed=0).learn(env, episodes=1)
-    layout = agent.start_episode()._policy.layout
-    assert agent.learn(env, episodes=1).start_episode()._policy.layout is layout
+    layout = agent.start_episode().policy.layout
+    assert agent.learn(env, episodes=1).start_episode().policy.layout is layout

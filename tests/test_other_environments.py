@@ -5,7 +5,6 @@ from known_rewards import inverted_pendulum_terminal, mountain_car_reward, mount
 from own_environment import Tank
 
 from psrl_agent import GPPSRL, GPUCRL, GPGreedy, Prior
-from psrl_agent.models.learned import fitting
 
 
 def pendulum_data(count, seed):
@@ -30,16 +29,20 @@ def test_the_speed_limit_does_not_wreck_the_model(bounds):
     np.testing.assert_array_equal(agent.posterior.targets, data[2])
 
 
-def test_fits_find_the_noise_and_the_inputs_that_matter_in_any_units():
-    rng = np.random.default_rng(0)
-    x = rng.uniform(-1, 1, (400, 2))
-    y = np.sin(3 * x[:, 0]) + 0.05 * rng.standard_normal(400)
-    plain, scaled = (
-        fitting.fit(a * x + b, c * y - b, np.random.default_rng(0)) for a, b, c in [(1, 0, 1), (1e3, 5, 1e-4)]
-    )
-    assert plain.noise_std == pytest.approx(0.05, rel=0.2) and plain.lengthscale[1] > 5 * plain.lengthscale[0]
+@pytest.mark.parametrize("solver", ["auto", "exact"])
+def test_fits_find_the_noise_and_the_inputs_that_matter_in_any_units(solver):
+    def fitted(unit, offset):
+        rng, space = np.random.default_rng(0), gym.spaces.Box(-np.inf, np.inf, (1,), float)
+        states, actions = rng.uniform(-1, 1, (2, 400, 1))
+        reached = states + np.sin(3 * states) + 0.05 * rng.standard_normal((400, 1))
+        agent = GPPSRL(horizon=5, posterior=solver).setup(observation_space=space, action_space=Tank.action_space)
+        return agent.observe(unit * states + offset, actions, unit * reached + offset).posterior
+
+    plain, scaled = fitted(1, 0), fitted(1e-4, 5)
+    lengthscales = plain.fit.kernel.lengthscales
+    assert plain.noise_std == pytest.approx(0.05, rel=0.2) and lengthscales[1] > 5 * lengthscales[0]
     assert scaled.noise_std == pytest.approx(1e-4 * plain.noise_std, rel=0.02)
-    assert scaled.lengthscale[0] == pytest.approx(1e3 * plain.lengthscale[0], rel=0.05)
+    assert (scaled.mean([5 + 0.3e-4, 0.1]) - 5) / 1e-4 == pytest.approx(0.3 + np.sin(0.9), abs=0.03)
 
 
 class Awkward(gym.Env):
@@ -89,19 +92,6 @@ def test_nan_from_the_environment_stops_learning_and_loses_nothing():
         agent.learn(Awkward(fails_after=17), episodes=3)
     assert len(agent.history) == 1 and len(agent.posterior.inputs) == 16
     assert len(agent.learn(Awkward(), episodes=1).history) == 2
-
-
-def test_a_failed_fit_warns_and_keeps_the_last_values(monkeypatch):
-    agent = GPPSRL(seed=0, horizon=30).learn(Tank(), 20)
-    before = agent.posterior.fit
-
-    def fail(*arguments):
-        raise fitting.NotPSDError("not positive definite")
-
-    monkeypatch.setattr(fitting, "fit_gpytorch_mll_scipy", lambda *arguments, **options: fail())
-    with pytest.warns(UserWarning, match="last values are kept"):
-        agent.learn(Tank(), 20)
-    assert agent.posterior.fit.rows > before.rows and agent.posterior.fit.outputs == before.outputs
 
 
 class Cliff(gym.Env):

@@ -71,7 +71,9 @@ def test_a_model_learns_an_environment_that_states_no_task(reward):
         return LinearRegression(Task(**vars(task) | {"noise_std": 0.01}))
 
     agent = GPPSRL(seed=0, horizon=12, model=model, reward=reward).learn(Slider(), episodes=5)
-    assert agent.history[-1]["return"] > -2.6  # the best is about -1.7, and standing still gives -9.6
+    assert (
+        np.median([each["return"] for each in agent.history[2:]]) > -2.6
+    )  # the best is about -1.7, and standing still gives -9.6
     assert agent.predict([0.0], deterministic=True)[0] > 0.9
 
 

@@ -116,7 +116,7 @@ def test_check_names_an_angle_and_a_setpoint():
 def test_check_finds_a_delay_and_history_cures_it():
     rig = rigs.Servo(delay=2)
     blind, cured = (
-        random_log(rig, 2, GPPSRL(horizon=60, reward=rig.reward, plant=plant)) for plant in (None, Plant(history=3))
+        random_log(rig, 2, GPPSRL(horizon=60, reward=rig.reward, plant=plant)) for plant in (Plant(history=0), Plant())
     )
     before, after = blind.check(), cured.check(steps=5)
     assert "Plant(history=" in str(before) and not after.causes
@@ -168,6 +168,8 @@ def test_exploration_scales_a_draws_distance_from_the_mean():
         *[("rate_limit", value) for value in (0, [1, 1])],
         *[("controller", value) for value in (3, lambda t, s: [1, 2], lambda t, s: [np.nan], lambda t, s: None)],
         *[("physics", value) for value in (3, lambda s, a: s[:, 0], lambda s, a: s * np.nan, lambda s, a: s[:1])],
+        *[("move_cost", value) for value in (-1, np.nan, [1, 1], "a")],
+        ("history", "long"),
         ("limits", {1: (0, 1)}),
     ],
 )

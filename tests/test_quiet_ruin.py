@@ -25,7 +25,7 @@ SPACES = {"observation_space": gym.spaces.Box(-np.inf, np.inf, (1,)), "action_sp
 def test_a_wrong_prior_is_outweighed_by_data_and_does_not_size_the_grid(prior, solved):
     env = RecordRegret(gym.make("GPMDP-1D-v0"), solved("GPMDP-1D-v0"))
     wrong, right = GPGreedy(seed=0, prior=prior).setup(env), GPGreedy().setup(env)
-    grids = [agent.start_episode()._policy.layout.grid.states for agent in (wrong, right)]
+    grids = [agent.start_episode().policy.layout.grid.states for agent in (wrong, right)]
     assert grids[0].equal(grids[1])
     if "noise_std" not in prior:
         wrong.observe(*reference.transitions(env, 1500, spread=1.5)).learn(env, episodes=3)
@@ -79,10 +79,11 @@ def test_a_glitch_that_lasts_several_readings_is_found(first, stop, value, noise
     assert outliers_of(series[:-1], actions, series[1:]) == list(range(first - 1, min(stop, 100)))
 
 
-def test_spikes_of_many_sizes_are_found():
+def test_spikes_of_many_sizes_leave_no_gap_but_do_not_harm_the_model():
     states, actions, reached = slider_log(100)
     reached[10:70:10, 0] = 0.9 * 3.0 ** np.arange(6)
-    assert {40, 50, 60} <= set(outliers_of(states, actions, reached)) <= set(range(10, 70, 10))
+    posterior = GPPSRL(horizon=5).setup(**SPACES).observe(states, actions, reached).posterior
+    assert posterior.mean([0, 1]) == pytest.approx(0.25, abs=0.003) and posterior.noise_std < 0.004
 
 
 def test_a_jump_is_no_glitch_for_being_the_last_row_or_in_a_set_point():

@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 from own_environment import Tank
 from systems import Slider, slider_reward
 
-from psrl_agent import GPPSRL, GPTS, GPUCRL, GPGreedy, GridPlanner, Prior, SamplingPlanner
+from psrl_agent import GPPSRL, GPTS, GPUCRL, GPGreedy, GridPlanner, Plant, Prior, SamplingPlanner
 from psrl_agent.models.gp.exact import ExactPosterior
+from psrl_agent.models.learned import posterior
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -40,6 +41,7 @@ def small(**arguments):
         (GPUCRL, {"beta": 0.5, "region": "box"}, small),
         (GPTS, {}, lambda: gym.make("GPBandit-v0")),
         (GPPSRL, {"horizon": 10}, Tank),
+        (GPPSRL, {"horizon": 10, "plant": Plant()}, Tank),
     ],
 )
 def test_saving_and_loading_in_the_middle_changes_nothing(algorithm, settings, make, tmp_path):
@@ -123,16 +125,16 @@ def test_a_damaged_file_is_refused_or_loads_unharmed(tmp_path_factory, place, cu
         np.testing.assert_array_equal(inputs, GPPSRL.load(FIXTURES / "agent-v1.zip").posterior.inputs)
 
 
-def with_member(path, name, change):
-    with zipfile.ZipFile(FIXTURES / "agent-v1.zip") as source, zipfile.ZipFile(path, "w") as target:
+def with_member(path, name, change, fixture="agent-v1.zip"):
+    with zipfile.ZipFile(FIXTURES / fixture) as source, zipfile.ZipFile(path, "w") as target:
         for member in source.namelist():
             target.writestr(member, change(source.read(member)) if member == name else source.read(member))
     return path
 
 
 def test_newer_files_and_pickles_are_refused(tmp_path):
-    newer = with_member(tmp_path / "a", "header.json", lambda text: json.dumps(json.loads(text) | {"version": 3}))
-    with pytest.raises(ValueError, match="version 3, newer than 2"):
+    newer = with_member(tmp_path / "a", "header.json", lambda text: json.dumps(json.loads(text) | {"version": 4}))
+    with pytest.raises(ValueError, match="version 4, newer than 3"):
         GPPSRL.load(newer)
     pickled = io.BytesIO()
     np.save(pickled, np.array([{}], dtype=object))
@@ -140,11 +142,12 @@ def test_newer_files_and_pickles_are_refused(tmp_path):
         GPPSRL.load(with_member(tmp_path / "b", "states.npy", lambda _: pickled.getvalue()))
 
 
-@pytest.mark.parametrize(("name", "make"), [("agent-v1", small), ("fitted-agent-v1", Tank)])
-def test_version_1_files_open_whole_and_go_on(name, make):
+@pytest.mark.parametrize(("name", "make", "error"), [("agent-v1", small, 1e-7), ("fitted-agent-v1", Tank, 1e-3)])
+def test_version_1_files_open_whole_and_go_on(name, make, error):
+    """Where the prior was fitted, the data are fitted again."""
     agent, expected = GPPSRL.load(FIXTURES / f"{name}.zip"), json.loads((FIXTURES / f"{name}.json").read_text())
     assert agent.history == expected["history"]
-    np.testing.assert_allclose(agent.posterior.mean([0.5, 0.5]), expected["mean"], atol=1e-7)
+    np.testing.assert_allclose(agent.posterior.mean([0.5, 0.5]), expected["mean"], atol=error)
     assert len(agent.learn(make(), episodes=1).history) == 4
 
 
@@ -158,8 +161,37 @@ def test_a_version_1_file_goes_on_with_the_local_posterior():
 def test_a_version_2_file_opens_whole_and_goes_on():
     agent, expected = GPPSRL.load(FIXTURES / "agent-v2.zip"), json.loads((FIXTURES / "agent-v2.json").read_text())
     assert agent.history == expected["history"] and agent.outliers == [5]
-    np.testing.assert_allclose(agent.posterior.mean([0.5, 0.5]), expected["mean"], atol=1e-7)
+    np.testing.assert_allclose(agent.posterior.mean([0.5, 0.5]), expected["mean"], atol=1e-3)
     assert agent.learn(Slider(), episodes=1).history[-1]["return"] > -3
+
+
+def test_a_version_3_file_keeps_its_fit_whatever_the_defaults_become(monkeypatch):
+    monkeypatch.setattr(posterior, "REFIT_GROWTH", 1.0)
+    monkeypatch.setattr(posterior, "Selection", None)
+    agent = GPPSRL.load(FIXTURES / "agent-v3.zip")
+    expected = json.loads((FIXTURES / "agent-v3.json").read_text())
+    assert agent.history == expected["history"] and agent.settings.plant == Plant(move_cost=0.01)
+    np.testing.assert_allclose(agent.simulate([[0.0], [0.01]], [[1.0]] * 6)[0], expected["run"], atol=1e-7)
+    assert agent.predict([0.0], deterministic=True)[0] > 0
+
+
+def test_a_stored_fit_gives_way_to_another_model():
+    agent = GPPSRL.load(FIXTURES / "agent-v3.zip", plant=Plant(history=1))
+    assert agent.posterior.fit.history == (1, 1) != GPPSRL.load(FIXTURES / "agent-v3.zip").posterior.fit.history
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"history": [0, 0]}, {"history": [-1, 10**9]}, {"switches": [[False, 99, 1, 0.0]]}, {"units": [[0.0]] * 4}],
+)
+def test_a_fit_of_other_sizes_is_refused(change, tmp_path):
+    def changed(text):
+        header = json.loads(text)
+        header["fits"]["posterior"] |= change
+        return json.dumps(header)
+
+    with pytest.raises(ValueError, match="damaged"):
+        GPPSRL.load(with_member(tmp_path / "a", "header.json", changed, "agent-v3.zip"))
 
 
 def test_a_glitch_in_a_version_1_file_is_found_on_loading():

@@ -172,3 +172,82 @@ def test_predict_leaves_out_a_controller_that_cannot_be_copied():
     assert tank_agent(controller=guarded).predict([-1.0], deterministic=True)[0] > 0.9
     with pytest.raises(ValueError, match="cannot be copied"):
         tank_agent(rows=0, controller=guarded).predict([0.0], deterministic=True)
+
+
+@pytest.mark.parametrize("wrong", [[np.nan], [np.nan] * 4, [-8.0], [9999.0] * 3, [np.inf]], ids=str)
+def test_bad_readings_are_bridged_and_leave_no_trace(wrong):
+    agent, faults = tank_agent(target=0.9, limits={0: (None, 1.05)}), dict(enumerate(wrong, 10))
+    for act in (acting(agent.start_episode(True)), predicting(agent)):
+        levels = run(lambda step, seen, act=act: act(step, [faults.get(step, seen[0])]), 22)[0]
+        assert np.abs(levels[10:] - 0.9).max() < 0.06
+
+
+def test_a_missing_reading_that_nothing_can_bridge_is_refused():
+    episode = tank_agent(rows=0, controller=lambda step, seen: -seen).start_episode(True)
+    with pytest.raises(ValueError, match="finite"):
+        episode.act([np.nan])
+    episode.act([0.1])
+    with pytest.raises(ValueError, match="no model to bridge"):
+        episode.act([np.nan])
+    assert episode.act([0.2]) == pytest.approx(-0.2) and episode.step == 2
+
+
+def test_a_real_jump_is_believed_at_the_second_reading():
+    episode, level, levels = tank_agent().start_episode(True), 0.5, []
+    for step in range(14):
+        levels.append(level := 0.9 * level + 0.25 * episode.act([level])[0] + 1.2 * (step == 4))
+    assert levels[4] > 1.6 and np.abs(np.array(levels[9:]) - 0.5).max() < 0.03
+
+
+@pytest.mark.parametrize("load", [-0.15, 0.01, 0.1])
+@pytest.mark.parametrize("history", ["auto", 2])
+def test_a_load_leaves_no_offset(load, history):
+    episode, rng, levels = tank_agent(history=history).start_episode(True), np.random.default_rng(0), [0.5]
+    for step in range(90):
+        flow = episode.act([levels[-1] + 0.003 * rng.normal()])[0]
+        levels.append(0.9 * levels[-1] + 0.25 * flow + load * (step >= 10))
+    assert np.mean(levels[-30:]) == pytest.approx(0.5, abs=0.003)
+
+
+@pytest.mark.slow
+def test_limits_count_in_a_first_trial_with_no_controller():
+    for seed in range(5):
+        levels = run(acting(tank_agent(rows=0, seed=seed, horizon=30, limits={0: (-0.7, 0.7)}).start_episode()), 30)[0]
+        assert 0.2 < np.abs(levels).max() < 0.7
+
+
+def test_a_rare_penalty_in_a_log_is_avoided():
+    rng = np.random.default_rng(0)
+    levels, flows = run(lambda *_: rng.uniform(-1, 1), 300)
+    paid = np.where(levels > 0.55, -50.0, levels)
+    agent = GPPSRL(seed=0, horizon=20).setup(**SPACES | {"observation_space": gym.spaces.Box(-3, 3, (1,))})
+    agent.observe(levels[:-1, None], flows[:, None], levels[1:, None], paid[:-1])
+    assert 3 <= (paid == -50).sum() < 30 and 0.4 < run(acting(agent.start_episode(True)), 15)[0].max() < 0.55
+
+
+@pytest.mark.parametrize("plant", [None, Plant()])
+def test_an_offset_changes_nothing(plant):
+    def levels_about(offset):
+        rng, space = np.random.default_rng(0), gym.spaces.Box(offset - 3, offset + 3, (1,), float)
+        levels, flows = run(lambda *_: rng.uniform(-1, 1), 60)
+        agent = GPPSRL(seed=0, horizon=8, reward=lambda s, a: -abs(s[:, 0] - offset - 0.5), plant=plant)
+        agent.setup(**SPACES | {"observation_space": space})
+        episode = agent.observe(offset + levels[:-1, None], flows[:, None], offset + levels[1:, None]).start_episode(
+            True
+        )
+        return run(lambda step, seen: episode.act(seen + offset), 7)[0]
+
+    np.testing.assert_allclose(levels_about(3e8), levels_about(0.0), atol=0.02)
+
+
+@pytest.mark.parametrize("feeds", [0.0, 0.2])
+def test_check_calls_a_stepping_coordinate_a_set_point_only_if_the_others_do_not_need_it(feeds):
+    rng = np.random.default_rng(0)
+    stepping, flows, levels = rng.uniform(-1, 1, 10).repeat(20), rng.uniform(-1, 1, 199), [0.0]
+    for step, flow in enumerate(flows):
+        levels.append(0.7 * levels[-1] + 0.25 * flow + feeds * stepping[step] + 0.005 * rng.normal())
+    seen, space = np.c_[levels, stepping], gym.spaces.Box(-np.inf, np.inf, (2,))
+    agent = (
+        GPPSRL(horizon=5).setup(**SPACES | {"observation_space": space}).observe(seen[:-1], flows[:, None], seen[1:])
+    )
+    assert any("setpoints=[1]" in cause for cause in agent.check().causes) == (feeds == 0)

@@ -66,15 +66,15 @@ def batched_call(name: str, function: Callable[..., Any], *arrays: Array) -> Any
         raise ValueError(f"{name} is given batches, and failed on arrays of shape {shapes}: {error!r}") from error
 
 
-def vectors(name: str, value: Any, size: int) -> Array:
-    """`value` as a finite float64 array of shape [..., size]."""
+def vectors(name: str, value: Any, size: int, *, finite: bool = True) -> Array:
+    """`value` as a float64 array of shape [..., size]."""
     try:
         array = np.array(value, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers, got {_first_bad_row(value)}") from error
     if array.shape[-1:] != (size,):
         raise ValueError(f"{name} must have shape (..., {size}), got shape {array.shape}")
-    if np.count_nonzero(np.isfinite(array)) < array.size:  # a third of the time of `all` on a few numbers
+    if finite and np.count_nonzero(np.isfinite(array)) < array.size:  # a third of the time of `all` on a few numbers
         rows = array.reshape(-1, size)
         row = np.isfinite(rows).all(1).argmin()
         raise ValueError(

@@ -9,7 +9,7 @@ from gp_mdp_envs.planners.mpc import SamplingPlanner
 from gp_mdp_envs.planners.value.planner import ValuePlanner
 from psrl_agent.agents.agent import Agent
 from psrl_agent.agents.algorithms import GPPSRL, GPTS, GPUCB, GPUCRL, GPGreedy
-from psrl_agent.agents.plants.plant import Plant
+from psrl_agent.agents.plant import Plant
 from psrl_agent.models.posterior import Posterior
 from psrl_agent.reporting.belief_plot import plot_belief
 

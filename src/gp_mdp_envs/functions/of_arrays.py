@@ -1,4 +1,4 @@
-"""A user's NumPy model of the next state, such as known physics, as a `Function`."""
+"""NumPy functions, such as a user's known physics, as a `Function`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +14,25 @@ from gp_mdp_envs.functions.base import Function
 NUDGE = 1e-5  # for slopes by central differences
 
 
+def with_slopes(function: Callable[[Array], Array], x: Tensor, nudges: Array | float = NUDGE) -> Tensor:
+    """`function` of x's rows in float64, with gradients if x requires them."""
+    rows = x.detach().cpu().numpy().astype(np.float64)
+    values = x.new_tensor(function(rows))
+    if not x.requires_grad:
+        return values
+    steps = nudges * np.eye(rows.shape[1])
+    slopes = [(function(rows + step) - function(rows - step)) / (2 * step.max()) for step in steps]
+    return values + torch.einsum("ni,ino->no", x - x.detach(), x.new_tensor(np.array(slopes)))
+
+
+class FromArrays(Function):
+    def __init__(self, function: Callable[[Array], Array], *, input_dim: int, output_dim: int) -> None:
+        self.input_dim, self.output_dim, self._function = input_dim, output_dim, function
+
+    def evaluate(self, x: Tensor) -> Tensor:
+        return with_slopes(self._function, x)
+
+
 class OfArrays(Function):
     """`function(states, actions)` gets float64 arrays with a row per pair, and is checked on every call."""
 
@@ -21,12 +40,7 @@ class OfArrays(Function):
         self.input_dim, self.output_dim, self._name, self._function = input_dim, output_dim, name, function
 
     def evaluate(self, x: Tensor) -> Tensor:
-        rows = x.detach().cpu().numpy().astype(np.float64)
-        values = x.new_tensor(self._of_rows(rows))
-        if not x.requires_grad:
-            return values
-        rises = [self._of_rows(rows + nudge) - self._of_rows(rows - nudge) for nudge in NUDGE * np.eye(self.input_dim)]
-        return values + torch.einsum("ni,ino->no", x - x.detach(), x.new_tensor(np.array(rises))) / (2 * NUDGE)
+        return with_slopes(self._of_rows, x)
 
     def _of_rows(self, rows: Array) -> Array:
         states, actions = np.split(rows.copy(), [self.output_dim], axis=1)

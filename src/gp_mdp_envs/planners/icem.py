@@ -1,5 +1,6 @@
 """The improved cross-entropy method (iCEM): an optimiser of action sequences that sees only a batched score."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -50,9 +51,12 @@ def icem(
 def coloured_noise(rng: np.random.Generator, shape: tuple[int, int, int], colour: float) -> Array:
     """Gaussian sequences [m, length, d] of unit variance, with power ∝ 1 / frequency^colour."""
     white = rng.standard_normal(shape)
-    if colour == 0:
-        return white
-    length = shape[1]
+    return white if colour == 0 else colouring(shape[1], colour) @ white
+
+
+@functools.lru_cache(maxsize=4)
+def colouring(length: int, colour: float) -> Array:
+    """The matrix that makes such a sequence of white noise."""
     index = np.arange(length)
     basis = np.cos(np.pi * np.outer(index + 0.5, index) / length) * np.maximum(index, 1) ** (-colour / 2)
-    return basis / np.linalg.norm(basis, axis=1, keepdims=True) @ white
+    return basis / np.linalg.norm(basis, axis=1, keepdims=True)

@@ -20,12 +20,13 @@ NO_SEQUENCES = (
 )
 
 
-def cannot_plan(belief: Belief, experience: Experience) -> str | None:
-    if not experience.size:
+def cannot_plan(belief: Belief) -> str | None:
+    if not belief.seen.size:
         return None
-    if not belief.task.reward and np.isnan(experience.kept().rewards).all():
+    data = belief.seen.kept()
+    if not belief.known.reward and np.isnan(data.rewards).all():
         return NO_REWARD
-    return NO_SEQUENCES if belief.as_modelled(experience.kept()).size < 0.5 * experience.size - 10 else None
+    return NO_SEQUENCES if len(belief.lags.windows(data.inputs, data.next_states)[0]) < 0.5 * data.size - 10 else None
 
 
 def ending_pays(task: Task, experience: Experience) -> str | None:

@@ -1,21 +1,18 @@
 """What every agent does: draw, plan, act, update."""
 
-import functools
 import math
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
-from gp_mdp_envs.mdp.planning import Policy
-from gp_mdp_envs.planners.value.planner import ValuePlanner
-from gp_mdp_envs.planners.value.policy import ValuePolicy
+from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.seeding import Stream, derived_seed, generator
 from psrl_agent.agents import advice
 from psrl_agent.agents.adapters import adapt, old_api
@@ -25,14 +22,14 @@ from psrl_agent.agents.adapters.interface import EnvInterface, check_spaces, row
 from psrl_agent.agents.adapters.prediction import Predictor
 from psrl_agent.agents.adapters.sb3_model import SB3Model, classmethod_with_instance
 from psrl_agent.agents.belief import Belief
-from psrl_agent.agents.checking.causes import NO_GOOD, plain_fault
+from psrl_agent.agents.checking.causes import noise_shares, plain_fault
 from psrl_agent.agents.checking.held_out import Check, cross_validated
-from psrl_agent.agents.episode import Episode, try_functions
+from psrl_agent.agents.checking.simulation import simulated
+from psrl_agent.agents.episode import Episode, Strategy, try_functions
 from psrl_agent.agents.experience import Experience, logged
 from psrl_agent.agents.outliers import screened
 from psrl_agent.agents.own_loop import OwnEpisode
-from psrl_agent.agents.plants.belief import PlantBelief
-from psrl_agent.agents.plants.controller import ControllerCopies
+from psrl_agent.agents.plant import Plant
 from psrl_agent.agents.settings import Settings
 from psrl_agent.agents.storage.archive import File
 from psrl_agent.agents.storage.snapshot import Lineage, Snapshot
@@ -53,7 +50,28 @@ class Agent(SB3Model):
     _needs: tuple[str, ...] = ()
     """The methods that `believe` calls on a posterior."""
 
-    def __init__(self, *misplaced: Any, **settings: Any) -> None:
+    def __init__(
+        self,
+        *misplaced: Any,
+        seed: int | None = None,
+        prior: Prior | Mapping[str, Any] | Literal["fit"] | None = None,
+        reward: Callable[[Array, Array], Any] | None = None,
+        terminal: Callable[[Array], Any] | None = None,
+        model: Callable[..., Any] | None = None,
+        plant: Plant | None = None,
+        horizon: int | None = None,
+        redraw_every: int | None = None,
+        update_every: int | None = None,
+        draws: int | None = None,
+        planner: Any = "auto",
+        posterior: str = "auto",
+        sampler: str = "auto",
+        features: int | None = None,
+        screen_outliers: bool = True,
+        device: str = "cpu",
+        tensorboard_log: str | None = None,
+        **unknown: Any,
+    ) -> None:
         """All arguments are optional keywords. The environment goes to `learn` or `setup`.
 
         seed: decides the agent's draws and the seed of every reset.
@@ -63,6 +81,8 @@ class Agent(SB3Model):
         plant: a `Plant`, with what is known of a real system.
         horizon: steps per episode, where the environment states none.
         redraw_every: steps after which to draw and plan again within an episode.
+        update_every: steps after which the episode's draw follows its data; by default 1 for a plant's MPC.
+        draws: the functions that the MPC scores a plan on; by default one, and several with a plant.
         planner: "auto", "grid", "value", "mpc", a dict of a name and arguments, or an object with `plan(mdp, rng)`.
         posterior: "auto", "exact", "sparse" or "local".
         sampler: "auto" or "botorch".
@@ -71,14 +91,13 @@ class Agent(SB3Model):
         device: "cpu" or "cuda".
         tensorboard_log: a folder.
         """
-        if misplaced or "env" in settings:
-            name = type(self).__name__
+        arguments, name = locals(), type(self).__name__
+        if misplaced or "env" in unknown:
             raise TypeError(f"{name} takes keyword arguments only, and no env; write {name}(seed=0).learn(env)")
-        for name in settings:
-            if name not in Settings.__dataclass_fields__:
-                known = ", ".join(Settings.__dataclass_fields__)
-                raise TypeError(f"{type(self).__name__} got an unexpected argument {name!r}; it takes {known}")
-        self.settings = Settings(**settings)
+        if unknown:
+            known = ", ".join(Settings.__dataclass_fields__)
+            raise TypeError(f"{name} got an unexpected argument {next(iter(unknown))!r}; it takes {known}")
+        self.settings = Settings(**{key: arguments[key] for key in Settings.__dataclass_fields__})
         self.own_settings: dict[str, Any] = {}
         self.history: list[dict[str, Any]] = []
         self.num_timesteps = 0
@@ -93,8 +112,7 @@ class Agent(SB3Model):
         self._predictors: dict[bool, tuple[Belief, Predictor]] = {}
         self._said: set[str] = set()
         self._own_episode: OwnEpisode | None = None
-        self._controller_copies = ControllerCopies()
-        self._is_learning = False
+        self._is_learning = self._has_diagnosed = False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with seed {self.settings.seed} and {self._experience.size:,} transitions>"
@@ -119,13 +137,14 @@ class Agent(SB3Model):
         """The same for the reward. Its posterior is a GP whatever `model` is, and has no spread if it is known."""
         return posterior.draw(rng) if self.settings.model else self.believe(posterior, rng, episode)
 
-    def _plan(self, rng: np.random.Generator, episode: int, *, on_mean: bool, is_live: bool) -> Policy:
+    def _strategy(self, key: tuple[Any, ...], episode: int, *, on_mean: bool, is_live: bool) -> Strategy:
+        """`key` decides the random numbers."""
         belief = self._ready()[1]
         # A model with no mean is left to `believe`.
         has_mean = on_mean and not missing_methods(belief.posterior, "mean_function")
         # Ours would leave a known reward as it is, and treat a bandit's as `believe` does.
         is_own = not self.believe_reward.__module__.startswith("psrl_agent.")
-        of_function = self.believe_reward if is_own and belief.task.is_bandit else self.believe
+        of_function = self.believe_reward if is_own and belief.known.is_bandit else self.believe
 
         def believe(posterior: Any, rng: np.random.Generator) -> Function:
             return posterior.mean_function() if has_mean else of_function(posterior, rng, episode)
@@ -133,30 +152,34 @@ class Agent(SB3Model):
         def believe_reward(posterior: Any, rng: np.random.Generator) -> Function:
             return posterior.mean_function() if on_mean else self.believe_reward(posterior, rng, episode)
 
-        policy: Policy | None
-        if belief.can_plan:
-            of_reward = functools.partial(believe_reward, rng=rng) if is_own or belief.rewards else None
-            mdp, planner = belief.problem(functools.partial(believe, rng=rng), of_reward)
-            warm: Any = {"warm_start": self._warm_start} if isinstance(planner, ValuePlanner) else {}
-            policy = planner.plan(mdp, rng, **warm)
-        elif on_mean:
-            policy = self._service_without_a_plan(belief, is_live=is_live)
-        else:
-            self._say_once(advice.cannot_plan(belief, self._experience))
-            policy = random_play(belief.task, rng)
-        if is_live:
-            self._warm_start = policy.warm_start if isinstance(policy, ValuePolicy) else {}
-        copies = None if is_live else self._controller_copies
-        return belief.on_observations(policy, rng, believe=believe, believe_reward=believe_reward, copies=copies)
+        def plan(belief: Belief) -> Any:
+            of_reward = believe_reward if is_own or belief.rewards else None
+            policy = belief.problem.policy(
+                belief,
+                generator(*key),
+                believe,
+                of_reward,
+                draws=1 if on_mean else self.settings.draws,
+                warm_start=self._warm_start,
+            )
+            if is_live:
+                self._warm_start = getattr(policy, "warm_start", {})
+            return policy
 
-    def _service_without_a_plan(self, belief: Belief, *, is_live: bool) -> Policy | None:
+        if belief.can_plan:
+            return Strategy(belief, plan, None)
+        if on_mean:
+            return Strategy(belief, plan, self._service_without_a_plan(belief, is_live=is_live))
+        self._say_once(advice.cannot_plan(belief))
+        return Strategy(belief, plan, random_play(belief.known, generator(*key)))
+
+    def _service_without_a_plan(self, belief: Belief, *, is_live: bool) -> OpenLoop | None:
         """None stands for the plant's controller. A callback that evaluates too early must not end the training."""
-        plant, task = self.settings.plant, belief.task
-        if plant and plant.controller:
+        if belief.plant.controller:
             return None
-        if self._is_learning and not is_live and not (plant and plant.limits):
-            return OpenLoop(np.clip(0, task.action_low, task.action_high)[None])
-        why = advice.cannot_plan(belief, self._experience) or f"it has only {self._experience.size} transitions"
+        if self._is_learning and not is_live and not belief.plant.limits:
+            return OpenLoop(np.clip(0, belief.known.action_low, belief.known.action_high)[None])
+        why = advice.cannot_plan(belief) or f"it has only {self._experience.size} transitions"
         raise ValueError(
             f"deterministic=True has nothing to plan on ({why}). Play a trial or observe a log first, or give a Plant "
             "a controller"
@@ -210,8 +233,9 @@ class Agent(SB3Model):
         if batch:
             self._experience = self._reviewed(self._experience, trial.interface, is_log=False)
         belief = self._ready()[1]
-        if is_over and not trial.interface.stated and not any(said.startswith(NO_GOOD) for said in self._said):
-            self._say_once(plain_fault(belief, self._experience, self.settings.plant))
+        if is_over and not (trial.interface.stated or self._has_diagnosed) and (noise_shares(belief) > 0.5).any():
+            self._has_diagnosed = True
+            self._say_once(plain_fault(belief))
 
     # What users call.
 
@@ -277,11 +301,10 @@ class Agent(SB3Model):
         """Draw and plan, or plan on the posterior mean. The result's `act(observation)` gives one action per step."""
         index, on_mean = self._episodes_started, checks.flag("deterministic", deterministic)
 
-        def plan(step: int) -> Policy:
-            rng = generator(self._entropy, Stream.AGENT, index, step)
-            return self._plan(rng, index + 1, on_mean=on_mean, is_live=True)
+        def strategy(step: int) -> Strategy:
+            return self._strategy((self._entropy, Stream.AGENT, index, step), index + 1, on_mean=on_mean, is_live=True)
 
-        episode = Episode(self._ready()[0], self._ready()[1].known, plan, redraw_every=self.settings.redraw_every)
+        episode = Episode(self._ready()[0], strategy, redraw_every=self.settings.redraw_every)
         self._episodes_started, self._own_episode = index + 1, OwnEpisode(episode)
         return episode
 
@@ -321,14 +344,22 @@ class Agent(SB3Model):
         """
         (interface, belief), deterministic = self._ready(), bool(deterministic)
         if self._predictors.get(deterministic, (None,))[0] is not belief:
-            rng = generator(0 if deterministic else self._entropy, Stream.PREDICT, len(self._experience.batches))
-            policy = self._plan(rng, len(self.history) + 1, on_mean=deterministic, is_live=False)
-            self._predictors[deterministic] = belief, Predictor(interface, policy)
+            key = 0 if deterministic else self._entropy, Stream.PREDICT, len(self._experience.batches)
+            strategy = self._strategy(key, len(self.history) + 1, on_mean=deterministic, is_live=False)
+            episode = Episode(interface, lambda step: strategy, redraw_every=None)
+            self._predictors[deterministic] = belief, Predictor(interface, episode)
         return self._predictors[deterministic][1](observation, state, episode_start)
 
     def check(self, steps: int = 10) -> Check:
         """How well the model predicts data that it has not seen, one step and `steps` ahead. Print the result."""
-        return cross_validated(self._ready()[1], self._experience, self.settings.plant, checks.integer("steps", steps))
+        return cross_validated(self._ready()[1], checks.integer("steps", steps))
+
+    def simulate(self, observations: Any, actions: Any) -> tuple[Array, Array]:
+        """A free run. From k consecutive observations, and the k − 1 + n actions that follow the first of them, the
+        means and standard deviations of the next n observations, each [n, size]. The latter have the noise in them.
+        """
+        interface, belief = self._ready()
+        return simulated(belief, interface.states(observations, "observations"), interface.actions(actions))
 
     @property
     def posterior(self) -> Any:
@@ -353,7 +384,7 @@ class Agent(SB3Model):
             history=self.history,
             experience=self._experience,
             warm_start=self._warm_start,
-            fits=self._belief.fits(self._experience) if self._belief else {},
+            fits=self._ready()[1].fits if self._belief else {},
         ).write(path)
 
     @classmethod_with_instance
@@ -401,7 +432,7 @@ class Agent(SB3Model):
             raise ValueError(
                 "a bandit's reward is what is to be learned, and it has no states; leave out reward= and terminal="
             )
-        belief = (PlantBelief if self.settings.plant else Belief)(interface.task, self.settings, fits)
+        belief = Belief(interface.task, self.settings, fits)
         if missing := missing_methods(belief.posterior, "conditioned", *self._needs):
             raise TypeError(
                 f"{name} needs a posterior with {' and '.join(missing)}, but model gave {belief.posterior!r}"
@@ -425,7 +456,7 @@ class Agent(SB3Model):
             experience = screened(experience, interface.task, self.settings.plant, is_log=is_log)
         if self._belief and (batch := experience.kept(-1)).size:
             if is_log:
-                try_functions(self._belief.known, batch.inputs[:256])
+                try_functions(self._belief, batch.inputs[:256])
             if self._episodes_started and self._belief.can_plan and advice.ENDS_ON_PURPOSE not in self._said:
                 self._say_once(advice.ending_pays(self._belief.known, experience))
         return experience

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gp_mdp_envs import checks
-from gp_mdp_envs.functions.base import Function, as_function
+from gp_mdp_envs.functions.base import Function
 from psrl_agent.agents.agent import Agent
 from psrl_agent.models.draws.mixtures import shrunk
 from psrl_agent.models.draws.optimism import OptimisticDynamics, UpperBound
@@ -33,11 +33,8 @@ class GPPSRL(Agent):
         draw, share = posterior.draw(rng), self.own_settings.get("exploration", 1)
         if share == 1:
             return draw
-        task = self._ready()[1].task
         draw, mean = (
-            each
-            if hasattr(each, "output_dim")
-            else as_function(each, input_dim=task.input_dim, output_dim=task.output_dim)
+            each if hasattr(each, "output_dim") else self._ready()[1].problem.function(each)
             for each in (draw, posterior.mean_function())
         )
         return shrunk(draw, mean, share)
@@ -77,10 +74,9 @@ class _Optimist(Agent):
         return checks.positive(f"beta({episode})", beta(episode), or_zero=True) if callable(beta) else beta
 
     def believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
-        task = self._ready()[0].task
-        sizes = {"input_dim": task.input_dim, "output_dim": task.output_dim}
-        mean, std = (as_function(each, **sizes) for each in (posterior.mean_function(), posterior.std_function()))
-        if task.is_bandit:
+        problem = self._ready()[1].problem
+        mean, std = map(problem.function, (posterior.mean_function(), posterior.std_function()))
+        if problem.task.is_bandit:
             return UpperBound(mean, std, beta=self._beta(episode))
         return OptimisticDynamics(mean, std, beta=self._beta(episode), region=self.own_settings["region"])
 

@@ -5,6 +5,7 @@ import numpy as np
 from gp_mdp_envs.checks import Array
 from psrl_agent.agents.experience import Transitions
 from psrl_agent.models.learned.ending import LearnedEnding
+from psrl_agent.models.learned.rows import depths
 
 
 def ended_by_state(data: Transitions, horizon: int) -> Array:
@@ -15,9 +16,7 @@ def ended_by_state(data: Transitions, horizon: int) -> Array:
     where all steps pay alike, since endings are then all that there is to plan for. Nor is it a clock if earlier
     endings show that states end episodes, and every one of these is like them or lies beyond all states passed.
     """
-    rows = np.arange(data.size)
-    follows = np.r_[False, (data.states[1:] == data.next_states[:-1]).all(1) & ~data.terminated[:-1]]
-    steps = 1 + rows - np.maximum.accumulate(np.where(follows, 0, rows))
+    steps = 1 + depths(data.states, np.where(data.terminated[:, None], np.nan, data.next_states))
     longest = steps == steps.max()
     if not data.terminated[longest].all() or data.terminated.all():
         return data.terminated

@@ -1,77 +1,207 @@
-"""One episode from the agent's side."""
+"""One episode from the agent's side. It holds all that changes from step to step, for `learn`, `predict` and users."""
 
+import copy
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.mdp.planning import Policy, act_with_memory
+from gp_mdp_envs.mdp.planning import act_with_memory
 from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
-from gp_mdp_envs.mdp.task import Task
+from psrl_agent.agents import controller
 from psrl_agent.agents.adapters.interface import EnvInterface
-from psrl_agent.agents.plants.policy import PlantPolicy
+from psrl_agent.agents.belief import Belief
+from psrl_agent.agents.estimate import Estimate
+from psrl_agent.agents.experience import Transitions
+from psrl_agent.planning.mpc.planner import Moment, MPCPolicy
+
+DITHER = 0.15  # of random play's distance from the middle of the range; or the share of discrete actions left to it
+FIRST_TRIAL_GROWTH = 1.5  # of its rows, between fits of the model that checks a first trial
+
+
+class Strategy(NamedTuple):
+    """What an agent hands to an episode."""
+
+    belief: Belief
+    plan: Callable[[Belief], Any]
+    """A policy, with the same random numbers at every call."""
+    unplanned: Any
+    """What is played while the belief cannot plan. None stands for the plant's controller."""
 
 
 class Episode:
-    """Follows one policy from step 0. `plan(step)` makes it, and makes it again every `redraw_every` steps."""
+    """Its fields are replaced and never changed, so a shallow copy is an episode of its own."""
 
     def __init__(
-        self, interface: EnvInterface, task: Task, plan: Callable[[int], Policy], *, redraw_every: int | None
+        self, interface: EnvInterface, strategy: Callable[[int], Strategy], *, redraw_every: int | None
     ) -> None:
         self.step = 0
-        self._interface, self._task, self._plan, self._redraw_every = interface, task, plan, redraw_every
-        self._policy = plan(0)
-        self._memory: Array | None = None
+        self._interface, self._strategy_at, self._redraw_every = interface, strategy, redraw_every
+        self._draw()
+        self._controller = self._belief.plant.controller
+        self._estimate: Estimate | None = None
+        self._action: Array | None = None
+        """The last, or where the actuator stands."""
+        self._rest = np.clip(0, interface.task.action_low, interface.task.action_high)
+        self._memory: Any = None
         self._has_warned = False
+
+    def _draw(self) -> None:
+        self._strategy = self._strategy_at(self.step)
+        self._belief = belief = self._strategy.belief
+        self.policy: Any = self._strategy.plan(belief) if belief.can_plan else None
+        self._unlearned: tuple[list[Any], list[Any]] = [], []
+        self._first_rows: list[tuple[Any, ...]] = []
 
     @property
     def redraws_next(self) -> bool:
         return self._redraw_every is not None and self.step > 0 and self.step % self._redraw_every == 0
 
+    @property
+    def _is_mpc(self) -> bool:
+        return type(self.policy) is MPCPolicy
+
+    @property
+    def _update_every(self) -> int | None:
+        settings = self._belief.settings
+        return self.policy and (settings.update_every or (1 if settings.plant and self._is_mpc else None))
+
+    @property
+    def is_feedback(self) -> bool:
+        """Whether `policy` alone gives the actions, from the present observations."""
+        return bool(self.policy and not (self._is_mpc or self._belief.lags.length or self._update_every))
+
+    @property
+    def needs_past(self) -> bool:
+        return bool(self._belief.lags.length or self._belief.plant.rate_limit)
+
+    def fork(self, step: int) -> "Episode":
+        """A copy that starts at that step, with a controller of its own."""
+        new = copy.copy(self)
+        new.step, new._controller = step, self._controller and controller.independent(self._controller)
+        if self._controller and not (new._controller or self.policy):
+            raise ValueError(
+                "with nothing to plan on, predict plays a copy of the controller, and this one cannot be copied; "
+                "use start_episode() and act"
+            )
+        return new
+
     def act(self, observation: Any, *, applied: Any = None, reward: float | None = None) -> Array:
         """The action for the present step, after which the step advances. A real system may go on past the horizon.
 
-        `applied` is what the last step really played, if an interlock or an operator changed it; at the first step,
-        where the actuator stands. `reward` is what it paid, where that is being learned. Only an agent with a plant
-        uses them before `observe`.
+        A reading that is NaN is bridged by the model. `applied` is what the last step really played, if an interlock
+        or an operator changed it; at the first step, where the actuator stands. `reward` is what it paid, where that
+        is being learned.
         """
-        if self.step >= self._interface.horizon and not self._interface.task.outlasts_horizon:
+        interface = self._interface
+        if self.step >= interface.horizon and not interface.task.outlasts_horizon:
             raise RuntimeError(f"the episode ended after {self.step} steps; call start_episode() for the next")
-        states = self._interface.states(observation)
+        states = interface.states(observation, may_be_missing=self.step > 0)
         if len(states) != 1:
             raise ValueError(f"observation must be a single observation, got {len(states)}; predict takes batches")
-        if not self._has_warned and (doubt := self._interface.doubt_of_units(states)):
+        if not self._has_warned and (doubt := interface.doubt_of_units(states)):
             warnings.warn(doubt, stacklevel=2)
             self._has_warned = True
-        if applied is not None and isinstance(self._policy, PlantPolicy):
-            self._memory = self._policy.overruled(self._memory, self._interface.actions(applied))
+        if applied is not None:
+            self._action = interface.actions(applied)[0]
         action = self.act_at(states[0], None if reward is None else checks.vectors("reward", np.ravel(reward), 1)[0])
-        self._interface.labels.remember(observation=observation, action=applied)
+        interface.labels.remember(observation=observation, action=applied)
         return action
 
-    def act_at(self, state: Array, reward: float | None) -> Array:
-        """`act`, given a state that has been checked."""
+    def act_at(self, reading: Array, reward: float | None) -> Array:
+        """`act`, given a reading that has been checked. After an error the episode is as it was."""
+        new = copy.copy(self)
         if self.redraws_next:
-            self._policy = self._plan(self.step)
-        elif reward is not None and self._memory is not None and isinstance(self._policy, PlantPolicy):
-            self._policy.take_reward(self.step, self._memory, reward)
-        # Step 0 is the one that looks farthest ahead.
-        step = self.step if self.step < self._interface.horizon or getattr(self._policy, "endless", False) else 0
-        actions, memory = act_with_memory(self._policy, step, state[None].copy(), self._memory)
-        action = self._interface.playable(actions, 1)[0]
+            new._draw()
+        if not new.is_feedback or self._belief.known.outlasts_horizon:  # or else no reading is ever needed again
+            reading = new._take(reading, reward)
+        action = self._interface.playable(new._choose(reading), 1)[0]
+        new.step, new._action = self.step + 1, np.ravel(action).astype(float)
         if self.step == 0:
-            try_functions(self._task, np.r_[state, np.ravel(action)][None])
-        self.step, self._memory = self.step + 1, memory
+            try_functions(self._belief, np.r_[reading, new._action][None])
+        vars(self).update(vars(new))
         return action
 
+    def _take(self, reading: Array, reward: float | None) -> Array:
+        """Estimate the state, and condition on the last step if that is due."""
+        before, action, belief, every = self._estimate, self._action, self._belief, self._update_every
+        if before is None or action is None:
+            self._estimate = Estimate.first(belief, reading, action)
+            self._rest = self._rest if action is None else action
+            return reading
+        self._estimate, move = before.after(
+            belief, action, reading, filters=bool(every and belief.known.outlasts_horizon)
+        )
+        present = np.concatenate([before.observations[0], action])
+        if self._estimate.trusted > 1 and not self._strategy.belief.can_plan and belief.plant.sides:
+            self._first_rows = [*self._first_rows, (before.observations[0], action, reading, np.nan, False)]
+            if self._refits():
+                return reading
+        if every and not self.redraws_next:
+            moves, rewards = self._unlearned
+            is_paid = reward is not None and belief.rewards and before.trusted > 0
+            self._unlearned = [*moves, move] if move else moves, [*rewards, (present, [reward])] if is_paid else rewards
+            if self.step % every == 0 and any(self._unlearned):
+                self._belief, self._unlearned = belief.updated(*self._unlearned), ([], [])
+                self.policy = self._strategy.plan(self._belief)
+        return self._estimate.observations[0]
 
-def try_functions(task: Task, inputs: Array) -> None:
-    """Call the reward and the terminal as a planner would, so that a mistake in them costs no trial."""
+    def _refits(self) -> bool:
+        """A trial that began with nothing to plan on has its actions checked by a model of its own steps."""
+        first, count = self._strategy.belief, len(self._first_rows)
+        if self.policy and count + first.seen.size < FIRST_TRIAL_GROWTH * self._belief.seen.size:
+            return False
+        belief = first.caught_up(first.seen.extended(Transitions(*map(np.array, zip(*self._first_rows, strict=True)))))
+        if belief.has_model:
+            self._belief, self._unlearned, self.policy = belief, ([], []), self._strategy.plan(belief)
+        return belief.has_model
+
+    def _choose(self, observation: Array) -> Array:
+        belief, task, estimate = self._belief, self._belief.known, self._estimate
+        advised = self._controller and controller.action_of(self._controller, self.step, observation, task)
+        proposals: list[Any] = [None] if advised is None else [None, advised]
+        if estimate and not self._strategy.belief.can_plan:
+            proposals = [*self._unplanned(estimate, advised), None]
+        state = estimate.state(belief) if estimate and self.policy else observation
+        previous = estimate.actions[0] if estimate and len(estimate.actions) else None
+        if estimate and self._is_mpc:
+            now = Moment(self.step, state, previous, estimate.load.value, estimate.extremes)
+            action, self._memory = self.policy.decide(now, self._memory, proposals)
+        elif self.policy:
+            step = self.step if self.step < task.horizon else 0  # which is the one that looks farthest ahead
+            action, self._memory = act_with_memory(self.policy, step, state[None].copy(), self._memory)
+        else:
+            rate = np.array(belief.plant.rate_limit or np.inf)
+            action = proposals[0] if previous is None else np.clip(proposals[0], previous - rate, previous + rate)
+        return action
+
+    def _unplanned(self, estimate: Estimate, advised: Any) -> list[Any]:
+        """Proposals, the most informative first."""
+        task, sides, observation = self._belief.known, self._belief.plant.sides, estimate.observations[0]
+        if self._strategy.unplanned is None:
+            return [advised]
+        at_random = self._strategy.unplanned.act(self.step, observation[None])[0]
+        usual = self._rest if advised is None else advised
+        dithered = usual + DITHER * (at_random - (task.action_low + task.action_high) / 2)
+        if task.discrete:
+            dithered = usual if (self.step + 1) % round(1 / DITHER) else at_random
+        if self.policy or not sides:
+            return [at_random, dithered] if advised is None else [dithered, advised]
+        # With no model to check it, the dither stops once a limit is nearer than its coordinate has moved so far.
+        moved = np.ptp(estimate.extremes, axis=0)
+        return [dithered if all(sign * (value - observation[i]) > moved[i] for i, sign, value in sides) else usual]
+
+
+def try_functions(belief: Belief, inputs: Array) -> None:
+    """Call the user's functions as a planner would, so that a mistake in them costs no trial."""
+    task = belief.known
     x = torch.from_numpy(np.resize(inputs, (max(len(inputs), task.input_dim + 1), task.input_dim)))
+    if belief.coordinates.physics:
+        belief.coordinates.physics.evaluate(x)
     if task.terminal:
         task.terminal(x[:, : task.state_dim])
     if task.reward and not task.reward.is_repeatable(x):

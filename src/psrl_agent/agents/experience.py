@@ -8,6 +8,7 @@ import numpy as np
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
+from psrl_agent.models.learned.rows import depths
 
 
 class Transitions(NamedTuple):
@@ -51,6 +52,11 @@ class Experience:
 
     def extended(self, batch: Transitions) -> "Experience":
         return Experience((*self.batches, batch), (*self.starts, self.size + batch.size), self.outliers)
+
+    def last_stretch(self, most: int) -> Transitions:
+        """The latest rows that follow from one another."""
+        rows = Transitions(*(np.concatenate(parts)[-most:] for parts in zip(*self.batches[-most:], strict=True)))
+        return rows.where(np.arange(rows.size) >= rows.size - 1 - depths(rows.states, rows.next_states)[-1])
 
     def kept(self, batch: int | None = None) -> Transitions:
         """One batch or all, without the outliers."""

@@ -1,26 +1,19 @@
-"""Finding glitches: rows so far from all others that one would decide a whole fit. docs/agents.md has the rules."""
+"""The gate for gross errors, such as a sensor's error code. No model sees those rows, ours or a user's."""
 
 import dataclasses
 import warnings
-from typing import Any
 
 import numpy as np
 import torch
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.blocks import block_columns
-from gp_mdp_envs.mdp.scales import scales_of
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.agents.experience import Experience, Transitions
-from psrl_agent.agents.plants.plant import Plant
-from psrl_agent.models.learned import bounds
-from psrl_agent.models.plant.coordinates import SLACK, TURN
+from psrl_agent.agents.plant import Plant
 
-FEWEST_ROWS = 10
-LARGEST_SHARE = 0.2  # of the rows; more than that are a part of the system
-MOVE_GAP, LEVEL_GAP = 5, 100  # times the next largest
-PLAYED_REWARD_GAP = 10_000  # a smaller one may be a rare bonus
-REMOTE = 10  # times the range of the other states
+FEWEST_VALUES = 10
+GAP, REWARD_GAP = 2.0, 10_000.0  # in ranges of the other values. A reward that is nearer may be a rare bonus
 PRIOR_DEVIATIONS = 7
 MOST_NAMED = 20
 
@@ -30,11 +23,9 @@ def screened(experience: Experience, task: Task, plant: Plant | None, *, is_log:
     start = experience.starts[-2]
     if not (is_log or task.outlasts_horizon):  # what our own environments show is right by construction
         return experience
-    if task.prior is None:
-        data, doubted = _without_known_jumps(experience.data, plant), is_log & (np.arange(experience.size) >= start)
-        rows = np.flatnonzero(_wild_moves(data, task, doubted) | _wild_values(data, task, doubted))
-    else:
-        rows = start + np.flatnonzero(_against_prior(experience.batches[-1], task))
+    rows = np.flatnonzero(_gross(experience.data, task, plant or Plant()))
+    if task.prior:
+        rows = np.r_[rows, start + np.flatnonzero(_against_prior(experience.batches[-1], task))]
     if not (new := sorted(set(rows.tolist()) - set(experience.outliers))):
         return experience
     in_batch = f" (this batch starts at row {start})" * bool(start)
@@ -47,116 +38,48 @@ def screened(experience: Experience, task: Task, plant: Plant | None, *, is_log:
     return dataclasses.replace(experience, outliers=tuple(sorted([*experience.outliers, *new])))
 
 
-def _without_known_jumps(data: Transitions, plant: Plant | None) -> Transitions:
-    if plant is None:
-        return data
-    both = np.array([data.states, data.next_states])
-    both[..., list(plant.setpoints)] = 0
-    wrapped = [i for i in plant.angles if np.ptp(both[..., i]) <= TURN + SLACK]
-    both[..., wrapped] = np.sin(both[..., wrapped])
-    return data._replace(states=both[0], next_states=both[1])
+def _gross(data: Transitions, task: Task, plant: Plant) -> Array:
+    """Rows with a value that stands apart from all the others, and that nothing accounts for."""
+    paid, found = np.isfinite(data.rewards) & ~data.terminated, np.zeros(data.size, dtype=bool)
+    found[paid] = _apart(data.rewards[paid], REWARD_GAP)
+    for actions, low, high in zip(data.actions.T, task.action_low, task.action_high, strict=True):
+        found |= _apart(actions, GAP) & ((actions < 2 * low - high) | (actions > 2 * high - low))
+    for i in np.delete(np.arange(task.state_dim), plant.setpoints):
+        values = np.array([data.states[:, i], data.next_states[:, i]])
+        far = _apart(values.ravel(), GAP).reshape(values.shape)
+        if not (rows := far.any(0)).any() or rows.all():
+            continue
+        # The plant is really there if unusual actions or an ending took it there, or if it moves on and stays.
+        usual = data.actions[~rows]
+        is_driven = (np.abs(data.actions[rows] - usual.mean(0)) > 1.5 * np.ptp(usual, axis=0) + 1e-300).any()
+        is_alive = (far.all(0) & (values[0] != values[1])).any()
+        stays = is_alive and not (far[0] & ~far[1]).any()
+        if not (is_driven or stays or data.terminated[rows].all()):
+            found |= rows
+    return found
+
+
+def _apart(values: Array, gap: float) -> Array:
+    """Beyond an empty stretch that is `gap` times the range of the values before it. A frozen reading counts once."""
+    distinct = np.unique(values)
+    if len(distinct) < FEWEST_VALUES:
+        return np.zeros(len(values), dtype=bool)
+    middle = np.median(distinct)
+    distances = np.sort(np.abs(distinct - middle))
+    distances = distances[int(0.75 * len(distances)) :]
+    is_gap = np.diff(distances) > 2 * gap * distances[:-1]
+    # Values that span many orders of magnitude, such as a peaked reward, have gaps by chance.
+    is_gap &= distances[:-1] < 30 * np.median(np.abs(distinct - middle)) * (
+        np.ptp(np.quantile(distinct, [0.25, 0.5])) > distances[0] / 1000
+    )
+    return np.asarray(np.abs(values - middle) > distances[:-1][is_gap].min(initial=np.inf))
 
 
 def _against_prior(log: Transitions, task: Task) -> Array:
     x, targets = log.inputs, log.rewards[:, None] if task.is_bandit else log.next_states
     mean = task.known_prior.mean_function(input_dim=task.input_dim, output_dim=task.output_dim)
-    misses = np.abs(targets - mean(x)).max(1)
     columns = block_columns(task.known_prior.blocks, state_dim=task.state_dim, input_dim=task.input_dim)
     variance = np.max([task.known_prior.of_block.variance(torch.from_numpy(x[:, each])).numpy() for each in columns], 0)
-    std = np.sqrt(variance + np.max(task.noise_std) ** 2)
-    # A linear kernel allows anything at a huge state, so there the other rows must judge.
-    far: Any = (np.abs(log.states) > 10 * np.abs(bounds.or_infinite(scales_of(task).box, task.state_dim)).max(0)).any(1)
-    return np.asarray((misses > PRIOR_DEVIATIONS * std) | (far & _wild_moves(log, task, far)))
-
-
-def _wild_moves(data: Transitions, task: Task, doubted: Array) -> Array:
-    """Changes of state far above all others, which nothing accounts for."""
-    moves = data.next_states - data.states
-    suspect = _above_a_gap(np.abs(moves), MOVE_GAP) | _leaps_from_the_crowd(data)
-    rows: Any = suspect.any(1)
-    if not rows.any() or rows.mean() > 0.5:
-        return np.zeros(data.size, dtype=bool)
-    usual = data.where(~rows)
-
-    spread = np.ptp(usual.inputs, axis=0)
-    x = np.c_[(data.inputs - usual.inputs.mean(0)) / np.where(spread > 0, spread, np.inf), np.ones(data.size)]
-    unexplained = np.abs(moves - x @ np.linalg.lstsq(x[~rows], moves[~rows])[0]) > 0.5 * np.abs(moves)
-
-    # A real jump, as at a bounce or a wrapped angle, is not undone: the trajectory goes on from it.
-    joins = (data.next_states[:-1] == data.states[1:]).all(1)
-    lasts = np.r_[False, joins & ~rows[:-1]] & np.r_[joins & ~rows[1:], False]
-    at_a_limit = bounds.on_edge(data.next_states, bounds.or_infinite(task.state_bounds, task.state_dim)).any(1)
-    has_cause = at_a_limit | data.terminated | _beyond(data.actions, usual.actions, 1).any(1)
-    suspect &= unexplained & ~has_cause[:, None]
-
-    seen = np.concatenate([usual.states, usual.next_states])
-    remote, unusual = (_beyond(data.states, seen, n) | _beyond(data.next_states, seen, n) for n in (REMOTE, 1))
-    # The last row cannot show that its jump lasts, and a set-point does nothing but hold and jump.
-    is_last, moves_often = np.arange(data.size) == data.size - 1, np.median(np.abs(moves), 0) > 0
-    is_enough = remote | (doubted[:, None] & moves_often & (unusual | ~is_last[:, None]))
-    found = (suspect & is_enough).any(1) & ~lasts
-    for i in np.flatnonzero(suspect.any(0)):
-        found |= _spell_away(data.states[:, i], data.next_states[:, i], jumps=suspect[:, i])
-    return np.asarray(found)
-
-
-def _leaps_from_the_crowd(data: Transitions) -> Array:
-    """Between where most states lie and far beyond. Spikes of many sizes leave no gap, but do that."""
-    if data.size < FEWEST_ROWS:
-        return np.zeros(data.states.shape, dtype=bool)
-    both = np.array([data.states, data.next_states])
-    crowd = np.quantile(both, [LARGEST_SHARE / 2, 1 - LARGEST_SHARE / 2], axis=(0, 1))
-    return np.asarray(_beyond(both, crowd, REMOTE).any(0) & ~_beyond(both, crowd, 1).all(0) & (crowd[0] < crowd[1]))
-
-
-def _spell_away(before: Array, after: Array, *, jumps: Array) -> Array:
-    """The rows in which one coordinate is far off for several readings, if it sticks there or soon jumps back."""
-    none, moving = np.zeros(len(before), dtype=bool), (before != after) & ~jumps
-    if moving.sum() < FEWEST_ROWS / 2:
-        return none
-    middle = np.quantile(before[moving], 0.5, method="lower")
-    home = np.r_[before, after][np.abs(np.r_[before, after] - middle) < np.abs(after - before)[jumps].min() / 2]
-    left, reached = (_beyond(values, home, REMOTE) for values in (before, after))
-    away, stays = left | reached, left & reached
-    if moving[~away].mean() < 0.5 or not jumps[left != reached].all():
-        return none
-    sticks = stays.any() and not moving[stays].any()
-    return away if sticks or ((left & ~reached).any() and away.mean() <= LARGEST_SHARE) else none
-
-
-def _wild_values(data: Transitions, task: Task, doubted: Array) -> Array:
-    """Readings far from all others, as from a sensor that sticks at an error code."""
-    found = _far_from_the_rest(data.states) | _far_from_the_rest(data.next_states)
-    found |= _far_from_the_rest(data.actions) & _beyond(
-        data.actions, np.array([task.action_low, task.action_high]), 1
-    ).any(1)
-    paid = np.flatnonzero(np.isfinite(data.rewards) & ~data.terminated)
-    far, absurd = (_far_from_the_rest(data.rewards[paid, None], gap) for gap in (LEVEL_GAP, PLAYED_REWARD_GAP))
-    found[paid] |= absurd | (far & doubted[paid])
-    return np.asarray(found)
-
-
-def _far_from_the_rest(values: Array, gap: float = LEVEL_GAP) -> Array:
-    if len(values) < FEWEST_ROWS:
-        return np.zeros(len(values), dtype=bool)
-    middle = np.median(values, 0)
-    distances = np.abs(values - middle)
-    distances = np.where(np.median(distances, 0) > 0, distances, np.maximum(distances, np.abs(middle)))
-    far = _above_a_gap(distances, gap)
-    # Values that span many orders of magnitude, such as a peaked reward, have gaps by chance.
-    return np.asarray((far & ((distances * ~far).max(0) <= 30 * np.median(distances, 0))).any(1))
-
-
-def _above_a_gap(sizes: Array, ratio: float) -> Array:
-    """In each column, the few that are all `ratio` times the largest of the rest, if that is above zero."""
-    if len(sizes) < FEWEST_ROWS:
-        return np.zeros(sizes.shape, dtype=bool)
-    largest = -np.sort(-sizes, axis=0)[: int(LARGEST_SHARE * len(sizes)) + 1]
-    gaps = (largest[:-1] > ratio * largest[1:]) & (largest[1:] > 0)
-    return np.asarray(sizes >= np.where(gaps, largest[:-1], np.inf).min(0))
-
-
-def _beyond(values: Array, others: Array, widths: float) -> Array:
-    """Outside the range of `others`, by that many times its width."""
-    room = widths * np.ptp(others, axis=0)
-    return np.asarray((values < others.min(0) - room) | (values > others.max(0) + room))
+    return np.asarray(
+        np.abs(targets - mean(x)).max(1) > PRIOR_DEVIATIONS * np.sqrt(variance + np.max(task.noise_std) ** 2)
+    )

@@ -1,22 +1,22 @@
 """An agent's keyword arguments, checked."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
+from msgspec import Meta
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.task import LONGEST_HORIZON
-from psrl_agent.agents.plants.plant import Plant, as_plant, sides
-from psrl_agent.models.choice import POSTERIORS
-from psrl_agent.planning.choice import PLANNERS, checked_changes
+from psrl_agent.agents.fields import described, validate
+from psrl_agent.agents.plant import Plant, as_plant
+from psrl_agent.planning.choice import PLANNERS, checked_changes, may_be_mpc
 
 FUNCTIONS = {"reward": "reward(states, actions)", "terminal": "terminal(states)", "model": "model(task)"}
-COUNTS = {"seed": (0, 2**128), "horizon": (1, LONGEST_HORIZON), "redraw_every": (1, 2**63), "features": (1, 2**14)}
+Steps = Annotated[Annotated[int, Meta(ge=1)] | None, described("an integer of at least 1")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,39 +30,42 @@ class Settings:
     model: Callable[..., Any] | None = None
     plant: Plant | None = None
     planner: Any = "auto"
-    posterior: str = "auto"
-    sampler: str = "auto"
-    features: int | None = None
-    horizon: int | None = None
-    redraw_every: int | None = None
-    screen_outliers: bool = True
+    posterior: Annotated[
+        Literal["auto", "exact", "sparse", "local"], described("one of 'auto', 'exact', 'sparse', 'local'")
+    ] = "auto"
+    sampler: Annotated[Literal["auto", "botorch"], described("one of 'auto', 'botorch'")] = "auto"
+    features: Annotated[Annotated[int, Meta(ge=1, le=2**14)] | None, described("an integer from 1 to 16384")] = None
+    horizon: Annotated[
+        Annotated[int, Meta(ge=1, le=LONGEST_HORIZON)] | None, described(f"an integer from 1 to {LONGEST_HORIZON}")
+    ] = None
+    redraw_every: Steps = None
+    update_every: Steps = None
+    draws: Annotated[Annotated[int, Meta(ge=1, le=64)] | None, described("an integer from 1 to 64")] = None
+    screen_outliers: Annotated[bool, described("True or False")] = True
     device: str = "cpu"
-    tensorboard_log: str | None = None
+    tensorboard_log: Annotated[str | None, described("a folder's path")] = None
 
     def __post_init__(self) -> None:
-        for name, (least, most) in COUNTS.items():
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, checks.integer(name, getattr(self, name), least=least, most=most))
+        validate(self)
+        if self.seed is not None:  # msgspec's bounds end at 64 bits
+            object.__setattr__(self, "seed", checks.integer("seed", self.seed, least=0, most=2**128))
         for name, form in FUNCTIONS.items():
             if getattr(self, name) is not None:
                 checks.function(getattr(self, name), form)
         if isinstance(self.planner, Mapping):
             object.__setattr__(self, "planner", checked_changes(self.planner))
         elif not callable(getattr(self.planner, "plan", None)):
-            checks.one_of("planner (or an object with a plan method)", self.planner, PLANNERS)
+            checks.one_of("planner (or an object with a plan method)", self.planner, ["auto", *PLANNERS])
         else:
             checks.function(self.planner.plan, "plan(mdp, rng)")
         object.__setattr__(self, "plant", as_plant(self.plant))
-        if self.plant and (sides(self.plant) or self.plant.rate_limit) and self.planner != "auto":
-            raise ValueError(f'only planner="auto" keeps to a plant\'s limits and rate_limit, got {self.planner!r}')
-        checks.one_of("posterior", self.posterior, POSTERIORS)
-        checks.one_of("sampler", self.sampler, ("auto", "botorch"))
+        if self.plant and self.plant.needs_mpc and not self.may_use_mpc:
+            raise ValueError(
+                f'only planner="auto" or "mpc" heeds a plant\'s limits, rate_limit and move_cost, got {self.planner!r}'
+            )
         if self.sampler == "botorch" and self.posterior not in ("auto", "exact"):
             raise ValueError(f'sampler="botorch" draws from the exact posterior only; got posterior="{self.posterior}"')
-        object.__setattr__(self, "screen_outliers", checks.flag("screen_outliers", self.screen_outliers))
         object.__setattr__(self, "device", _checked_device(self.device))
-        if self.tensorboard_log is not None:
-            object.__setattr__(self, "tensorboard_log", os.fspath(self.tensorboard_log))
         if isinstance(self.prior, Mapping):
             names = [field.name for field in dataclasses.fields(Prior)]
             for key in self.prior:
@@ -71,6 +74,10 @@ class Settings:
             object.__setattr__(self, "prior", dict(self.prior))
         elif not isinstance(self.prior, Prior | None) and not self.fits_prior:
             raise ValueError(f'prior must be a Prior, a dict of changes to the task\'s, or "fit", got {self.prior!r}')
+
+    @property
+    def may_use_mpc(self) -> bool:
+        return may_be_mpc(self.planner)
 
     @property
     def fits_prior(self) -> bool:

@@ -38,7 +38,9 @@ def add_to(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> int:
     arguments = key_values("--env-arg", options.env_arg)
-    functions = {name: import_named(path) for name in ("reward", "terminal") if (path := getattr(options, name))}
+    functions: dict[str, Any] = {
+        name: import_named(path) for name in ("reward", "terminal") if (path := getattr(options, name))
+    }
     functions |= {"plant": import_object(options.plant)} if options.plant else {}
     try:
         env = gym.make(options.env, **arguments)

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.models.gp.around_mean import AroundMean
 from psrl_agent.models.gp.auto import AutoPosterior
@@ -15,7 +13,6 @@ from psrl_agent.models.gp.blocks import BlockPosterior
 from psrl_agent.models.gp.exact import ExactPosterior
 from psrl_agent.models.gp.local.posterior import LocalPosterior
 from psrl_agent.models.gp.sparse import SparsePosterior
-from psrl_agent.models.learned.fitted import FittedPosterior
 from psrl_agent.models.posterior import GPPosterior
 
 POSTERIORS: dict[str, Callable[[GP], GPPosterior]] = {
@@ -34,16 +31,7 @@ class GPModel:
     device: str = "cpu"
 
     def __call__(self, task: Task) -> GPPosterior:
-        if task.prior is not None and task.state_bounds is None:
-            return self.under(GP.of(task))
-        given = None if task.prior is None else GP.of(task)
-        # Fitted GPs model the change of state. A given prior has a mean of its own.
-        baseline = np.eye(task.input_dim, task.output_dim) * (given is None and not task.is_bandit)
-        fewest_rows = 1 if given else 2 * task.input_dim + 2
-        return FittedPosterior.empty(self.under, baseline, task.state_bounds, given=given, fewest_rows=fewest_rows)
-
-    def of_reward(self, task: Task) -> FittedPosterior:
-        return FittedPosterior.empty(self.under, np.zeros((task.input_dim, 1)), None, given=None, fewest_rows=1)
+        return self.under(GP.of(task))
 
     def under(self, gp: GP) -> GPPosterior:
         if (blocks := gp.prior.blocks) > 1:

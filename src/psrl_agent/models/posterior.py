@@ -73,7 +73,7 @@ class GPPosterior(Posterior):
 
 
 def missing_methods(posterior: Any, *names: str) -> list[str]:
-    posterior = posterior.inner if getattr(posterior, "is_wrapper", False) else posterior
+    posterior = getattr(posterior, "delegate", posterior)
     return [
         f"{name}()"
         for name in names

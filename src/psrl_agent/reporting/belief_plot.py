@@ -6,12 +6,11 @@ import numpy as np
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.layers import truth_of
-from gp_mdp_envs.functions.base import Function, as_function
+from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.mdp.process import MDP
 from psrl_agent.agents.agent import Agent
 from psrl_agent.agents.belief import Belief
 from psrl_agent.models.learned.rows import spread as rows_spread
-from psrl_agent.models.plant.lags import Lags
 from psrl_agent.models.posterior import missing_methods
 
 if TYPE_CHECKING:
@@ -32,11 +31,8 @@ def plot_belief(agent: Agent, env: Any = None) -> "Figure":
     truth = None if env is None else truth_of(env)
     if truth is None and not (belief.can_plan and belief.seen.size):
         raise ValueError("plot_belief needs more transitions; play an episode first")
-    sizes = {"input_dim": belief.task.input_dim, "output_dim": belief.task.output_dim}
-    mean, spread = (
-        as_function(each, **sizes) for each in (belief.posterior.mean_function(), belief.posterior.std_function())
-    )
-    if truth and truth.task.input_dim == belief.task.input_dim:
+    mean, spread = map(belief.problem.function, (belief.posterior.mean_function(), belief.posterior.std_function()))
+    if truth and truth.task.input_dim == belief.problem.task.input_dim:
         return _beside_truth(truth, mean, spread, getattr(belief.posterior, "inputs", np.zeros((0, mean.input_dim))))
     return _slices(belief, mean, spread)
 
@@ -45,7 +41,7 @@ def _slices(belief: Belief, mean: Function, spread: Function) -> "Figure":
     from matplotlib.figure import Figure  # slow to import
 
     task, seen = belief.known, belief.seen.kept().inputs
-    lags = getattr(belief, "lags", Lags(task.state_dim, task.action_dim, 0))
+    lags = belief.lags
     names = [f"coordinate {i}" for i in range(task.state_dim)] + [f"action {i}" for i in range(task.action_dim)]
     rows, columns = range(min(task.output_dim, MOST_ROWS)), range(task.input_dim)[-MOST_COLUMNS:]
     figure = Figure(figsize=(1 + 2.2 * len(columns), 0.8 + 1.8 * len(rows)), layout="constrained")

@@ -57,7 +57,7 @@ def floor_of(mdp: MDP, solution: Solution, planner: Any = "auto") -> float:
 def _planners_regret(mdp: MDP, solution: Solution, planner: Any) -> float:
     """Per episode, of the agents' planner when it is given the true f."""
     rng = generator(0, Stream.ORACLE)
-    policy = choose_planner(planner, Situation(mdp.task)).plan(mdp, rng)
+    policy = choose_planner(planner, Situation(task=mdp.task, is_stated=True)).plan(mdp, rng)
     if mdp.task.is_bandit:
         return solution.episode_regret(policy.act(0, np.zeros((1, 0))))
     episodes = rollout.episodes(mdp, policy, FLOOR_EPISODES, rng)

@@ -65,13 +65,13 @@ class EnvInterface:
             return flattened(self.observation_space, observations, name)
         return self.labels.in_order("observation", observations, name)
 
-    def states(self, observations: Any, name: str = "observation") -> Array:
-        """One observation or a batch, as rows [n, state_dim]."""
+    def states(self, observations: Any, name: str = "observation", *, may_be_missing: bool = False) -> Array:
+        """One observation or a batch, as rows [n, state_dim]. A real system's readings may be missing, as NaN."""
         observations = self.in_order(observations, name)
         if self.stated:
             states = self.stated.states_of(observations, name)
             return states.reshape(math.prod(states.shape[:-1]), self.stated.state_dim)
-        return rows_of(name, observations, self.observation_shape)
+        return rows_of(name, observations, self.observation_shape, finite=not may_be_missing)
 
     def actions(self, actions: Any, *, clipped: bool = True) -> Array:
         """Our ids clip the actions that they are given."""
@@ -170,11 +170,11 @@ def _impossible(states: Array, task: Task) -> Array:
     return np.asarray(np.abs(states) > start + step * (task.horizon if prior.mean == "state" else 1))
 
 
-def rows_of(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+def rows_of(name: str, value: Any, shape: tuple[int, ...], *, finite: bool = True) -> Array:
     size = math.prod(shape)
     if len(shape) != 1 and np.shape(value)[np.ndim(value) - len(shape) :] == shape:
         value = np.reshape(value, (-1, size))
-    return checks.vectors(name, value, size).reshape(-1, size)
+    return checks.vectors(name, value, size, finite=finite).reshape(-1, size)
 
 
 def check_spaces(observation_space: Any, action_space: Any) -> None:

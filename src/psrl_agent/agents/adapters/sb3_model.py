@@ -10,7 +10,6 @@ import gymnasium as gym
 import numpy as np
 
 from psrl_agent.agents.settings import Settings
-from psrl_agent.models.posterior import GPPosterior
 
 
 class SB3Model(ABC):
@@ -43,7 +42,7 @@ class SB3Model(ABC):
             self.logger.record("rollout/ep_len_mean", np.mean([record["steps"] for record in self.history[-100:]]))
             self.logger.record("rollout/return", self.history[-1]["return"])
         self.logger.record("time/episodes", len(self.history))
-        if isinstance(self.posterior, GPPosterior):
+        if self.settings.model is None:
             self.logger.record("model/information_gain", self.posterior.information_gain)
         self.logger.dump(self.num_timesteps)
 

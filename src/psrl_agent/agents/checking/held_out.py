@@ -1,24 +1,24 @@
 """Cross-validation of an agent's model, on stretches of its data."""
 
-import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions.base import as_function
 from psrl_agent.agents.belief import Belief
 from psrl_agent.agents.checking import causes
-from psrl_agent.agents.experience import Experience, Transitions
-from psrl_agent.agents.plants.plant import Plant
+from psrl_agent.agents.checking.simulation import REACH
+from psrl_agent.agents.experience import Experience
+from psrl_agent.models.draws.mixtures import side_by_side
+from psrl_agent.models.learned.runs import Log, free_run
 from psrl_agent.models.posterior import missing_methods
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-FOLDS = 5
+FOLDS, MOST_ROWS = 5, 2000
 MOST_PANELS = 12
 
 
@@ -76,63 +76,42 @@ class Check:
         return figure
 
 
-def cross_validated(belief: Belief, experience: Experience, plant: Plant | None, steps: int) -> Check:
-    if belief.task.is_bandit:
+def cross_validated(belief: Belief, steps: int) -> Check:
+    """The kernel and the history stay as they were chosen, and the regression sees only the other stretches."""
+    if belief.known.is_bandit:
         raise ValueError("check is of a model of dynamics, and a bandit has none")
     if missing_methods(belief.posterior, "mean_function"):
         raise TypeError("check needs a posterior with mean_function()")
-    plant, size = plant or Plant(), belief.known.state_dim
-    few = ValueError(f"check needs more transitions than the {experience.size} so far; play another episode")
-    if experience.size < 2 * FOLDS:
+    few = ValueError(f"check needs more transitions than the {belief.seen.size} so far; play another episode")
+    if belief.seen.size < 2 * FOLDS or not belief.has_model:
         raise few
-    data, parts = causes.latest(experience), []
+    data = belief.seen.kept()
+    data = data.where(np.arange(data.size) >= data.size - MOST_ROWS)
+    log, lags, learned, parts = Log(data.inputs, data.next_states), belief.lags, belief.learned, []
+    function, size, modelled = belief.problem.function, lags.observation_dim, belief.coordinates.modelled
     for held in np.array_split(np.arange(data.size), FOLDS):
-        others = belief.afresh().caught_up(Experience().extended(data.where(~np.isin(np.arange(data.size), held))))
-        # The rows just before lend their history, and are not predicted.
-        rows = belief.as_modelled(data.where(np.arange(max(0, held[0] - plant.history), held[-1] + 1)))
-        if not getattr(others.posterior, "has_prior", True):
-            raise few
-        if rows.size:
-            parts.append((causes.changes(rows, plant), _misses(others, rows, plant, steps), _stds(others, rows)))
+        others = data.where(~np.isin(np.arange(data.size), held))
+        if not len(starts := held[log.depths[held] >= lags.length]):
+            continue
+        if learned:
+            model = learned.learner.model(learned.fit, Log(others.inputs, others.next_states))
+        else:
+            model = Belief(belief.stated, belief.settings).caught_up(Experience().extended(others)).posterior
+        rows, valid = log.stretches(starts, min(steps, data.size // FOLDS + 1))
+        valid &= rows <= held[-1]
+        mean, actions = side_by_side([function(model.mean_function())]), data.actions[rows][:, None]
+        x = free_run(mean, log.states(lags, starts)[None], actions, log.room(REACH))[:, 0]
+        misses = np.where(valid[..., None], belief.gap(log.targets[rows], x[1:, :, :size]), np.nan)
+        stds = np.full((len(starts), size), np.nan)
+        if not missing_methods(belief.posterior, "std_function"):
+            stds = np.hypot(function(model.std_function())(x[0]), belief.problem.task.noise_std)[:, :size]
+        parts.append((belief.gap(data.next_states[starts], data.states[starts]), misses, stds))
     if not parts:
         raise few
-    kept = [i for i in range(size) if i not in plant.setpoints]
-    moves, misses, stds = (np.concatenate(each, -2) for each in zip(*parts, strict=True))
-    unexplained = causes.noise_of(belief)
-    found = causes.likely_causes(data, plant, misses[0, :, :size].std(0) if unexplained is None else unexplained)
-    if not found and (np.abs(misses[0]) > 2 * stds)[:, kept].mean() > 0.2:
+    moves, misses, stds = (np.concatenate(each, -2)[..., modelled] for each in zip(*parts, strict=True))
+    found = causes.likely_causes(belief, data)
+    if not found and (np.abs(misses[0]) > 2 * stds).mean() > 0.2:
         found = [
             "the held-out stretches are unlike the rest, so more trials should help; or the dynamics are not smooth"
         ]
-    reached = ~np.isnan(misses).all((1, 2))
-    return Check(kept, moves[:, kept], misses[reached][..., kept], stds[:, kept], found)
-
-
-def _function(belief: Belief, function: Any) -> Any:
-    return as_function(function, input_dim=belief.task.input_dim, output_dim=belief.task.state_dim)
-
-
-def _misses(belief: Belief, rows: Transitions, plant: Plant, steps: int) -> Array:
-    """From every row, the mean is followed under the actions that were played."""
-    mean, angles = _function(belief, belief.posterior.mean_function()), list(plant.angles)
-    goes_on = np.r_[(rows.states[1:] == rows.next_states[:-1]).all(1), False]
-    misses = np.full((min(steps, causes.MOST_ROWS), *rows.states.shape), np.nan)
-    starts, states = np.arange(rows.size), rows.states
-    for ahead in range(len(misses)):
-        if not len(starts):
-            break
-        now = starts + ahead
-        states = mean(np.c_[states, rows.actions[now]])
-        misses[ahead, starts] = rows.next_states[now] - states
-        starts, states = starts[goes_on[now]], states[goes_on[now]]
-    misses[..., angles] = (misses[..., angles] + math.pi) % math.tau - math.pi
-    return misses
-
-
-def _stds(belief: Belief, rows: Transitions) -> Array:
-    if missing_methods(belief.posterior, "std_function"):
-        return np.full(rows.states.shape, np.nan)
-    stds, noise = _function(belief, belief.posterior.std_function())(rows.inputs), causes.noise_of(belief)
-    if noise is not None:
-        stds[:, : len(noise)] = np.hypot(stds[:, : len(noise)], noise)
-    return np.asarray(stds)
+    return Check(modelled.tolist(), moves, misses[~np.isnan(misses).all((1, 2))], stds, found)

@@ -15,7 +15,7 @@ from gp_mdp_envs.checks import Array
 from psrl_agent.files import write_atomically
 
 FORMAT = "psrl-agent"
-VERSION = 2
+VERSION = 3
 LARGEST_FILE = 2**31  # unpacked
 
 File = str | os.PathLike[str] | IO[bytes]

@@ -2,23 +2,17 @@
 
 from typing import Any
 
-import numpy as np
 
-from gp_mdp_envs.checks import Array
-
-
-def from_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> dict[str, Any]:
-    """It had one fit for dynamics and reward, counted in batches. Its data have not been screened for outliers."""
-    fits = {}
-    if fit := header["fit"]:
-        rows = int(arrays["batch_sizes"][: fit["batches"]].sum())
-        fits["posterior"] = {"rows": rows, "outputs": fit["dynamics"]}
-        if fit["reward"]:
-            paid = np.isfinite(arrays["rewards"][:rows]) & ~arrays["terminated"][:rows]
-            fits["rewards"] = {"rows": int(paid.sum()), "outputs": [fit["reward"]]}
+def from_version_1(header: dict[str, Any]) -> dict[str, Any]:
+    """Its data have not been screened for outliers."""
     if (world := header["world"]) and world["task"]:
         world = world | {"task": world["task"] | {"horizon": world["horizon"]}}
-    return header | {"version": 2, "subclasses": [], "outliers": None, "fits": fits, "world": world}
+    return header | {"version": 2, "subclasses": [], "outliers": None, "world": world}
 
 
-MIGRATIONS = {1: from_version_1}
+def from_version_2(header: dict[str, Any]) -> dict[str, Any]:
+    """Its fits were of another model, so its data are fitted again."""
+    return header | {"version": 3, "fits": {}}
+
+
+MIGRATIONS = {1: from_version_1, 2: from_version_2}

@@ -17,7 +17,7 @@ from gp_mdp_envs.planners.mpc import SamplingPlanner
 from gp_mdp_envs.planners.value.planner import ValuePlanner
 from psrl_agent.agents.adapters.interface import EnvInterface
 from psrl_agent.agents.adapters.labels import Labels
-from psrl_agent.agents.plants.plant import Plant
+from psrl_agent.agents.plant import Plant
 
 # The only classes that a file can name.
 CLASSES: dict[str, Any] = {

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from psrl_agent.agents.plants.plant import FUNCTIONS, Plant, as_plant
+from psrl_agent.agents.plant import FUNCTIONS, Plant, as_plant
 
 
 def apart(settings: dict[str, Any]) -> dict[str, Any]:

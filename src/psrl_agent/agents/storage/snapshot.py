@@ -13,12 +13,12 @@ from gp_mdp_envs.functions.prior import Prior
 from psrl_agent.agents.adapters.interface import EnvInterface
 from psrl_agent.agents.experience import Experience, Transitions
 from psrl_agent.agents.outliers import screened
-from psrl_agent.agents.plants.plant import Plant
+from psrl_agent.agents.plant import Plant
 from psrl_agent.agents.storage import plants
 from psrl_agent.agents.storage.archive import VERSION, File, damaged, read_archive, write_archive
 from psrl_agent.agents.storage.migrations import MIGRATIONS
 from psrl_agent.agents.storage.plain_data import USERS_OWN, decode, decode_interface, encode, encode_interface
-from psrl_agent.models.learned.hyperparameters import Fit
+from psrl_agent.models.learned.model import Fit
 
 WARM = "warm_start/"
 
@@ -68,7 +68,7 @@ class Snapshot:
             "timesteps": self.timesteps,
             "history": self.history,
             "outliers": experience.outliers,
-            "fits": msgspec.to_builtins(self.fits),
+            "fits": msgspec.to_builtins(self.fits, enc_hook=np.ndarray.tolist),
         }
         arrays = experience.data._asdict() if experience.size else {}
         arrays |= {WARM + name: array for name, array in self.warm_start.items()}
@@ -80,7 +80,7 @@ class Snapshot:
         header, arrays = read_archive(file)
         try:
             while header["version"] != VERSION:
-                header = MIGRATIONS[header["version"]](header, arrays)
+                header = MIGRATIONS[header["version"]](header)
             saved = _decoded(header, arrays)
         except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
             raise damaged(file, error) from error
@@ -119,7 +119,7 @@ class Snapshot:
 def _decoded(header: dict[str, Any], arrays: dict[str, Array]) -> Snapshot:
     interface = header["world"] and decode_interface(header["world"])
     experience = _experience(arrays, interface, msgspec.convert(header["outliers"] or (), tuple[int, ...]))
-    fits = msgspec.convert(header["fits"], dict[str, Fit])
+    fits = msgspec.convert(header["fits"], dict[str, Fit], dec_hook=lambda kind, value: np.array(value, dtype=float))
     if not fits.keys() <= {"posterior", "rewards"} or any(fit.rows > experience.size for fit in fits.values()):
         raise ValueError("its fits are not of its data")
     return Snapshot(

@@ -90,7 +90,9 @@ class _Oracle:
         if (mdp := truth_of(truth)) is None:
             raise ValueError("agent 'oracle' needs the true dynamics, which only gp_mdp_envs environments have")
         self._env, self._mdp, self._rng = sealed, mdp, generator(seed, Stream.AGENT)
-        self._planner = choose_planner(Settings(planner=planner).planner, Situation(mdp.task))
+        self._planner = choose_planner(Settings(planner=planner).planner, Situation(task=mdp.task, is_stated=True))
+        if not hasattr(self._planner, "plan"):
+            raise ValueError(f"agent 'oracle' has no data for the learned model's MPC; got planner={planner!r}")
 
     def learn(self, total_timesteps: int) -> None:
         task, policy = self._mdp.task, self._planner.plan(sized(self._mdp), self._rng)

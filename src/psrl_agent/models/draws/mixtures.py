@@ -21,10 +21,12 @@ def shrunk(draw: Any, mean: Function, share: float) -> Function:
     )
 
 
-def side_by_side(members: Sequence[Function]) -> Function:
-    """One function that shares its rows out among the members, in equal consecutive parts."""
-    kind: Any = type(members[0])
-    alike = hasattr(kind, "side_by_side") and all(type(each) is kind for each in members)
+def side_by_side(members: Sequence[Any]) -> Any:
+    """Its `advance(x, out)` writes each member's values at x [members, n, inputs] to the first columns of `out`."""
+    first, kind = members[0], type(members[0])
+    alike = hasattr(kind, "side_by_side") and all(
+        type(each) is kind and each.shared is first.shared for each in members
+    )
     return kind.side_by_side(members) if alike else SideBySide(members)
 
 
@@ -57,10 +59,10 @@ class Shrunk(Function):
         return mean + self._share * (draw - mean)
 
 
-class SideBySide(Function):
+class SideBySide:
     def __init__(self, members: Sequence[Function]) -> None:
-        self.input_dim, self.output_dim, self._members = members[0].input_dim, members[0].output_dim, members
+        self._members = members
 
-    def evaluate(self, x: Tensor) -> Tensor:
-        parts = x.tensor_split(len(self._members))
-        return torch.cat([member.evaluate(part) for member, part in zip(self._members, parts, strict=True)])
+    def advance(self, x: Array, out: Array) -> None:
+        for member, rows, reached in zip(self._members, x, out, strict=True):
+            reached[:, : member.output_dim] = member.evaluate(torch.from_numpy(rows)).detach().numpy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,8 @@ from gp_mdp_envs.functions.base import Constants, Function
 class Stacked(Function):
     """`baseline` plus the columns side by side, clipped to a box."""
 
-    def __init__(self, columns: Sequence[Function], baseline: Function, box: Box) -> None:
+    def __init__(self, columns: Sequence[Function], baseline: Function, box: Box | None = None) -> None:
+        box = box or (np.full(baseline.output_dim, -np.inf), np.full(baseline.output_dim, np.inf))
         self.input_dim, self.output_dim = baseline.input_dim, baseline.output_dim
         self._columns, self._baseline, self._box, self._bounds = columns, baseline, box, Constants(*box)
         self.is_cheap = all(column.is_cheap for column in columns)

@@ -1,1 +1,1 @@
-"""What is learned where the environment does not state it: prior, bounds, reward and endings."""
+"""The learned model, for whatever the environment does not state: dynamics, reward, bounds and endings."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gp_mdp_envs.checks import Array, Box
+from psrl_agent.models.learned.rows import same
 
 
 def or_infinite(stated: Box | None, size: int) -> Box:
@@ -10,23 +11,34 @@ def or_infinite(stated: Box | None, size: int) -> Box:
 
 
 def on_edge(states: Array, box: Box) -> Array:
-    # Compared in float32, in which most spaces state their bounds.
-    low, high = (bound.astype(np.float32) for bound in box)
-    return (states.astype(np.float32) == low) | (states.astype(np.float32) == high)
+    return np.asarray(same(states, box[0]) | same(states, box[1]))
 
 
 def limits(stated: Box, reached: Array) -> Box:
     """The bounds that states have kept to."""
     slack = 1e-6 * np.abs(reached)
-    return _without(stated, ((reached < stated[0] - slack) | (reached > stated[1] + slack)).any(0))
+    return without(stated, ((reached < stated[0] - slack) | (reached > stated[1] + slack)).any(0))
 
 
 def kinks(stated: Box, reached: Array) -> Box:
     """The limits that cut transitions short. A coordinate that lives on its bounds, like a flag, has none."""
-    return _without(limits(stated, reached), on_edge(reached, stated).sum(0) > 0.6 * len(reached))
+    return without(limits(stated, reached), on_edge(reached, stated).sum(0) > 0.6 * len(reached))
 
 
-def _without(box: Box, coordinates: Array | np.bool) -> Box:
+def saturations(stated: Box, before: Array, reached: Array) -> Box:
+    """With the bounds that nobody stated: extremes that were run into, and then read exactly, time and again."""
+    box = np.array(stated)
+    for side, sign in enumerate((-1, 1) if len(reached) else ()):
+        for i, (start, end) in enumerate(zip(sign * before.T, sign * reached.T, strict=True)):
+            values, counts = np.unique(end, return_counts=True)
+            arrivals = (end == values[-1]) & (end - start > 0.1 * np.abs(end - start).mean())
+            is_wall = len(values) > 10 and counts[-1] >= 5 * counts[-6:-1].max() and start.max() <= values[-1]
+            if is_wall and len(np.unique(start[arrivals])) >= 2:
+                box[side, i] = sign * values[-1]
+    return box[0], box[1]
+
+
+def without(box: Box, coordinates: Array | np.bool) -> Box:
     return np.where(coordinates, -np.inf, box[0]), np.where(coordinates, np.inf, box[1])
 
 

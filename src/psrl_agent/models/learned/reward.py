@@ -6,29 +6,35 @@ from torch import Tensor
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Affine, Function, as_function
 from gp_mdp_envs.mdp.rewards import Reward, Terminal
+from psrl_agent.models.learned.lags import Lags
 from psrl_agent.models.posterior import Posterior
 
 
 class LearnedReward(Reward):
-    """A function from the reward's posterior. A terminal state pays `bonus` instead."""
+    """A function from the reward's posterior, less `level`. A terminal state pays `bonus` instead."""
 
-    def __init__(self, function: Function, state_dim: int, terminal: Terminal | None, bonus: float) -> None:
+    def __init__(
+        self, function: Function, state_dim: int, terminal: Terminal | None = None, bonus: float = 0, level: float = 0
+    ) -> None:
         self.state_dim, self.action_dim, self.ignores_actions = state_dim, function.input_dim - state_dim, False
-        self._learned, self._terminal, self._bonus = function, terminal, bonus
-
-    def with_function(self, function: Function) -> "LearnedReward":
-        return LearnedReward(function, self.state_dim, self._terminal, self._bonus)
+        self._learned, self._terminal, self._bonus, self._level = function, terminal, bonus, level
 
     def evaluate(self, x: Tensor) -> Tensor:
-        return self._with_bonus(self._learned.evaluate(x), x[:, : self.state_dim])[:, 0]
-
-    def tabulate(self, states: Tensor, actions: Tensor) -> Tensor:
-        return self._with_bonus(self._learned.tabulate(states, actions)[0], states)
-
-    def _with_bonus(self, rewards: Tensor, states: Tensor) -> Tensor:
+        rewards = (self._learned.evaluate(x.double())[:, 0] - self._level).to(x)
         if self._terminal is None:
             return rewards
-        return rewards.lerp(rewards.new_tensor(self._bonus), self._terminal(states)[:, None])
+        return rewards.lerp(rewards.new_tensor(self._bonus), self._terminal(x[:, : self.state_dim]))
+
+
+class OfPresent(Reward):
+    """A reward of the observation and the action, as one of a state with a history."""
+
+    def __init__(self, reward: Reward, lags: Lags) -> None:
+        self.state_dim, self.action_dim, self.ignores_actions = lags.state_dim, lags.action_dim, False
+        self._reward, self._columns = reward, lags.present
+
+    def evaluate(self, x: Tensor) -> Tensor:
+        return self._reward.evaluate(x[:, self._columns])
 
 
 class KnownReward(Posterior):

@@ -3,9 +3,7 @@
 import contextlib
 import inspect
 import io
-import itertools
 import pickle
-from collections import OrderedDict
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -18,7 +16,6 @@ from gp_mdp_envs.mdp.task import Task
 from psrl_agent.importing import pickled_by_value
 
 Controller = Callable[[int, Array], Any]
-MOST_COPIES = 4096
 
 
 def action_of(controller: Controller, step: int, observation: Array, task: Task) -> Array:
@@ -35,31 +32,11 @@ def action_of(controller: Controller, step: int, observation: Array, task: Task)
     return (action.round() if task.discrete else action).clip(task.action_low, task.action_high)
 
 
-class ControllerCopies:
-    """For `predict`, which may be called during a trial. Each of its episodes has a copy, and remembers its number."""
+def independent(controller: Controller) -> Controller | None:
+    """A copy for `predict`, which may be called during a trial; or None if it cannot be copied.
 
-    def __init__(self) -> None:
-        self._copies: OrderedDict[int, Controller | None] = OrderedDict()
-        self._numbers = itertools.count(1)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ControllerCopies, ()
-
-    def of(self, controller: Controller, number: int) -> tuple[Controller | None, int]:
-        """The copy with that number, or else a new one. None if the controller cannot be copied."""
-        if number not in self._copies:
-            number = next(self._numbers)
-            self._copies[number] = None
-            with contextlib.suppress(TypeError, pickle.PicklingError):
-                self._copies[number] = _independent(controller)
-        self._copies.move_to_end(number)
-        if len(self._copies) > MOST_COPIES:
-            self._copies.popitem(last=False)
-        return self._copies[number], number
-
-
-def _independent(controller: Controller) -> Controller:
-    """`copy.deepcopy` would share a function's closure and globals. Classes and modules are shared here too."""
+    `copy.deepcopy` would share a function's closure and globals. Classes and modules are shared here too.
+    """
     shared: list[Any] = []
 
     class Writer(cloudpickle.Pickler):
@@ -74,6 +51,8 @@ def _independent(controller: Controller) -> Controller:
             return shared[index]
 
     file, module = io.BytesIO(), inspect.getmodule(getattr(controller, "func", controller))
-    with pickled_by_value([module] if module else []):
-        Writer(file).dump(controller)
-    return Reader(io.BytesIO(file.getvalue())).load()
+    with contextlib.suppress(TypeError, pickle.PicklingError):
+        with pickled_by_value([module] if module else []):
+            Writer(file).dump(controller)
+        return Reader(io.BytesIO(file.getvalue())).load()
+    return None

@@ -1,0 +1,142 @@
+"""What is made of an episode's readings: the state, bridged where they fail, and any load that the model misses."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gp_mdp_envs.checks import Array
+from psrl_agent.agents.belief import Belief
+from psrl_agent.models.learned.noise import SURPRISE
+from psrl_agent.models.posterior import missing_methods
+
+REMEMBERED = 65  # steps, which is more than any history
+FAST, SLOW = 0.25, 0.03  # gains of the two filters of the load
+SIGNIFICANT = 3.0  # standard deviations, below which the fast one's estimate is taken for noise
+MOST_DOUBTED = 10  # readings in a row, after which the sensor is believed
+INFORMATIVE = 0.05  # the model's variance at a row, as a share of the noise's, from which the row is worth learning
+
+
+@dataclass(frozen=True)
+class Load:
+    """A lasting miss of the model. A slow filter works off small ones, and a fast one those that stand out."""
+
+    slow: Any = 0.0
+    fast: Any = 0.0
+    variance: Any = 0.0
+    """Of recent misses."""
+    last_miss: Any = 0.0
+
+    @property
+    def value(self) -> Array:
+        doubt = SIGNIFICANT**2 * self.variance * FAST / (2 - FAST)
+        return np.atleast_1d(self.slow + self.fast * np.maximum(0, 1 - doubt / (np.square(self.fast) + 1e-100)))
+
+    def deviation(self, std: Array, noise: Array) -> Array:
+        """Of the next miss, given the model's and the noise's."""
+        return np.asarray(np.sqrt(std**2 + np.maximum(noise**2, self.variance)))
+
+    def after(self, miss: Array, std: Array, noise: Array) -> "Load":
+        """A miss counts in full only if it repeats, and not as far as the model's own uncertainty accounts for it."""
+        deviation = self.deviation(std, noise)
+        bound = SURPRISE * deviation + 2 * np.abs(self.last_miss) * (self.last_miss * miss > 0)
+        rest = noise**2 / (noise**2 + std**2 + 1e-300) * (miss.clip(-bound, bound) + self.value - self.slow)
+        variance = np.maximum(noise**2, 0.9 * self.variance + 0.1 * np.minimum(miss**2, 4 * deviation**2))
+        slow = self.slow + SLOW * rest.clip(-SIGNIFICANT * noise, SIGNIFICANT * noise)
+        return Load(slow, self.fast + FAST * (rest - self.fast), variance, miss)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    observations: Array
+    """The newest first, like `actions`."""
+    actions: Array
+    extremes: Array
+    """The lowest and highest observations, of earlier episodes too."""
+    trusted: int
+    """Readings in a row that were used; or, below 0, that were not."""
+    load: Load
+
+    @classmethod
+    def first(cls, belief: Belief, observation: Array, standing: Array | None) -> "Estimate":
+        """With the end of the log as its past, if the reading continues it."""
+        seen, observations, actions = belief.seen, observation[None], np.zeros((0, belief.known.action_dim))
+        if (
+            seen.size
+            and belief.known.outlasts_horizon
+            and np.array_equal(seen.batches[-1].next_states[-1], observation)
+        ):
+            tail = seen.last_stretch(REMEMBERED)
+            observations, actions = np.r_[observations, tail.states[::-1]], tail.actions[::-1]
+        if standing is not None:
+            actions = np.r_[[standing], actions[1:]]
+        both = np.r_[belief.problem.summary.extremes, [observation]]
+        return cls(observations, actions, np.array([both.min(0), both.max(0)]), len(observations), Load())
+
+    def state(self, belief: Belief) -> Array:
+        """With the history that the model has. Before the oldest reading the plant is taken to have been at rest."""
+        lags, actions = belief.lags, self.actions
+        if len(actions) < min(lags.actions, len(self.observations)):
+            actions = np.r_[actions, [holding_action(belief, self.observations[-1])]]
+        return lags.state(self.observations, actions) if lags.length else self.observations[0]
+
+    def after(
+        self, belief: Belief, action: Array, reading: Array, *, filters: bool
+    ) -> tuple["Estimate", tuple[Array, Array] | None]:
+        """One step later; and that step's x and target, if the model should learn from it.
+
+        A missing reading is bridged. If it `filters`, so is a wild one, and the load is estimated.
+        """
+        x, is_missing = np.concatenate([self.state(belief), action]), ~np.isfinite(reading)
+        has_history, new = self.trusted > belief.lags.length, self._then(action, reading, max(0, self.trusted) + 1)
+        if not (belief.has_mean and (filters or is_missing.any())):
+            if is_missing.any():
+                raise ValueError(f"observation must be finite while there is no model to bridge it, got {reading}")
+            return new, (x, reading) if has_history else None
+        (predicted, std, noise), modelled = _prediction(belief, x), belief.coordinates.modelled
+        predicted, miss = predicted + self.load.value, np.zeros(len(reading))
+        miss[modelled] = belief.gap(np.where(is_missing, predicted, reading), predicted)[modelled]
+        usual = np.maximum(belief.problem.usual_changes, np.abs(belief.gap(predicted, self.observations[0])))
+        is_wild = filters & (np.abs(miss) > SURPRISE * self.load.deviation(std, noise) + 3 * usual)
+        if self.trusted < 0:  # a second one is real, unless it is far from anything seen
+            is_wild &= (np.abs(miss) > 3 * np.ptp(self.extremes, axis=0)) & (self.trusted > -MOST_DOUBTED)
+        if (is_bad := is_missing | is_wild).any():
+            return self._then(action, np.where(is_bad, predicted, reading), min(0, self.trusted) - 1), None
+        if not has_history:  # after a jump that was doubted, the next such one is not
+            variance = np.maximum(self.load.variance, (self.trusted < 0) * (miss / SURPRISE) ** 2)
+            return replace(new, load=replace(self.load, variance=variance)), None
+        is_informative = (std**2 >= INFORMATIVE * noise**2)[modelled].any()
+        return replace(new, load=self.load.after(miss, std, noise)), (
+            x,
+            reading - self.load.value,
+        ) if is_informative else None
+
+    def _then(self, action: Array, observation: Array, trusted: int) -> "Estimate":
+        observations = np.concatenate([[observation], self.observations[:REMEMBERED]])
+        extremes = np.array([np.minimum(self.extremes[0], observation), np.maximum(self.extremes[1], observation)])
+        return Estimate(
+            observations, np.concatenate([[action], self.actions[:REMEMBERED]]), extremes, trusted, self.load
+        )
+
+
+def holding_action(belief: Belief, observation: Array) -> Array:
+    """The one under which the model would stay nearest to this observation, by Gauss–Newton."""
+    task, usual = belief.known, belief.problem.usual_changes
+    action, nudges = (task.action_high + task.action_low) / 2, (task.action_high - task.action_low) / 40
+    for _ in range(2 * belief.has_mean):
+        tried = np.r_[[action], action + np.diag(nudges)]
+        x = np.c_[belief.lags.at_rest(np.tile(observation, (len(tried), 1)), tried), tried]
+        reached = belief.problem.function(belief.posterior.mean_function())(x)[:, : len(observation)]
+        changes = belief.gap(reached, observation) / np.where(usual > 0, usual, np.inf)
+        action = action - nudges * np.linalg.lstsq((changes[1:] - changes[0]).T, changes[0], rcond=1e-3)[0]
+        action = action.clip(task.action_low, task.action_high)
+    return action
+
+
+def _prediction(belief: Belief, x: Array) -> tuple[Array, Array, Array]:
+    """The next observation's mean, the model's standard deviation and the noise's."""
+    posterior, problem, size = belief.posterior, belief.problem, belief.known.state_dim
+    std = noise = np.broadcast_to(problem.task.noise_std, problem.task.state_dim)[:size]
+    if not missing_methods(posterior, "std_function"):
+        std = problem.function(posterior.std_function()).at_point(x)[:size]
+    return problem.function(posterior.mean_function()).at_point(x)[:size], std, noise

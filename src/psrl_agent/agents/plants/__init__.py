@@ -1,1 +1,0 @@
-"""What an engineer knows of a plant, and the belief and the policy that use it."""

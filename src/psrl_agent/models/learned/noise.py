@@ -1,0 +1,39 @@
+"""The noise model: a variance for each row, which is the sensor's unless the evidence asks for more."""
+
+import numpy as np
+from scipy import spatial
+
+from gp_mdp_envs.checks import Array
+from psrl_agent.models.learned.rows import spread, with_ones
+
+SURPRISE = 5.0  # standard deviations, beyond which a miss is not put down to Gaussian noise
+
+
+def extra_variance(inputs: Array, misses: Array, variances: Array) -> Array:
+    """[rows, outputs]. For a miss e that was predicted with variance v, the evidence is highest with e² − v more.
+
+    Only surprising misses get that, and not if the nearest row has half as much of the same sign: what repeats and
+    follows from the inputs is signal, however large.
+    """
+    scores = misses / np.sqrt(variances)
+    is_noise = np.ones(misses.shape, dtype=bool)
+    for _ in range(10):  # the largest would otherwise hide the others
+        usual = np.sqrt(np.maximum(1, (np.square(scores) * is_noise).sum(0) / np.maximum(1, is_noise.sum(0))))
+        is_noise = np.abs(scores) < SURPRISE * usual
+    if (rows := np.flatnonzero(~is_noise.all(1))).size:
+        pairs = spatial.KDTree(inputs).query(inputs[rows], 2)[1]
+        nearest = np.where(pairs[:, 0] == rows, pairs[:, 1], pairs[:, 0])
+        is_noise[rows] |= misses[nearest] * misses[rows] > 0.5 * misses[rows] ** 2
+    return np.where(is_noise, 0, np.square(misses) - variances)
+
+
+def are_credible(inputs: Array, outputs: Array) -> Array:
+    """The rows that need no extra variance under a linear model. The others would spoil the choice of a kernel."""
+    u, credible = with_ones((inputs - inputs.mean(0)) / spread(inputs, 1.0)), np.ones(len(inputs), dtype=bool)
+    for _ in range(3 * (len(u) > 3 * u.shape[1])):
+        misses = outputs - u @ np.linalg.lstsq(u[credible], outputs[credible])[0]
+        # The curved kernel may explain more, so a miss must also be larger than the outputs' own spread.
+        floor = spread(outputs[credible], 1.0) / SURPRISE
+        scales = np.maximum(np.quantile(np.abs(misses), 0.9, axis=0) / 1.645, floor)
+        credible[:] = ~extra_variance(u, misses, np.tile(scales**2, (len(u), 1))).any(1)
+    return credible

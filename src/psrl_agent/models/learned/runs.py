@@ -1,0 +1,54 @@
+"""Free runs: following a function for many steps under given actions."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gp_mdp_envs.checks import Array
+from psrl_agent.models.learned.lags import Lags
+from psrl_agent.models.learned.rows import depths
+
+
+def free_run(members: Any, starts: Array, actions: Array, room: Array, noise: Any = None) -> Array:
+    """x [steps + 1, members, n, inputs], from states [members, n, ds] and actions [steps, members, n, da].
+
+    `room` holds the lowest and highest observations, where a model that runs away is held. `noise()` is added to
+    the observations.
+    """
+    ds, size = starts.shape[-1], room.shape[1]
+    x = np.zeros((len(actions) + 1, *starts.shape[:2], ds + actions.shape[-1]))
+    x[0, ..., :ds], x[:-1, ..., ds:] = starts, actions
+    for step in range(len(actions)):
+        members.advance(x[step], x[step + 1])
+        observations = x[step + 1, ..., :size]
+        if noise:
+            observations += noise()
+        np.minimum(np.maximum(observations, room[0]), room[1], out=observations)
+    return x
+
+
+class Log(NamedTuple):
+    """Transitions (oₜ, aₜ) -> oₜ₊₁, in their order."""
+
+    inputs: Array
+    targets: Array
+
+    @property
+    def depths(self) -> Array:
+        return depths(self.inputs[:, : self.targets.shape[1]], self.targets)
+
+    def room(self, ranges: float) -> Array:
+        """The observations' range, with that many times its width on either side."""
+        both = np.r_[self.inputs[:, : self.targets.shape[1]], self.targets]
+        return np.array([both.min(0), both.max(0)]) + ranges * np.outer([-1, 1], np.ptp(both, axis=0))
+
+    def stretches(self, starts: Array, steps: int) -> tuple[Array, Array]:
+        """Rows [steps, ...] from each start on, and whether they follow from it."""
+        rows = np.add.outer(np.arange(steps), starts)
+        kept, depth = np.minimum(rows, len(self.inputs) - 1), self.depths
+        return kept, depth[kept] - depth[starts] == rows - starts
+
+    def states(self, lags: Lags, starts: Array) -> Array:
+        """At rows [...] that have a whole history."""
+        rows, x = lags.windows(*self)
+        return x[np.searchsorted(rows, starts), : lags.state_dim]

@@ -1,0 +1,209 @@
+"""Choosing a model by what it is for: its error many steps ahead, on rows that it has not seen."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.seeding import Stream, generator
+from psrl_agent.models.learned import switches
+from psrl_agent.models.learned.coordinates import Coordinates
+from psrl_agent.models.learned.held_out import Folds
+from psrl_agent.models.learned.kernel import fitted_kernel, linear_kernel
+from psrl_agent.models.learned.model import MOST_ROWS, Fit
+from psrl_agent.models.learned.rows import spread, subset, thinned
+from psrl_agent.models.learned.runs import Log
+from psrl_agent.models.learned.switches import Switch
+
+FITTED_ROWS = 240  # that a curved kernel is fitted to
+LONG_LOG = 5000  # rows, which can settle a longer history and a closer fit
+OBSERVATION_LAGS, ACTION_LAGS = (0, 1, 2, 3, 5, 8, 12), (1, 2, 3, 5, 8, 12, 17, 24, 32)
+LARGEST_STATE, MOST_CURVED_INPUTS = 64, 18
+LEAST_NOISE, LEAST_NOISE_OF_STEPS = 0.003, 0.25  # in standard deviations of the output
+NEGLIGIBLE = 0.01  # an error, in standard deviations of the observation
+HIDDEN_STATE = 0.65  # of the error one step ahead. Filtering a sensor's noise leaves 1 / √2 of it at best
+WHOLE_STATE = 0.03  # that error, as a share of the usual change
+HISTORY_COST, COMPLEXITY_COST = 0.2, 0.05  # what a model must gain in the logarithm of its error
+MIRROR_GAIN = 5.0  # in log evidence, for a symmetry to be believed, and for one output to refute it
+SMOOTHINGS = (2, 1), (4, 1), (1, 4)  # factors on the lengthscales, and divisors of the signals
+
+
+class Candidate(NamedTuple):
+    fit: Fit
+    height: float
+    """The logarithm of the posterior of a curved kernel's hyperparameters."""
+    gain: float
+    """Its log evidence over a linear kernel's, per row and output."""
+    errors: Array = np.zeros((0, 0))
+    """[steps, outputs]: held out, in standard deviations of the observations."""
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    coordinates: Coordinates
+    log: Log
+    chooses_history: bool
+
+    def best(self) -> Fit:
+        stops = switches.suspected(*self._windows(self._histories[0]))
+        if self.coordinates.is_reward:
+            return self.fitted((0, 0), stops).fit
+        return min((self._best_with(each) for each in {(): 0, stops: 0}), key=self._loss).fit
+
+    def _best_with(self, stops: tuple[Switch, ...]) -> Candidate:
+        curves = [self._simplest[1] if not stops else self._judged(self.fitted(self._histories[0], stops))]
+        # A model that predicts nearly all of each change has the whole state.
+        shares = curves[0].errors[0] * self._spreads / curves[0].fit.units[3]
+        histories = self._histories if (shares > WHOLE_STATE).any() else self._histories[:1]
+        lines = sorted((self._judged(self.fitted(each, stops, rows=0)) for each in histories), key=self._loss)
+        # Curved kernels are slow to fit, so they get a history only if that explains much of what they miss without.
+        small = [each for each in lines if each.fit.history[1] > 0 and len(each.fit.units[0]) <= MOST_CURVED_INPUTS]
+        if any(_reveals_state(each, curves[0]) for each in small):
+            tried = {small[0].fit.history, (2, 2), (5, 5), (8, 8)} & {each.fit.history for each in small}
+            curves += [self._judged(self.fitted(history, stops, evenly=True)) for history in sorted(tried)]
+        if len(self.log.inputs) > FITTED_ROWS and any(each.gain > 0.05 for each in curves[1:]):
+            curves += [self._judged(self.fitted(each.fit.history, stops)) for each in curves[1:]]
+            curves += [self._smoothed(each, *by) for each in curves[1:] if _errors_add_up(each) for by in SMOOTHINGS]
+        curve = min(curves, key=self._loss)
+        if len(self.log.inputs) > LONG_LOG and curve.fit.history[1] and self._loss(curve) < self._loss(lines[0]):
+            tried = {curve.fit.history, (12, 12)} & set(self._histories)
+            curves = [curve, *(self._judged(self.fitted(each, stops, rows=2 * FITTED_ROWS)) for each in sorted(tried))]
+            curve = min(curves, key=self._loss)
+        return min(lines[0], self._mirrored(curve), key=self._loss)
+
+    def _loss(self, candidate: Candidate) -> float:
+        """The mean logarithm of the errors over steps and outputs, plus the costs of being elaborate."""
+        fit, weights = candidate.fit, np.arange(1, len(candidate.errors) + 1) ** -0.5
+        loss = weights @ np.log(candidate.errors + NEGLIGIBLE).mean(1) / weights.sum()
+        inputs, is_curved = len(fit.units[0]), bool(fit.kernel.signals.any())
+        if fit.history != self._histories[0] and not _reveals_state(candidate, *self._simplest):
+            loss += HISTORY_COST if candidate.errors[-1].mean() < 0.5 else math.inf
+        # The kernel has seen the held-out rows, which flatters it by about its parameters per row.
+        loss += (1 + is_curved) * inputs / fit.rows
+        loss += COMPLEXITY_COST * (is_curved + bool(fit.switches) + math.log(inputs))
+        # Few held-out rows tell little, so within their doubt the evidence for curvature decides.
+        gain = candidate.gain * (fit.history == self._histories[0])
+        return float(loss - np.clip(3 * gain, 0, 3 / math.sqrt(fit.rows) + inputs / fit.rows + COMPLEXITY_COST))
+
+    def fitted(
+        self,
+        history: tuple[int, int],
+        stops: tuple[Switch, ...] = (),
+        *,
+        rows: int = FITTED_ROWS,
+        evenly: bool = False,
+        is_mirrored: bool = False,
+        only_rbf: bool = False,
+    ) -> Candidate:
+        """A curved kernel from so many rows, or with none a linear one from all."""
+        coordinates, x, targets = self._windows(history)
+        smooth = coordinates.is_free(targets) & (switches.regimes(stops, x, targets[:, coordinates.modelled]) == -1)
+        kept = thinned(np.flatnonzero(smooth if smooth.any() else ~smooth), MOST_ROWS)
+        u, y = coordinates.inputs(x[kept]), coordinates.outputs(x[kept], targets[kept])
+        wide = (np.r_[u, u * coordinates.mirror], np.r_[y, -y]) if is_mirrored else (u, y)
+        scales = np.maximum(spread(wide[0], 1.0), coordinates.least_scales), spread(wide[1], 1e-6)
+        units = wide[0].mean(0), scales[0], wide[1].mean(0), scales[1]
+        # Fitted exactly, a reward's steps would be put down to whichever inputs happen to tell the rows apart.
+        least_noise = LEAST_NOISE_OF_STEPS if coordinates.is_reward and is_sparse(y) else LEAST_NOISE
+        u, y = (u - units[0]) / units[1], (y - units[2]) / units[3] * (np.ptp(wide[1], axis=0) > 0)
+        if rows:  # spread over the outputs too, so that rare ones are among them
+            chosen = (
+                thinned(np.arange(len(u)), rows)
+                if evenly
+                else subset(np.c_[u, y], rows, generator(0, Stream.FIT, len(u)))
+            )
+            u, y = u[chosen], y[chosen]
+        kernel, height, gain = linear_kernel(u, y, least_noise=least_noise), 0.0, 0.0
+        if rows:
+            mirror, linear = coordinates.mirror if is_mirrored else None, kernel.log_evidence(u, y)[0].sum()
+            kernel, height = fitted_kernel(u, y, least_noise=least_noise, mirror=mirror, only_rbf=only_rbf)
+            gain = (height - linear) / y.size
+        fit = Fit(
+            rows=len(self.log.inputs),
+            history=history,
+            units=units,
+            kernel=kernel,
+            is_mirrored=is_mirrored,
+            switches=stops,
+        )
+        return Candidate(fit, height - len(u) * float(np.log(units[3]).sum()), gain)
+
+    def _smoothed(self, candidate: Candidate, longer: float, weaker: float) -> Candidate:
+        """The evidence takes rows for independent, and so finds detail that free runs do not bear out."""
+        kernel = candidate.fit.kernel
+        kernel = kernel._replace(lengthscales=kernel.lengthscales * longer, signals=kernel.signals / weaker)
+        return self._judged(candidate._replace(fit=replace(candidate.fit, kernel=kernel)))
+
+    def _mirrored(self, plain: Candidate) -> Candidate:
+        """With the symmetry, if the evidence is for it. Data far from their image cannot test it."""
+        coordinates, x, targets = self._windows(plain.fit.history)
+        centre, scale, *_ = plain.fit.units
+        if (np.abs(centre) > 3 * scale)[coordinates.mirror < 0].any():
+            return plain
+        other = self.fitted(plain.fit.history, plain.fit.switches, is_mirrored=True)
+
+        def evidences(fit: Fit) -> Array:
+            u, y, regimes = fit.standardised(coordinates, x, targets)
+            rows = thinned(np.flatnonzero(regimes == -1), FITTED_ROWS)
+            mirror = coordinates.mirror if fit.is_mirrored else None
+            return fit.kernel.log_evidence(u[rows], y[rows], mirror)[0] - len(rows) * np.log(fit.units[3])
+
+        # What most outputs gain can hide one that keeps its sign, and whose images would all be wrong.
+        gains = evidences(other.fit) - evidences(plain.fit)
+        if gains.sum() < MIRROR_GAIN or gains.min() < -MIRROR_GAIN:
+            return plain
+        other = self._judged(other)
+        return other if self._loss(other) < self._loss(plain) + 3 / math.sqrt(plain.fit.rows) else plain
+
+    def _judged(self, candidate: Candidate) -> Candidate:
+        errors, squares = self._folds.errors(candidate.fit, self.coordinates.with_history(candidate.fit.history))
+        return candidate._replace(fit=replace(candidate.fit, errors=squares), errors=errors / self._spreads)
+
+    def _windows(self, history: tuple[int, int]) -> tuple[Coordinates, Array, Array]:
+        coordinates = self.coordinates.with_history(history)
+        rows, x = coordinates.lags.windows(*self.log)
+        return coordinates, x, self.log.targets[rows]
+
+    @functools.cached_property
+    def _histories(self) -> list[tuple[int, int]]:
+        """The shortest first. Dead time needs more earlier actions than observations."""
+        depths, found = self.log.depths, [self.coordinates.lags[2:]]
+        for history in ((n, m) for n in OBSERVATION_LAGS for m in ACTION_LAGS if m >= n and self.chooses_history):
+            coordinates, rows = self.coordinates.with_history(history), (depths >= history[1]).sum()
+            if (
+                rows >= max(2 / 3 * len(depths), 3 * len(coordinates.recipes))
+                and coordinates.output_dim <= LARGEST_STATE
+            ):
+                found.append(history)
+        return found
+
+    @functools.cached_property
+    def _folds(self) -> Folds:
+        return Folds(self.log, max(actions for _, actions in self._histories))
+
+    @functools.cached_property
+    def _simplest(self) -> list[Candidate]:
+        """Linear and curved, with the shortest history."""
+        return [self._judged(self.fitted(self._histories[0], rows=rows)) for rows in (0, FITTED_ROWS)]
+
+    @functools.cached_property
+    def _spreads(self) -> Array:
+        return spread(self.log.targets, 1.0)[self.coordinates.modelled]
+
+
+def is_sparse(rewards: Array) -> bool:
+    """Whether most are exactly the least or exactly the most."""
+    return bool(len(rewards) and np.isin(rewards, [rewards.min(), rewards.max()]).mean() > 0.5)
+
+
+def _reveals_state(longer: Candidate, *shorter: Candidate) -> bool:
+    return bool((longer.errors[0] < HIDDEN_STATE * np.min([each.errors[0] for each in shorter], 0)).any())
+
+
+def _errors_add_up(candidate: Candidate) -> bool:
+    """Errors that stay small, or that a few steps make as large as the signal, leave nothing to gain."""
+    errors = candidate.errors.mean(1)
+    return bool(len(errors) > 10 and errors[10] < 0.6 and errors[-1] > max(2 * NEGLIGIBLE, 1.5 * errors[0]))

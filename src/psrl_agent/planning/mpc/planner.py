@@ -1,0 +1,159 @@
+"""The MPC's settings, and its policy."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gp_mdp_envs import checks
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.mdp.process import MDP
+from psrl_agent.models.draws.mixtures import side_by_side
+from psrl_agent.models.learned.bounds import or_infinite
+from psrl_agent.models.learned.model import TimeScales
+from psrl_agent.planning.mpc.compiled import riccati
+from psrl_agent.planning.mpc.limits import Limits
+from psrl_agent.planning.mpc.objective import Conditions, Objective
+from psrl_agent.planning.mpc.search import Plans, Search
+
+REACH = 30  # scales from the start. A model that runs away is held there, so that users' functions see sane states
+LONGEST_LOOKAHEAD = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class MPC:
+    """lookahead: the steps of a plan; by default from the model. It does not shrink at the end of an episode.
+    discount: of each further step; by default 1 − 1.2 / the steps that the model can predict.
+    rest: how much the terminal value asks for the plant to have stopped; see `Objective`. 0 leaves it out.
+    wariness: the cost of a step that goes one standard deviation too far past the data towards a limit, in ranges of
+        the reward.
+    whirl: the same for each radian past a quarter turn that an angle moves in a step, which is too fast to steer.
+    """
+
+    lookahead: int | None = None
+    discount: float | None = None
+    rest: float = 10.0
+    wariness: float = 3.0
+    whirl: float = 0.2
+
+    def __post_init__(self) -> None:
+        for name in ("rest", "wariness", "whirl"):
+            checks.positive(name, getattr(self, name), or_zero=True)
+        if self.lookahead is not None:
+            checks.integer("lookahead", self.lookahead, least=2, most=LONGEST_LOOKAHEAD)
+        if self.discount is not None and checks.positive("discount", self.discount) > 1:
+            raise ValueError(f"discount must be above 0 and up to 1, got {self.discount!r}")
+
+    def policy(
+        self,
+        mdp: MDP,
+        conditions: Conditions,
+        limits: Limits,
+        times: TimeScales,
+        *,
+        seed: int,
+        scored: Sequence[Function],
+        judges: Sequence[Function],
+    ) -> "MPCPolicy":
+        """Plans are scored on the MDP's function and on those in `scored`. `judges` are posterior draws."""
+        steps = self.lookahead or times.lookahead
+        discount = self.discount or 1 - 1.2 / max(steps, times.predictable)
+        objective = Objective(mdp, conditions, discount, self.rest, self.whirl)
+        trespass = self.wariness * np.ptp(conditions.reward_range)
+        functions = side_by_side([mdp.dynamics]), side_by_side([mdp.dynamics, *scored, *judges])
+        noise = _normals(seed, steps, len(scored), len(judges), mdp.task.state_dim) * mdp.task.noise_std
+        return MPCPolicy(objective, limits, trespass, *functions, len(scored), noise, seed)
+
+
+class Moment(NamedTuple):
+    """What is known when an action is due."""
+
+    step: int
+    state: Array
+    previous: Array | None
+    """The last action, or where the actuator stands."""
+    load: Array
+    """A lasting miss of the model, which plans take to go on."""
+    seen: Array
+    """The lowest and highest observations so far."""
+
+
+@dataclass(frozen=True, eq=False)
+class MPCPolicy:
+    objective: Objective
+    limits: Limits
+    trespass: float
+    nominal: Any
+    members: Any
+    scored: int
+    noise: Array
+    seed: int
+
+    def decide(self, now: Moment, last: Plans | None, proposals: Sequence[Array | None]) -> tuple[Array, Plans]:
+        """The first proposal that begins a safe plan, and that plan. None stands for the planner's own choice.
+
+        If none is safe, the plan with the least overshoot brings the plant back.
+        """
+        task, tried = self.objective.mdp.task, []
+        rng, last = np.random.default_rng([self.seed, now.step]), self._continued(now, last)
+        for first in proposals:
+            plan, danger = self._search(now, first).best(last, rng)
+            tried.append((danger, plan))
+            if danger == 0:
+                break
+        plan = min(tried, key=lambda each: each[0])[1]
+        return plan.x[0, 0, task.state_dim : task.input_dim], plan
+
+    def warm_up(self, seen: Array) -> None:
+        """The first plan of a process loads or compiles the inner loops, for which no real step should have to wait."""
+        if not riccati.signatures and len(seen):
+            self.decide(Moment(0, seen[0, : self.noise.shape[-1]], None, np.zeros(1), seen[:1]), None, [None])
+
+    def _search(self, now: Moment, first: Array | None) -> Search:
+        objective, conditions, mdp = self.objective, self.objective.conditions, self.objective.mdp
+        actuators = np.tile([[math.nan], [math.inf], [math.nan], [0]], len(mdp.control_box[0]))
+        for row, values in enumerate((now.previous, conditions.rate_limits, first, mdp.task.discrete)):
+            if values is not None:
+                actuators[row, : mdp.task.action_dim] = values
+        reach = REACH * conditions.scales
+        for i, _, value in self.limits.sides:  # or a plan could never be seen to cross
+            reach[i] = max(reach[i], 2 * abs(value - now.state[i]))
+        states = np.array([now.state - reach, now.state + reach]).clip(*or_infinite(mdp.task.state_bounds, len(reach)))
+        shocks = self.noise.copy()
+        shocks[..., : len(now.load)] += now.load
+        return Search(
+            objective=objective,
+            limits=self.limits,
+            nominal=self.nominal,
+            members=self.members,
+            scored=self.scored,
+            shocks=shocks,
+            start=now.state,
+            room=np.concatenate([states, mdp.control_box], 1),
+            actuators=actuators,
+            unexplored=self.limits.unexplored(now.seen, len(shocks)),
+            trespass=self.trespass,
+        )
+
+    def _continued(self, now: Moment, last: Plans | None) -> Plans:
+        steps, low, high = len(self.noise), *self.objective.mdp.control_box
+        shape = steps + 1, 1, len(now.state) + len(low)
+        if last is not None and last.x.shape == shape:
+            return last.later()
+        actions = (low + high) / 2
+        if now.previous is not None:
+            actions[: len(now.previous)] = now.previous
+        x = np.tile(np.concatenate([now.state, actions]), (*shape[:2], 1))
+        return Plans(x, np.zeros((steps, 1, len(low), shape[-1])), np.zeros((steps, 1, len(self.limits.sides))))
+
+
+@functools.lru_cache(maxsize=4)
+def _normals(seed: int, steps: int, scored: int, judges: int, size: int) -> Array:
+    """None for the nominal function, and antithetic pairs for the scored ones."""
+    normals = np.random.default_rng(seed).standard_normal((steps, 1 + scored + judges, size))
+    normals[:, 0], normals[:, 2 : 1 + scored : 2] = 0, -normals[:, 1:scored:2]
+    return normals
