@@ -139,7 +139,7 @@ def test_bad_settings_are_named(settings, message):
 def test_one_draw_lasts_an_episode_unless_it_is_told_to_follow_the_data():
     class Spy:
         def plan(self, mdp, rng):
-            values.append(mdp.dynamics([[3.5, 0.9], [0.0, 0.0]])[:, 0])
+            values.append(mdp.dynamics([[3.5, 0.9], [1.0, 0.0]])[:, 0])
             return self
 
         def act(self, step, states):
@@ -149,9 +149,9 @@ def test_one_draw_lasts_an_episode_unless_it_is_told_to_follow_the_data():
         values, env = [], gym.make("GPMDP-1D-v0", horizon=6, lengthscale=0.3)
         episode = GPPSRL(seed=0, planner=Spy(), **settings).setup(env).start_episode()
         for _ in range(6):
-            episode.act([0.0])
+            episode.act([1.0])  # as if it stayed there
         assert len(values) == plans
-    assert np.ptp(np.array(values)[:, 0]) < 1e-6 and abs(values[-1][1]) < 0.15 < abs(values[0][1])
+    assert np.ptp(np.array(values)[:, 0]) < 1e-6 and abs(values[-1][1] - 1) < 0.15 < abs(values[0][1] - 1)
 
 
 def test_predict_with_its_state_is_the_episode_and_never_changes_it():

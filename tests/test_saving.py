@@ -162,7 +162,7 @@ def test_a_version_2_file_opens_whole_and_goes_on():
     agent, expected = GPPSRL.load(FIXTURES / "agent-v2.zip"), json.loads((FIXTURES / "agent-v2.json").read_text())
     assert agent.history == expected["history"] and agent.outliers == [5]
     np.testing.assert_allclose(agent.posterior.mean([0.5, 0.5]), expected["mean"], atol=1e-3)
-    assert agent.learn(Slider(), episodes=1).history[-1]["return"] > -3
+    assert agent.learn(Slider(), episodes=1).predict([0.0], deterministic=True)[0] > 0.9
 
 
 def test_a_version_3_file_keeps_its_fit_whatever_the_defaults_become(monkeypatch):

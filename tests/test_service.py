@@ -219,10 +219,10 @@ def test_limits_count_in_a_first_trial_with_no_controller():
 def test_a_rare_penalty_in_a_log_is_avoided():
     rng = np.random.default_rng(0)
     levels, flows = run(lambda *_: rng.uniform(-1, 1), 300)
-    paid = np.where(levels > 0.55, -50.0, levels)
+    paid = np.where(levels > 0.65, -50.0, levels)
     agent = GPPSRL(seed=0, horizon=20).setup(**SPACES | {"observation_space": gym.spaces.Box(-3, 3, (1,))})
     agent.observe(levels[:-1, None], flows[:, None], levels[1:, None], paid[:-1])
-    assert 3 <= (paid == -50).sum() < 30 and 0.4 < run(acting(agent.start_episode(True)), 15)[0].max() < 0.55
+    assert 3 <= (paid == -50).sum() < 30 and 0.5 < run(acting(agent.start_episode(True)), 15)[0].max() < 0.65
 
 
 @pytest.mark.parametrize("plant", [None, Plant()])

@@ -47,6 +47,7 @@ class Episode:
         self._action: Array | None = None
         """The last, or where the actuator stands."""
         self._rest = np.clip(0, interface.task.action_low, interface.task.action_high)
+        self._reading: Any = None
         self._memory: Any = None
         self._has_warned = False
 
@@ -120,14 +121,14 @@ class Episode:
         if not new.is_feedback or self._belief.known.outlasts_horizon:  # or else no reading is ever needed again
             reading = new._take(reading, reward)
         action = self._interface.playable(new._choose(reading), 1)[0]
-        new.step, new._action = self.step + 1, np.ravel(action).astype(float)
+        new.step, new._reading, new._action = self.step + 1, reading, np.ravel(action).astype(float)
         if self.step == 0:
             try_functions(self._belief, np.r_[reading, new._action][None])
         vars(self).update(vars(new))
         return action
 
     def _take(self, reading: Array, reward: float | None) -> Array:
-        """Estimate the state, and condition on the last step if that is due."""
+        """Estimate the state, and condition on the last step if that is due. Returns the reading, bridged."""
         before, action, belief, every = self._estimate, self._action, self._belief, self._update_every
         if before is None or action is None:
             self._estimate = Estimate.first(belief, reading, action)
@@ -136,9 +137,9 @@ class Episode:
         self._estimate, move = before.after(
             belief, action, reading, filters=bool(every and belief.known.outlasts_horizon)
         )
-        present = np.concatenate([before.observations[0], action])
+        present = np.concatenate([self._reading, action])
         if self._estimate.trusted > 1 and not self._strategy.belief.can_plan and belief.plant.sides:
-            self._first_rows = [*self._first_rows, (before.observations[0], action, reading, np.nan, False)]
+            self._first_rows = [*self._first_rows, (self._reading, action, reading, np.nan, False)]
             if self._refits():
                 return reading
         if every and not self.redraws_next:
@@ -148,7 +149,7 @@ class Episode:
             if self.step % every == 0 and any(self._unlearned):
                 self._belief, self._unlearned = belief.updated(*self._unlearned), ([], [])
                 self.policy = self._strategy.plan(self._belief)
-        return self._estimate.observations[0]
+        return reading if self._estimate.trusted > 0 else self._estimate.observations[0]
 
     def _refits(self) -> bool:
         """A trial that began with nothing to plan on has its actions checked by a model of its own steps."""

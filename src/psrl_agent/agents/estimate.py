@@ -40,10 +40,15 @@ class Load:
         """A miss counts in full only if it repeats, and not as far as the model's own uncertainty accounts for it."""
         deviation = self.deviation(std, noise)
         bound = SURPRISE * deviation + 2 * np.abs(self.last_miss) * (self.last_miss * miss > 0)
-        rest = noise**2 / (noise**2 + std**2 + 1e-300) * (miss.clip(-bound, bound) + self.value - self.slow)
+        share, rest = noise**2 / (noise**2 + std**2 + 1e-300), miss.clip(-bound, bound) + self.value - self.slow
         variance = np.maximum(noise**2, 0.9 * self.variance + 0.1 * np.minimum(miss**2, 4 * deviation**2))
-        slow = self.slow + SLOW * rest.clip(-SIGNIFICANT * noise, SIGNIFICANT * noise)
-        return Load(slow, self.fast + FAST * (rest - self.fast), variance, miss)
+        slow = self.slow + SLOW * share * rest.clip(-SIGNIFICANT * noise, SIGNIFICANT * noise)
+        return Load(
+            slow,
+            self.fast + FAST * (share * rest - np.where(rest * self.fast > 0, share, 1) * self.fast),
+            variance,
+            miss,
+        )
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ class Estimate:
     ) -> tuple["Estimate", tuple[Array, Array] | None]:
         """One step later; and that step's x and target, if the model should learn from it.
 
-        A missing reading is bridged. If it `filters`, so is a wild one, and the load is estimated.
+        A missing reading is bridged. If it `filters`, so is a wild one, noise is smoothed and the load is estimated.
         """
         x, is_missing = np.concatenate([self.state(belief), action]), ~np.isfinite(reading)
         has_history, new = self.trusted > belief.lags.length, self._then(action, reading, max(0, self.trusted) + 1)
@@ -105,11 +110,12 @@ class Estimate:
         if not has_history:  # after a jump that was doubted, the next such one is not
             variance = np.maximum(self.load.variance, (self.trusted < 0) * (miss / SURPRISE) ** 2)
             return replace(new, load=replace(self.load, variance=variance)), None
-        is_informative = (std**2 >= INFORMATIVE * noise**2)[modelled].any()
-        return replace(new, load=self.load.after(miss, std, noise)), (
-            x,
-            reading - self.load.value,
-        ) if is_informative else None
+        is_informative, state = (std**2 >= INFORMATIVE * noise**2)[modelled].any(), reading.copy()
+        if belief.learned and filters:
+            is_noise = (np.abs(miss) < SIGNIFICANT * noise) * noise**2 / (noise**2 + std**2 + 1e-300)
+            state[modelled] -= belief.learned.model.smoothing * (is_noise * miss)[modelled]
+        new = replace(self._then(action, state, self.trusted + 1), load=self.load.after(miss, std, noise))
+        return new, (x, reading - self.load.value) if is_informative else None
 
     def _then(self, action: Array, observation: Array, trusted: int) -> "Estimate":
         observations = np.concatenate([[observation], self.observations[:REMEMBERED]])

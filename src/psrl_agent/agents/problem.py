@@ -176,6 +176,9 @@ class Problem:
 
         moving = np.flatnonzero(~among(plant.setpoints))
         low, high = np.quantile(rewards, [0.05, 1]).tolist() if len(rewards) else (0.0, 0.0)
+        move_costs = (
+            MOVE_COST * (high - low) / half**2 * (not task.discrete) if plant.move_cost is None else plant.move_cost
+        )
         return Conditions(
             scales=lags.at_rest(scales, half),
             wraps=among([angle for angle, _ in (belief.learned or belief).coordinates.seams]),
@@ -184,9 +187,7 @@ class Problem:
             observed=moving[moving < size],
             read=self._read_by_reward(np.delete(lags.present, plant.setpoints)),
             reward_range=(low, high),
-            move_costs=np.full(
-                len(half), MOVE_COST * (high - low) / half**2 if plant.move_cost is None else plant.move_cost
-            ),
+            move_costs=np.full(len(half), move_costs),
             rate_limits=np.full(len(half), plant.rate_limit or np.inf),
         )
 

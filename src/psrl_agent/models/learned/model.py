@@ -20,6 +20,7 @@ from psrl_agent.models.learned.rows import thinned
 from psrl_agent.models.learned.switches import Switch
 
 MOST_ROWS = 10_000  # that a regression rests on
+MOST_SMOOTHING = 0.6
 
 
 class TimeScales(NamedTuple):
@@ -103,7 +104,9 @@ class Fit:
 
     def laws(self, u: Array, y: Array, regimes: Array) -> Array:
         rows = [regimes == k if (regimes == k).any() else regimes > -2 for k in range(len(self.switches))]
-        return np.array([switches.law(u[each], y[each]) for each in rows]).reshape(-1, y.shape[1], u.shape[1] + 1)
+        return np.array([switches.law(u[each], y[each], passes=8) for each in rows]).reshape(
+            -1, y.shape[1], u.shape[1] + 1
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +119,8 @@ class FittedModel:
     laws: Array
     frequencies: int
     """In a draw."""
+    smoothing: Array
+    """For each output, the share of a small miss that is put down to the sensor and not to the plant."""
 
     @classmethod
     def of(cls, fit: Fit, coordinates: Coordinates, x: Array, targets: Array, *, frequencies: int) -> "FittedModel":
@@ -124,7 +129,13 @@ class FittedModel:
         data = fit.with_images(coordinates, u[rows], y[rows])
         # A reward is computed, not sensed, so a rare one is real.
         regression = Regression.of(fit.kernel, *data, is_robust=len(rows) > 2 and not coordinates.is_reward)
-        return cls(fit, coordinates, regression, fit.laws(u, y, regimes), frequencies * bool(fit.kernel.signals.any()))
+        # A sensor's error is undone at the next reading, so successive misses are correlated, by up to −½.
+        last = np.flatnonzero(regimes == -1)[-2000:]
+        misses = y[last] - regression.basis.features(u[last]) @ regression.means.T
+        correlations = (misses[1:] * misses[:-1]).sum(0) / (np.square(misses).sum(0) + 1e-300)
+        smoothing = (-1.5 * (correlations + 1 / math.sqrt(len(last) + 1))).clip(0, MOST_SMOOTHING)
+        frequencies *= bool(fit.kernel.signals.any())
+        return cls(fit, coordinates, regression, fit.laws(u, y, regimes), frequencies, smoothing)
 
     def conditioned(self, x: Array, targets: Array) -> "FittedModel":
         u, y, regimes = self.fit.standardised(self.coordinates, x, targets)

@@ -75,6 +75,7 @@ class Transformed:
 
     inner: Any
     coordinates: Coordinates
+    smoothing = 0.0
 
     def conditioned(self, x: Array, targets: Array) -> "Transformed":
         coordinates, free = self.coordinates, self.coordinates.is_free(targets)

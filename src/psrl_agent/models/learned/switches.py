@@ -34,11 +34,14 @@ def regimes(switches: tuple[Switch, ...], x: Array, reached: Array) -> Array:
     return found
 
 
-def law(u: Array, y: Array) -> Array:
-    """[outputs, inputs + 1]: ridge regression, with no penalty on the constant."""
-    centred = u - u.mean(0)
-    slopes = np.linalg.solve(centred.T @ centred + 1e-3 * np.eye(u.shape[1]), centred.T @ y)
-    return np.column_stack([slopes.T, y.mean(0) - u.mean(0) @ slopes])
+def law(u: Array, y: Array, *, passes: int = 1) -> Array:
+    """[outputs, inputs + 1]: ridge regression. Further passes weigh down the rows that it misses most."""
+    features, weights, ridge = with_ones(u), np.ones(len(u)), np.diag([1e-3] * u.shape[1] + [0])
+    for _ in range(passes):
+        found = np.linalg.solve(features.T * weights @ features + ridge, features.T * weights @ y)
+        misses = np.square(y - features @ found).sum(1)
+        weights = 1 / (1 + misses / (4 * np.median(misses) + 1e-12))
+    return found.T
 
 
 def suspected(coordinates: Coordinates, x: Array, targets: Array) -> tuple[Switch, ...]:

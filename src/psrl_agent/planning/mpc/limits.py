@@ -68,8 +68,13 @@ class Limits:
         return np.where(chance > self.risk, depth + chance, 0.0), margins.take(np.arange(len(nominal)), 0, mode="clip")
 
     def penalise(self, x: Array, margins: Array, g: Array, G: Array) -> None:
-        """Add a stiff penalty near the margins to the slopes g and the negated curvatures G of plans x."""
+        """Add a stiff penalty near the margins to the slopes g and the negated curvatures G of plans x.
+
+        Farther off, add the curvature with which a step that the reward pulls towards a margin ends there.
+        """
         depths = self.overshoots(x) + margins + CLEARANCE
         for (i, sign, _), depth in zip(self.sides, np.moveaxis(depths, -1, 0), strict=True):
+            G[..., i, i] += np.where(
+                depth > 0, STIFFNESS, np.maximum(0, sign * g[..., i]) / (CLEARANCE + np.abs(depth))
+            )
             g[..., i] -= STIFFNESS * sign * np.maximum(depth, 0)
-            G[..., i, i] += STIFFNESS * (depth > 0)

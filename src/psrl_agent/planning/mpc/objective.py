@@ -10,7 +10,8 @@ import torch
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.process import MDP
 
-NUDGES = np.array([0.05, 0.01, 0.25, 1.25])  # in scales: for the reward's curvature, its slope, and its width
+NUDGES = np.array([0.05, 0.01, 0.3])  # in scales: for the reward's curvature, its slope, and its width
+TRUST = 2.0  # scales, the most over which a slope of the reward is taken to hold
 MOST_CROSS_TERMS = 12  # of the reward's inputs; with more, only its curvature along each is found
 
 
@@ -151,8 +152,12 @@ class Objective:
             curvature[:, :, pairs[0], pairs[1]] = crossed / (4 * NUDGES[0] ** 2)
             roots, vectors = np.linalg.eigh(curvature, UPLO="U")
             curvature = (vectors * np.abs(roots)[..., None, :]) @ vectors.mT
-        curvature[..., diagonal, diagonal] = np.maximum(np.abs(curvature[..., diagonal, diagonal]), -axes.min(2))
-        return here[..., 0], (up - down)[..., count : 2 * count] / (2 * NUDGES[1]), curvature
+        slope = (up - down)[..., count : 2 * count] / (2 * NUDGES[1])
+        # A slope is taken to hold until it would reach the best reward seen.
+        reach = (self.conditions.reward_range[1] - here) / (np.abs(slope).sum(-1, keepdims=True) + 1e-300)
+        least = np.maximum(-axes.min(2), np.abs(slope) / np.where(reach > 0, reach.clip(NUDGES[-1], TRUST), TRUST))
+        curvature[..., diagonal, diagonal] = np.maximum(np.abs(curvature[..., diagonal, diagonal]), least)
+        return here[..., 0], slope, curvature
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from psrl_agent.planning.mpc.objective import Objective
 
 SAMPLED_STEPS, FEWEST_SAMPLED = 2304, 24  # of all sampled plans together; and plans
 # The plans that each round of LQR refines, while steps × inputs is at most so much.
-EFFORTS = {160: (3, 3, 3), 800: (3, 1, 1), np.inf: (2, 1)}
+EFFORTS = {160: (3, 3, 3), 800: (3, 1, 1), np.inf: (2, 1, 1)}
 # A plan's variants: as it is, with new gains, with shares of the LQR step, and with noise from tiny to large.
 STEP_SHARES = np.array([0, 0, 2, 1, 0.5, 0.25, 0.1, 0, 0, 0, 0, 0])
 NOISE_SIZES = np.r_[np.zeros(7), np.geomspace(0.03, 0.4, 5)]
@@ -70,6 +70,7 @@ class Search:
         near, offsets, index = count // 3, self._noise(count, rng), np.arange(count)
         offsets[:, :near] *= np.append(0, 0.03 ** np.linspace(1, 0, near - 1))[:, None]
         offsets[:, near:] = self.room[:, ds:].mean(0) + 0.9 * offsets[:, near:] - last.x[:-1, :, ds:]
+        self._vary_choices(offsets, np.flatnonzero(index % 4 == 2), last.x[0, 0, ds:], rng)
         has_feedback = (index < near) & (index % 2 == 0)  # it would pull the others back
         x = self._played(self.nominal, 1, last, np.column_stack([0 * index, has_feedback]), offsets)[:, 0]
         order = self._ranked(x, last.margins)
@@ -85,6 +86,8 @@ class Search:
         plans, variants = np.divmod(np.arange(count * len(STEP_SHARES)), len(STEP_SHARES))
         offsets = STEP_SHARES[variants, None] * steps[:, plans]
         offsets += NOISE_SIZES[variants, None] * self._noise(len(plans), rng)
+        noisy = np.flatnonzero(NOISE_SIZES[variants])
+        self._vary_choices(offsets, noisy, kept.x[0, plans[noisy], len(self.start) :], rng)
         parents = np.column_stack([plans + count * (variants == 0), np.ones_like(plans)])
         if members > 1:
             order = self._ranked(self._played(self.nominal, 1, both, parents, offsets)[:, 0], kept.margins[:, plans])
@@ -100,6 +103,12 @@ class Search:
         order = np.lexsort((-scores, dangers))
         chosen = order[np.sort(np.unique(plans[order], return_index=True)[1])]
         return Plans(x[:, 0, chosen], both.gains[:, parents[chosen, 0]], margins[:, chosen]), dangers[chosen]
+
+    def _vary_choices(self, offsets: Array, rows: Array, first: Array, rng: np.random.Generator) -> None:
+        """A discrete action's values need have no order, so these plans begin with any of them."""
+        if self.objective.mdp.task.discrete:
+            low, high = self.room[:, len(self.start)]
+            offsets[0, rows, 0] = rng.integers(low, high + 1, len(rows)) - first[..., 0]
 
     def _ranked(self, x: Array, margins: Array) -> Array:
         """On the nominal function alone."""
