@@ -11,8 +11,8 @@ from psrl_agent.models.learned.noise import SURPRISE
 from psrl_agent.models.posterior import missing_methods
 
 REMEMBERED = 65  # steps, which is more than any history
-FAST, SLOW = 0.25, 0.03  # gains of the two filters of the load
-SIGNIFICANT = 3.0  # standard deviations, below which the fast one's estimate is taken for noise
+FAST, SLOW = 0.25, 0.05  # gains of the two filters of the load
+SIGNIFICANT = 3.0  # standard deviations of the noise, within which a miss is small
 MOST_DOUBTED = 10  # readings in a row, after which the sensor is believed
 INFORMATIVE = 0.05  # the model's variance at a row, as a share of the noise's, from which the row is worth learning
 
@@ -29,7 +29,7 @@ class Load:
 
     @property
     def value(self) -> Array:
-        doubt = SIGNIFICANT**2 * self.variance * FAST / (2 - FAST)
+        doubt = 3 * self.variance * FAST / (2 - FAST)  # three times the variance that noise alone would give it
         return np.atleast_1d(self.slow + self.fast * np.maximum(0, 1 - doubt / (np.square(self.fast) + 1e-100)))
 
     def deviation(self, std: Array, noise: Array) -> Array:
@@ -107,7 +107,7 @@ class Estimate:
             is_wild &= (np.abs(miss) > 3 * np.ptp(self.extremes, axis=0)) & (self.trusted > -MOST_DOUBTED)
         if (is_bad := is_missing | is_wild).any():
             return self._then(action, np.where(is_bad, predicted, reading), min(0, self.trusted) - 1), None
-        if not has_history:  # after a jump that was doubted, the next such one is not
+        if self.trusted <= belief.lags.observations:  # after a jump that was doubted, the next such one is not
             variance = np.maximum(self.load.variance, (self.trusted < 0) * (miss / SURPRISE) ** 2)
             return replace(new, load=replace(self.load, variance=variance)), None
         is_informative, state = (std**2 >= INFORMATIVE * noise**2)[modelled].any(), reading.copy()
@@ -115,7 +115,7 @@ class Estimate:
             is_noise = (np.abs(miss) < SIGNIFICANT * noise) * noise**2 / (noise**2 + std**2 + 1e-300)
             state[modelled] -= belief.learned.model.smoothing * (is_noise * miss)[modelled]
         new = replace(self._then(action, state, self.trusted + 1), load=self.load.after(miss, std, noise))
-        return new, (x, reading - self.load.value) if is_informative else None
+        return new, (x, reading - self.load.value) if is_informative and has_history else None
 
     def _then(self, action: Array, observation: Array, trusted: int) -> "Estimate":
         observations = np.concatenate([[observation], self.observations[:REMEMBERED]])

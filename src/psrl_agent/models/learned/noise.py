@@ -7,6 +7,7 @@ from gp_mdp_envs.checks import Array
 from psrl_agent.models.learned.rows import spread, with_ones
 
 SURPRISE = 5.0  # standard deviations, beyond which a miss is not put down to Gaussian noise
+UNDONE = 3  # readings, within which a glitch ends
 
 
 def extra_variance(inputs: Array, misses: Array, variances: Array) -> Array:
@@ -27,8 +28,11 @@ def extra_variance(inputs: Array, misses: Array, variances: Array) -> Array:
     return np.where(is_noise, 0, np.square(misses) - variances)
 
 
-def are_credible(inputs: Array, outputs: Array) -> Array:
-    """The rows that need no extra variance under a linear model. The others would spoil the choice of a kernel."""
+def are_credible(inputs: Array, outputs: Array, depths: Array) -> Array:
+    """The rows that need no extra variance under a linear model. The others would spoil the choice of a kernel.
+
+    That model knows no dead time, so a change that the trajectory goes on from, and does not undo, is credible too.
+    """
     u, credible = with_ones((inputs - inputs.mean(0)) / spread(inputs, 1.0)), np.ones(len(inputs), dtype=bool)
     for _ in range(3 * (len(u) > 3 * u.shape[1])):
         misses = outputs - u @ np.linalg.lstsq(u[credible], outputs[credible])[0]
@@ -36,4 +40,9 @@ def are_credible(inputs: Array, outputs: Array) -> Array:
         floor = spread(outputs[credible], 1.0) / SURPRISE
         scales = np.maximum(np.quantile(np.abs(misses), 0.9, axis=0) / 1.645, floor)
         credible[:] = ~extra_variance(u, misses, np.tile(scales**2, (len(u), 1))).any(1)
+    goes_on = np.append(depths[1:] > 0, False)
+    for row in np.flatnonzero(~credible & goes_on & (depths > 0)):
+        near = outputs[row - min(UNDONE, depths[row]) : row + UNDONE + 1]
+        column = (np.abs(outputs[row]) / floor).argmax()
+        credible[row] = (near[:, column] * outputs[row, column] > -0.5 * outputs[row, column] ** 2).all()
     return credible

@@ -72,7 +72,8 @@ class Learner:
         if coordinates.is_reward or not len(log.inputs):
             return coordinates, log
         present = coordinates.with_history((0, 0))
-        rows = noise.are_credible(present.inputs(log.inputs), present.outputs(*log)) | ~present.is_free(log.targets)
+        rows = noise.are_credible(present.inputs(log.inputs), present.outputs(*log), log.depths)
+        rows |= ~present.is_free(log.targets)
         kept = Log(log.inputs[rows], log.targets[rows])
         return coordinates, kept if (kept.depths >= coordinates.lags.length).any() else log
 
