@@ -28,7 +28,8 @@ HIDDEN_STATE = 0.65  # of the error one step ahead. Filtering a sensor's noise l
 WHOLE_STATE = 0.03  # that error, as a share of the usual change
 HISTORY_COST, COMPLEXITY_COST = 0.2, 0.05  # what a model must gain in the logarithm of its error
 MIRROR_GAIN = 5.0  # in log evidence, for a symmetry to be believed, and for one output to refute it
-SMOOTHINGS = (2, 1), (4, 1), (1, 4)  # factors on the lengthscales, and divisors of the signals
+CURVED_HISTORIES = (2, 2), (5, 5), (8, 8), (3, 12)  # beside the best linear model's
+ISOTROPIC_SIGNALS = 1, 3  # times the linear model's noise
 
 
 class Candidate(NamedTuple):
@@ -60,18 +61,17 @@ class Selection:
         histories = self._histories if (shares > WHOLE_STATE).any() else self._histories[:1]
         lines = sorted((self._judged(self.fitted(each, stops, rows=0)) for each in histories), key=self._loss)
         # Curved kernels are slow to fit, so they get a history only if that explains much of what they miss without.
-        small = [each for each in lines if each.fit.history[1] > 0 and len(each.fit.units[0]) <= MOST_CURVED_INPUTS]
+        small = [each for each in lines if each.fit.history[1] and len(each.fit.units[0]) <= MOST_CURVED_INPUTS]
+        small = [*small[:1], *(each for each in small[1:] if each.fit.history in CURVED_HISTORIES)]
         if any(_reveals_state(each, curves[0]) for each in small):
-            tried = {small[0].fit.history, (2, 2), (5, 5), (8, 8)} & {each.fit.history for each in small}
-            curves += [self._judged(self.fitted(history, stops, evenly=True)) for history in sorted(tried)]
-        if len(self.log.inputs) > FITTED_ROWS and any(each.gain > 0.05 for each in curves[1:]):
-            curves += [self._judged(self.fitted(each.fit.history, stops)) for each in curves[1:]]
-            curves += [self._smoothed(each, *by) for each in curves[1:] if _errors_add_up(each) for by in SMOOTHINGS]
+            curves += [self._judged(self.fitted(each.fit.history, stops)) for each in small[:3]]
+        if lines[0].fit.history[1] and _errors_add_up(lines[0]):
+            curves += [self._isotropic(each, signal) for each in small for signal in ISOTROPIC_SIGNALS]
         curve = min(curves, key=self._loss)
         if len(self.log.inputs) > LONG_LOG and curve.fit.history[1] and self._loss(curve) < self._loss(lines[0]):
             tried = {curve.fit.history, (12, 12)} & set(self._histories)
-            curves = [curve, *(self._judged(self.fitted(each, stops, rows=2 * FITTED_ROWS)) for each in sorted(tried))]
-            curve = min(curves, key=self._loss)
+            curves = [self._judged(self.fitted(each, stops, rows=2 * FITTED_ROWS)) for each in sorted(tried)]
+            curve = min(curve, *curves, key=self._loss)
         return min(lines[0], self._mirrored(curve), key=self._loss)
 
     def _loss(self, candidate: Candidate) -> float:
@@ -94,7 +94,6 @@ class Selection:
         stops: tuple[Switch, ...] = (),
         *,
         rows: int = FITTED_ROWS,
-        evenly: bool = False,
         is_mirrored: bool = False,
         only_rbf: bool = False,
     ) -> Candidate:
@@ -110,11 +109,7 @@ class Selection:
         least_noise = LEAST_NOISE_OF_STEPS if coordinates.is_reward and is_sparse(y) else LEAST_NOISE
         u, y = (u - units[0]) / units[1], (y - units[2]) / units[3] * (np.ptp(wide[1], axis=0) > 0)
         if rows:  # spread over the outputs too, so that rare ones are among them
-            chosen = (
-                thinned(np.arange(len(u)), rows)
-                if evenly
-                else subset(np.c_[u, y], rows, generator(0, Stream.FIT, len(u)))
-            )
+            chosen = subset(np.c_[u, y], rows, generator(0, Stream.FIT, len(u)))
             u, y = u[chosen], y[chosen]
         kernel, height, gain = linear_kernel(u, y, least_noise=least_noise), 0.0, 0.0
         if rows:
@@ -131,17 +126,20 @@ class Selection:
         )
         return Candidate(fit, height - len(u) * float(np.log(units[3]).sum()), gain)
 
-    def _smoothed(self, candidate: Candidate, longer: float, weaker: float) -> Candidate:
-        """The evidence takes rows for independent, and so finds detail that free runs do not bear out."""
-        kernel = candidate.fit.kernel
-        kernel = kernel._replace(lengthscales=kernel.lengthscales * longer, signals=kernel.signals / weaker)
-        return self._judged(candidate._replace(fit=replace(candidate.fit, kernel=kernel)))
+    def _isotropic(self, line: Candidate, signal: float) -> Candidate:
+        """With a curved part that is not fitted. The evidence takes rows for independent, and so on a noisy record it
+        finds detail that free runs do not bear out.
+        """
+        kernel = line.fit.kernel
+        lengthscales = np.full(len(kernel.gains), math.sqrt(len(kernel.gains)))
+        kernel = kernel._replace(lengthscales=lengthscales, gains=1 / lengthscales, signals=signal * kernel.noises)
+        return self._judged(line._replace(fit=replace(line.fit, kernel=kernel)))
 
     def _mirrored(self, plain: Candidate) -> Candidate:
         """With the symmetry, if the evidence is for it. Data far from their image cannot test it."""
         coordinates, x, targets = self._windows(plain.fit.history)
         centre, scale, *_ = plain.fit.units
-        if (np.abs(centre) > 3 * scale)[coordinates.mirror < 0].any():
+        if not plain.gain or (np.abs(centre) > 3 * scale)[coordinates.mirror < 0].any():
             return plain
         other = self.fitted(plain.fit.history, plain.fit.switches, is_mirrored=True)
 
