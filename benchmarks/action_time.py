@@ -12,7 +12,7 @@ SERVICE = 10_000
 
 
 def timed(episode, rival, steps: int) -> np.ndarray:
-    """[steps, 2] milliseconds. Each controls a plant of its own, in turns, through the trial's set-points over and over."""
+    """[steps, 2] milliseconds. In turns, each takes a plant of its own through the trial's set-points over and over."""
     plants, times = [four_tanks(steps), four_tanks(steps)], np.zeros((steps, 2))
     for plant in plants:
         plant.schedule = lambda step, trial=plant.schedule: trial(step % 80)

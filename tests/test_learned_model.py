@@ -177,6 +177,25 @@ def test_a_sensor_that_saturates_becomes_a_bound_and_a_start_at_rest_does_not():
     np.testing.assert_allclose(posterior.mean([[1.95, 1], [0, -1]]), [[2], [-0.35]], atol=0.01)
 
 
+@pytest.mark.parametrize("resolution", [0.05, 1e-9])
+def test_holding_the_highest_set_point_so_far_is_no_bound(resolution):
+    rng, levels, flows = np.random.default_rng(0), [0.0], []
+    for step in range(200):
+        flows.append(np.clip((1 - 0.9 * levels[-1]) / 0.3, -1, 1) if step % 50 > 25 else rng.uniform(-0.5, 0.4))
+        levels.append(0.9 * levels[-1] + 0.3 * flows[-1])
+    seen = np.c_[np.round(np.array(levels) / resolution) * resolution]
+    assert agent_after(seen[:-1], np.c_[flows], seen[1:]).posterior.mean([1, 1]) == pytest.approx(1.2, abs=0.03)
+
+
+def test_a_step_test_behind_a_dead_time_is_not_taken_for_glitches():
+    actions = np.repeat([0, 1, 1, -0.5, -0.5, 0.3], 40)
+    seen = np.c_[
+        signal.lfilter([0] * 11 + [0.3], [1, -0.7], actions) + 0.003 * np.random.default_rng(0).normal(size=240)
+    ]
+    agent = agent_after(seen[:-1], np.c_[actions[:-1]], seen[1:])
+    np.testing.assert_allclose(agent.simulate(seen[:30], np.c_[actions[:-1]])[0], seen[30:], atol=0.03)
+
+
 @pytest.mark.parametrize("bias", [0.0, 0.5])
 def test_a_symmetry_is_used_only_where_the_data_show_it(bias):
     def change(x):

@@ -1,5 +1,7 @@
 """What the bounds of an observation space mean, judged by the states seen: real limits, or a way to write infinity."""
 
+import itertools
+
 import numpy as np
 
 from gp_mdp_envs.checks import Array, Box
@@ -25,15 +27,23 @@ def kinks(stated: Box, reached: Array) -> Box:
     return without(limits(stated, reached), on_edge(reached, stated).sum(0) > 0.6 * len(reached))
 
 
-def saturations(stated: Box, before: Array, reached: Array) -> Box:
-    """With the bounds that nobody stated: extremes that were run into, and then read exactly, time and again."""
-    box = np.array(stated)
-    for side, sign in enumerate((-1, 1) if len(reached) else ()):
-        for i, (start, end) in enumerate(zip(sign * before.T, sign * reached.T, strict=True)):
-            values, counts = np.unique(end, return_counts=True)
-            arrivals = (end == values[-1]) & (end - start > 0.1 * np.abs(end - start).mean())
-            is_wall = len(values) > 10 and counts[-1] >= 5 * counts[-6:-1].max() and start.max() <= values[-1]
-            if is_wall and len(np.unique(start[arrivals])) >= 2:
+def saturations(stated: Box, inputs: Array, reached: Array) -> Box:
+    """With the bounds that nobody stated: extremes that were run into, and then read exactly under various actions.
+
+    Elsewhere the readings must hardly ever repeat, or a coarse sensor at a set-point would look the same.
+    """
+    box, (before, actions) = np.array(stated), np.split(inputs, [reached.shape[1]], axis=1)
+    for (side, sign), i in itertools.product(enumerate((-1, 1)), range(reached.shape[1] if len(reached) else 0)):
+        start, end = sign * before[:, i], sign * reached[:, i]
+        values, counts = np.unique(end, return_counts=True)
+        is_there, is_fast = end == values[-1], end - start > 0.1 * np.abs(end - start).mean()
+        if counts[-1] >= 5 and len(values) > max(10, (~is_there).sum() / 2) and start.max() <= values[-1]:
+            is_pushed = (
+                (np.ptp(actions[is_there & ~is_fast], axis=0) > 0.1 * np.ptp(actions, axis=0)).any()
+                if (is_there & ~is_fast).any()
+                else True
+            )
+            if is_pushed and len(np.unique(start[is_there & is_fast])) >= 2:
                 box[side, i] = sign * values[-1]
     return box[0], box[1]
 

@@ -129,7 +129,7 @@ class Coordinates:
             elif (np.abs(targets - before)[:, i] > math.pi).any():
                 seams[i] = -math.pi if both.min() < -SLACK else 0.0
         box = bounds.without(
-            bounds.saturations(bounds.kinks(space, targets), before, targets),
+            bounds.saturations(bounds.kinks(space, targets), inputs, targets),
             np.isin(range(len(space[0])), self.angles + self.setpoints),
         )
         return replace(self, box=box, seams=tuple(seams.items()))

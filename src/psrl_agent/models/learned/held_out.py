@@ -13,6 +13,7 @@ from psrl_agent.models.learned.rows import thinned
 from psrl_agent.models.learned.runs import Log, free_run
 
 FOLDS, MOST_STARTS, MOST_STEPS = 4, 40, 200  # free runs start from so many rows of each fold
+SHORTEST_RECORD = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +28,11 @@ class Folds:
         """As far as a fair share of the runs can go."""
         return int(np.clip(min(np.quantile(self.log.depths, 0.7), len(self._folds) / FOLDS / 2), 1, MOST_STEPS))
 
-    def errors(self, fit: Fit, coordinates: Coordinates) -> tuple[Array, Array]:
-        """Mean absolute errors and root mean squares, [steps, outputs]. Each fold's runs rest on the other folds."""
+    def errors(self, fit: Fit, coordinates: Coordinates) -> tuple[Array, Array, Array]:
+        """Mean absolute errors and root mean squares, [steps, outputs]. Each fold's runs rest on the other folds.
+
+        Then the mean absolute error [outputs] of runs over the rest of a long record, which shows a model that drifts.
+        """
         log, lags = self.log, coordinates.lags
         rows, x = lags.windows(*log)
         u, y, regimes = fit.standardised(coordinates, x, log.targets[rows])
@@ -40,14 +44,23 @@ class Folds:
             others = np.resize(self._folds[rows[smooth]], len(u)) != fold
             kept = features[others]
             weights.append(basis.solved(kept.T @ kept / noises[..., None], y[others].T @ kept / noises)[0])
-        rows, valid = log.stretches(self._starts, self.steps)
-        valid &= self._folds[rows] == held[:, None]
         paths, size = fit.paths(coordinates, basis, laws, np.array(weights)), lags.observation_dim
-        runs = free_run(paths, log.states(lags, self._starts), log.inputs[rows, size:], log.room(1))
-        misses = np.abs(coordinates.gap(log.targets[rows], runs[1:, ..., :size])[..., coordinates.modelled])
+
+        def misses_from(starts: Array, steps: int) -> tuple[Array, Array, Array]:
+            rows, valid = log.stretches(starts, steps)
+            runs = free_run(paths, log.states(lags, starts), log.inputs[rows, size:], log.room(1))[1:, ..., :size]
+            return rows, valid, np.abs(coordinates.gap(log.targets[rows], runs)[..., coordinates.modelled])
+
+        drift = np.zeros(len(noises))
+        if (usual := np.quantile(log.depths, 0.7)) > max(SHORTEST_RECORD, len(log.inputs) / 2):
+            _, valid, misses = misses_from(self._starts[:, :1], min(int(usual), 2 * MOST_STEPS))
+            drift = misses[valid].mean(0)
+        rows, valid, misses = misses_from(self._starts, self.steps)
+        valid &= self._folds[rows] == held[:, None]
         counts = valid.sum((1, 2))
         shares = (valid / np.maximum(1, counts)[:, None, None])[..., None]
-        return (misses * shares).sum((1, 2))[counts > 0], np.sqrt((misses**2 * shares).sum((1, 2)))[counts > 0]
+        means, squares = ((misses**power * shares).sum((1, 2))[counts > 0] for power in (1, 2))
+        return means, np.sqrt(squares), drift
 
     @functools.cached_property
     def _folds(self) -> Array:

@@ -40,6 +40,8 @@ class Candidate(NamedTuple):
     """Its log evidence over a linear kernel's, per row and output."""
     errors: Array = np.zeros((0, 0))
     """[steps, outputs]: held out, in standard deviations of the observations."""
+    drift: float = 0.0
+    """The same for long runs. Above 1 they are worse than a constant."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,9 @@ class Selection:
     def _loss(self, candidate: Candidate) -> float:
         """The mean logarithm of the errors over steps and outputs, plus the costs of being elaborate."""
         fit, weights = candidate.fit, np.arange(1, len(candidate.errors) + 1) ** -0.5
-        loss = weights @ np.log(candidate.errors + NEGLIGIBLE).mean(1) / weights.sum()
+        loss = weights @ np.log(candidate.errors + NEGLIGIBLE).mean(1) / weights.sum() + math.log(
+            max(1, candidate.drift)
+        )
         inputs, is_curved = len(fit.units[0]), bool(fit.kernel.signals.any())
         if fit.history != self._histories[0] and not _reveals_state(candidate, *self._simplest):
             loss += HISTORY_COST if candidate.errors[-1].mean() < 0.5 else math.inf
@@ -157,8 +161,12 @@ class Selection:
         return other if self._loss(other) < self._loss(plain) + 3 / math.sqrt(plain.fit.rows) else plain
 
     def _judged(self, candidate: Candidate) -> Candidate:
-        errors, squares = self._folds.errors(candidate.fit, self.coordinates.with_history(candidate.fit.history))
-        return candidate._replace(fit=replace(candidate.fit, errors=squares), errors=errors / self._spreads)
+        errors, squares, drift = self._folds.errors(candidate.fit, self.coordinates.with_history(candidate.fit.history))
+        return candidate._replace(
+            fit=replace(candidate.fit, errors=squares),
+            errors=errors / self._spreads,
+            drift=float(np.mean(drift / self._spreads)),
+        )
 
     def _windows(self, history: tuple[int, int]) -> tuple[Coordinates, Array, Array]:
         coordinates = self.coordinates.with_history(history)

@@ -8,7 +8,7 @@ from psrl_agent.models.learned.paths import Paths
 from psrl_agent.models.learned.rows import spread, thinned
 from psrl_agent.models.learned.runs import Log, free_run
 
-SHORTEST, UNSETTLED, LONGEST = 12, 30, 120
+SHORTEST, UNSETTLED, LONGEST = 12, 20, 120
 UNPREDICTABLE = 0.3  # the draws' spread, as a share of how far the plant moves
 
 
