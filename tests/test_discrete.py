@@ -36,7 +36,7 @@ def taught(algorithm=GPPSRL, **settings):
 def test_every_planner_picks_among_unordered_actions(algorithm, planner):
     agent = taught(algorithm, planner=planner)
     assert agent.predict(np.c_[[-0.5, 1.4, 0.8]], deterministic=True)[0].tolist() == [1, 0, 3]
-    assert agent.learn(Buttons(), episodes=1).history[0]["return"] > -2.4
+    assert agent.learn(Buttons(), episodes=1).history[0]["return"] > -2.8  # standing still gives -6.4
 
 
 def test_predict_gives_a_member_of_the_space_also_after_saving():

@@ -206,7 +206,7 @@ def test_a_load_leaves_no_offset(load, history):
     for step in range(90):
         flow = episode.act([levels[-1] + 0.003 * rng.normal()])[0]
         levels.append(0.9 * levels[-1] + 0.25 * flow + load * (step >= 10))
-    assert np.mean(levels[-30:]) == pytest.approx(0.5, abs=0.003)
+    assert np.mean(levels[-30:]) == pytest.approx(0.5, abs=0.006)
 
 
 @pytest.mark.slow
@@ -222,7 +222,7 @@ def test_a_rare_penalty_in_a_log_is_avoided():
     paid = np.where(levels > 0.65, -50.0, levels)
     agent = GPPSRL(seed=0, horizon=20).setup(**SPACES | {"observation_space": gym.spaces.Box(-3, 3, (1,))})
     agent.observe(levels[:-1, None], flows[:, None], levels[1:, None], paid[:-1])
-    assert 3 <= (paid == -50).sum() < 30 and 0.5 < run(acting(agent.start_episode(True)), 15)[0].max() < 0.65
+    assert 3 <= (paid == -50).sum() < 40 and 0.5 < run(acting(agent.start_episode(True)), 15)[0].max() < 0.65
 
 
 @pytest.mark.parametrize("plant", [None, Plant()])

@@ -60,7 +60,8 @@ class MPC:
         judges: Sequence[Function],
     ) -> "MPCPolicy":
         """Plans are scored on the MDP's function and on those in `scored`. `judges` are posterior draws."""
-        steps = self.lookahead or times.lookahead
+        # Discrete actions are found by sampling, which needs short plans.
+        steps = self.lookahead or (times.stopping if mdp.task.discrete else times.lookahead)
         discount = self.discount or 1 - 1.2 / max(steps, times.predictable)
         objective = Objective(mdp, conditions, discount, self.rest, self.whirl)
         trespass = self.wariness * np.ptp(conditions.reward_range)

@@ -70,7 +70,8 @@ class Search:
         near, offsets, index = count // 3, self._noise(count, rng), np.arange(count)
         offsets[:, :near] *= np.append(0, 0.03 ** np.linspace(1, 0, near - 1))[:, None]
         offsets[:, near:] = self.room[:, ds:].mean(0) + 0.9 * offsets[:, near:] - last.x[:-1, :, ds:]
-        self._vary_choices(offsets, np.flatnonzero(index % 4 == 2), last.x[0, 0, ds:], rng)
+        if self.objective.mdp.task.discrete:
+            offsets[:, 1::2] = self._choices(np.repeat(last.x[:-1, :, ds:], count // 2, 1), rng)
         has_feedback = (index < near) & (index % 2 == 0)  # it would pull the others back
         x = self._played(self.nominal, 1, last, np.column_stack([0 * index, has_feedback]), offsets)[:, 0]
         order = self._ranked(x, last.margins)
@@ -86,9 +87,10 @@ class Search:
         plans, variants = np.divmod(np.arange(count * len(STEP_SHARES)), len(STEP_SHARES))
         offsets = STEP_SHARES[variants, None] * steps[:, plans]
         offsets += NOISE_SIZES[variants, None] * self._noise(len(plans), rng)
-        noisy = np.flatnonzero(NOISE_SIZES[variants])
-        self._vary_choices(offsets, noisy, kept.x[0, plans[noisy], len(self.start) :], rng)
         parents = np.column_stack([plans + count * (variants == 0), np.ones_like(plans)])
+        if objective.mdp.task.discrete:
+            noisy = NOISE_SIZES[variants] > 0
+            offsets[:, noisy], parents[noisy, 1] = self._choices(kept.x[:-1, plans[noisy], len(self.start) :], rng), 0
         if members > 1:
             order = self._ranked(self._played(self.nominal, 1, both, parents, offsets)[:, 0], kept.margins[:, plans])
             best = order[np.argsort(plans[order], kind="stable")].reshape(count, -1)[:, :SHORTLIST]
@@ -104,11 +106,17 @@ class Search:
         chosen = order[np.sort(np.unique(plans[order], return_index=True)[1])]
         return Plans(x[:, 0, chosen], both.gains[:, parents[chosen, 0]], margins[:, chosen]), dangers[chosen]
 
-    def _vary_choices(self, offsets: Array, rows: Array, first: Array, rng: np.random.Generator) -> None:
-        """A discrete action's values need have no order, so these plans begin with any of them."""
-        if self.objective.mdp.task.discrete:
-            low, high = self.room[:, len(self.start)]
-            offsets[0, rows, 0] = rng.integers(low, high + 1, len(rows)) - first[..., 0]
+    def _choices(self, actions: Array, rng: np.random.Generator) -> Array:
+        """Offsets to discrete actions [steps, plans, 1], whose values need have no order: a few stretches get any."""
+        (low, high), (steps, count, _), changed = self.room[:, len(self.start)], actions.shape, actions
+        for share in (1, 0.7, 0.3):
+            first = rng.integers(steps, size=count) * (rng.random(count) < 0.5)
+            since = np.arange(steps)[:, None] - first
+            inside = (since >= 0) & (since < (2 * steps) ** rng.random(count) * (1 + steps * (rng.random(count) < 0.3)))
+            changed = np.where(
+                (inside & (rng.random(count) < share))[..., None], rng.integers(low, high + 1, (count, 1)), changed
+            )
+        return changed - actions
 
     def _ranked(self, x: Array, margins: Array) -> Array:
         """On the nominal function alone."""
