@@ -45,7 +45,7 @@ def trial(act, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def main(trials: int = 2) -> None:
-    plant = Plant(setpoints=[1], history=1, limits={0: (None, HOTTEST)}, controller=PI())
+    plant = Plant(setpoints=[1], limits={0: (None, HOTTEST)}, controller=PI())
     agent = GPPSRL(seed=0, horizon=HORIZON, reward=reward, plant=plant)
     agent.setup(observation_space=gym.spaces.Box(-np.inf, np.inf, (2,)), action_space=gym.spaces.Box(0.0, 1.0, (1,)))
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -300,3 +301,36 @@ def test_a_jump_that_repeats_is_signal(dtype):
         levels.append(0.2 if levels[-1] > 2 else levels[-1] + 0.15 * feed + 0.003 * rng.normal())
     agent = agent_after(np.c_[levels[:-1]].astype(dtype), np.c_[feeds], np.c_[levels[1:]])
     np.testing.assert_allclose(agent.posterior.mean([[2.04, 0.5], [1.9, 0.4]]), [[0.2], [1.96]], atol=0.01)
+
+
+COLUMNS = {
+    "constant": lambda rng, n: np.full(n, 7.0),
+    "noise": lambda rng, n: rng.normal(size=n),
+    "walk": lambda rng, n: 1e6 + 1e-3 * rng.normal(size=n).cumsum(),
+    "flag": lambda rng, n: 1.0 * (rng.random(n) < 0.1),
+    "ramp": lambda rng, n: np.arange(n, dtype=float),
+    "runaway": lambda rng, n: 1.3 ** np.arange(n),
+    "heavy": lambda rng, n: rng.standard_cauchy(n) ** 3,
+    "saturated": lambda rng, n: rng.normal(size=n).cumsum().clip(-1, 1),
+}
+
+
+@pytest.mark.slow
+@given(
+    seed=st.integers(0, 999),
+    kinds=st.lists(st.sampled_from(list(COLUMNS)), min_size=1, max_size=3),
+    rows=st.integers(45, 80),
+    history=st.sampled_from(["auto", 0, 1]),
+    has_moved=st.booleans(),
+)
+def test_any_log_gives_a_model_and_an_action_within_the_rate_limit(seed, kinds, rows, history, has_moved):
+    rng = np.random.default_rng(seed)
+    seen, played = (
+        np.transpose([COLUMNS[kind](rng, rows + 1) for kind in kinds]),
+        has_moved * rng.uniform(-1, 1, (rows, 1)),
+    )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        agent = agent_after(seen[:-1], played, seen[1:], history=history, rate_limit=0.1)
+        episode = agent.observe(seen[:9], played[:9], seen[1:10], rng.normal(size=9)).start_episode()
+    assert np.isfinite(agent.simulate(seen[:3], played)).all()
+    assert abs(episode.act(seen[0], applied=[1.0]) - 1) < 0.1001 and abs(episode.act(seen[1]) - 1) < 0.2001

@@ -107,6 +107,18 @@ def test_in_play_an_absurd_reward_is_left_out_and_a_bonus_is_not(paid, outliers)
         assert GPPSRL(seed=0, horizon=12).learn(Jackpot(), episodes=2).outliers == outliers
 
 
+def test_a_value_that_later_rows_bear_out_is_taken_back():
+    agent, levels = (
+        GPPSRL(horizon=5).setup(**SPACES),
+        np.c_[np.r_[np.zeros(15), np.ones(4)] + 0.01 * np.sin(np.arange(19))],
+    )
+    with pytest.warns(UserWarning, match="row 14 of"):
+        agent.observe(levels[:15], np.zeros((15, 1)), levels[1:16])
+    assert (
+        not agent.observe(levels[15:-1], np.zeros((3, 1)), levels[16:]).outliers and len(agent.posterior.inputs) == 18
+    )
+
+
 def test_real_jumps_are_kept():
     time = np.arange(201)[:, None]
     idle, pulses = np.zeros((200, 1)), 1.0 * (time[:-1] % 50 == 7)

@@ -90,6 +90,7 @@ class Belief:
             coordinates=coordinates,
             space=bounds.or_infinite(task.state_bounds, task.output_dim),
             half_ranges=(task.action_high - task.action_low) / 2,
+            is_robust=self.settings.screen_outliers and not coordinates.is_reward,  # a rare reward is real
             frequencies=self.settings.features or FREQUENCIES,
             **parts,
         )

@@ -23,10 +23,15 @@ def screened(experience: Experience, task: Task, plant: Plant | None, *, is_log:
     start = experience.starts[-2]
     if not (is_log or task.outlasts_horizon):  # what our own environments show is right by construction
         return experience
-    rows = np.flatnonzero(_gross(experience.data, task, plant or Plant()))
+    # Later rows can show that a value was real after all, unless the prior rules it out.
+    rows = set(np.flatnonzero(_gross(experience.data, task, plant or Plant())).tolist())
     if task.prior:
-        rows = np.r_[rows, start + np.flatnonzero(_against_prior(experience.batches[-1], task))]
-    if not (new := sorted(set(rows.tolist()) - set(experience.outliers))):
+        rows |= {*experience.outliers, *(start + np.flatnonzero(_against_prior(experience.batches[-1], task))).tolist()}
+    new, experience = (
+        sorted(rows - set(experience.outliers)),
+        dataclasses.replace(experience, outliers=tuple(sorted(rows))),
+    )
+    if not new:
         return experience
     in_batch = f" (this batch starts at row {start})" * bool(start)
     named = ", ".join(map(str, new[:MOST_NAMED])) + f" and {len(new) - MOST_NAMED} more" * (len(new) > MOST_NAMED)
@@ -35,7 +40,7 @@ def screened(experience: Experience, task: Task, plant: Plant | None, *, is_log:
         f"{in_batch}. agent.outliers lists them; if they are real, make the agent with screen_outliers=False",
         stacklevel=4,
     )
-    return dataclasses.replace(experience, outliers=tuple(sorted([*experience.outliers, *new])))
+    return experience
 
 
 def _gross(data: Transitions, task: Task, plant: Plant) -> Array:
@@ -64,15 +69,13 @@ def _apart(values: Array, gap: float) -> Array:
     distinct = np.unique(values)
     if len(distinct) < FEWEST_VALUES:
         return np.zeros(len(values), dtype=bool)
-    middle = np.median(distinct)
+    lowest, middle = np.quantile(distinct, [0.25, 0.5])
     distances = np.sort(np.abs(distinct - middle))
-    distances = distances[int(0.75 * len(distances)) :]
-    is_gap = np.diff(distances) > 2 * gap * distances[:-1]
+    outer = distances[int(0.75 * len(distances)) :]
     # Values that span many orders of magnitude, such as a peaked reward, have gaps by chance.
-    is_gap &= distances[:-1] < 30 * np.median(np.abs(distinct - middle)) * (
-        np.ptp(np.quantile(distinct, [0.25, 0.5])) > distances[0] / 1000
-    )
-    return np.asarray(np.abs(values - middle) > distances[:-1][is_gap].min(initial=np.inf))
+    is_compact = (outer[:-1] < 30 * np.median(distances)) & (middle - lowest > outer[0] / 1000)
+    is_gap = is_compact & (np.diff(outer) > 2 * gap * outer[:-1])
+    return np.asarray(np.abs(values - middle) > outer[:-1][is_gap].min(initial=np.inf))
 
 
 def _against_prior(log: Transitions, task: Task) -> Array:

@@ -38,11 +38,8 @@ def saturations(stated: Box, inputs: Array, reached: Array) -> Box:
         values, counts = np.unique(end, return_counts=True)
         is_there, is_fast = end == values[-1], end - start > 0.1 * np.abs(end - start).mean()
         if counts[-1] >= 5 and len(values) > max(10, (~is_there).sum() / 2) and start.max() <= values[-1]:
-            is_pushed = (
-                (np.ptp(actions[is_there & ~is_fast], axis=0) > 0.1 * np.ptp(actions, axis=0)).any()
-                if (is_there & ~is_fast).any()
-                else True
-            )
+            held = actions[is_there & ~is_fast]
+            is_pushed = not len(held) or (np.ptp(held, axis=0) > 0.1 * np.ptp(actions, axis=0)).any()
             if is_pushed and len(np.unique(start[is_there & is_fast])) >= 2:
                 box[side, i] = sign * values[-1]
     return box[0], box[1]

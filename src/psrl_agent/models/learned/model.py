@@ -121,25 +121,27 @@ class FittedModel:
     """In a draw."""
     smoothing: Array
     """For each output, the share of a small miss that is put down to the sensor and not to the plant."""
+    is_robust: bool
 
     @classmethod
-    def of(cls, fit: Fit, coordinates: Coordinates, x: Array, targets: Array, *, frequencies: int) -> "FittedModel":
+    def of(
+        cls, fit: Fit, coordinates: Coordinates, x: Array, targets: Array, *, frequencies: int, is_robust: bool
+    ) -> "FittedModel":
         u, y, regimes = fit.standardised(coordinates, x, targets)
         rows = thinned(np.flatnonzero(regimes == -1), MOST_ROWS)
         data = fit.with_images(coordinates, u[rows], y[rows])
-        # A reward is computed, not sensed, so a rare one is real.
-        regression = Regression.of(fit.kernel, *data, is_robust=len(rows) > 2 and not coordinates.is_reward)
+        regression = Regression.of(fit.kernel, *data, is_robust=is_robust and len(rows) > 2)
         # A sensor's error is undone at the next reading, so successive misses are correlated, by up to −½.
         last = np.flatnonzero(regimes == -1)[-2000:]
         misses = y[last] - regression.basis.features(u[last]) @ regression.means.T
         correlations = (misses[1:] * misses[:-1]).sum(0) / (np.square(misses).sum(0) + 1e-300)
         smoothing = (-1.5 * (correlations + 1 / math.sqrt(len(last) + 1))).clip(0, MOST_SMOOTHING)
         frequencies *= bool(fit.kernel.signals.any())
-        return cls(fit, coordinates, regression, fit.laws(u, y, regimes), frequencies, smoothing)
+        return cls(fit, coordinates, regression, fit.laws(u, y, regimes), frequencies, smoothing, is_robust)
 
     def conditioned(self, x: Array, targets: Array) -> "FittedModel":
         u, y, regimes = self.fit.standardised(self.coordinates, x, targets)
-        regression, surprise = self.regression, math.inf if self.coordinates.is_reward else SURPRISE
+        regression, surprise = self.regression, SURPRISE if self.is_robust else math.inf
         for row in zip(*self.fit.with_images(self.coordinates, u[regimes == -1], y[regimes == -1]), strict=True):
             regression = regression.updated(*row, surprise=surprise)
         return replace(self, regression=regression)

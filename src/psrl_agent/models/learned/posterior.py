@@ -32,6 +32,8 @@ class Learner:
     space: Box
     half_ranges: Array
     """Of the actions."""
+    is_robust: bool
+    """Whether a row can get a noise of its own."""
     chooses_history: bool = False
     frequencies: int = FREQUENCIES
     solver: Callable[[GP], Any] | None = None
@@ -65,11 +67,13 @@ class Learner:
         fit = fit or Fit.uninformed(coordinates)
         coordinates = coordinates.with_history(fit.history)
         rows, x = coordinates.lags.windows(*log)
-        return FittedModel.of(fit, coordinates, x, log.targets[rows], frequencies=self.frequencies)
+        return FittedModel.of(
+            fit, coordinates, x, log.targets[rows], frequencies=self.frequencies, is_robust=self.is_robust
+        )
 
     def _credible(self, log: Log) -> tuple[Coordinates, Log]:
         coordinates = self.coordinates.suited_to(*log, self.space)
-        if coordinates.is_reward or not len(log.inputs):
+        if not (self.is_robust and len(log.inputs)):
             return coordinates, log
         present = coordinates.with_history((0, 0))
         rows = noise.are_credible(present.inputs(log.inputs), present.outputs(*log), log.depths)

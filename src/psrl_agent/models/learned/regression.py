@@ -77,9 +77,8 @@ class Regression:
         features, variances = basis.features(u), np.tile(kernel.noises[:, None] ** 2, len(u))
         missed = kernel.signals[:, None] ** 2 * basis.missed(u, features)
         for _ in range(3):
-            weighted = [features / each[:, None] for each in variances]
-            grams, moments = np.array([each.T @ features for each in weighted]), np.einsum("onf,no->of", weighted, y)
-            means, roots = basis.solved(grams, moments)
+            grams = np.array([features.T / each @ features for each in variances])
+            means, roots = basis.solved(grams, y.T / variances @ features)
             if not is_robust:
                 break
             # Leave-one-out misses and variances follow from each row's leverage.
@@ -97,7 +96,7 @@ class Regression:
         """[n, outputs], without the noise."""
         features = self.basis.features(u)
         missed = self.basis.missed(u, features)[:, None] * self.basis.kernel.signals**2
-        return np.asarray(np.square(features @ self.roots).sum(2).T + missed)
+        return np.asarray(np.transpose([np.square(features @ root).sum(1) for root in self.roots]) + missed)
 
     def updated(self, u: Array, y: Array, *, surprise: float) -> "Regression":
         """With one more row, by Potter's square-root update. A miss that is larger than the output's own spread

@@ -34,10 +34,8 @@ ISOTROPIC_SIGNALS = 1, 3  # times the linear model's noise
 
 class Candidate(NamedTuple):
     fit: Fit
-    height: float
-    """The logarithm of the posterior of a curved kernel's hyperparameters."""
     gain: float
-    """Its log evidence over a linear kernel's, per row and output."""
+    """A curved kernel's log evidence over a linear kernel's, per row and output."""
     errors: Array = np.zeros((0, 0))
     """[steps, outputs]: held out, in standard deviations of the observations."""
     drift: float = 0.0
@@ -54,7 +52,7 @@ class Selection:
         stops = switches.suspected(*self._windows(self._histories[0]))
         if self.coordinates.is_reward:
             return self.fitted((0, 0), stops).fit
-        return min((self._best_with(each) for each in {(): 0, stops: 0}), key=self._loss).fit
+        return min((self._best_with(each) for each in sorted({(), stops})), key=self._loss).fit
 
     def _best_with(self, stops: tuple[Switch, ...]) -> Candidate:
         curves = [self._simplest[1] if not stops else self._judged(self.fitted(self._histories[0], stops))]
@@ -79,9 +77,8 @@ class Selection:
     def _loss(self, candidate: Candidate) -> float:
         """The mean logarithm of the errors over steps and outputs, plus the costs of being elaborate."""
         fit, weights = candidate.fit, np.arange(1, len(candidate.errors) + 1) ** -0.5
-        loss = weights @ np.log(candidate.errors + NEGLIGIBLE).mean(1) / weights.sum() + math.log(
-            max(1, candidate.drift)
-        )
+        loss = weights @ np.log(candidate.errors + NEGLIGIBLE).mean(1) / weights.sum()
+        loss += math.log(max(1, candidate.drift))
         inputs, is_curved = len(fit.units[0]), bool(fit.kernel.signals.any())
         if fit.history != self._histories[0] and not _reveals_state(candidate, *self._simplest):
             loss += HISTORY_COST if candidate.errors[-1].mean() < 0.5 else math.inf
@@ -115,7 +112,7 @@ class Selection:
         if rows:  # spread over the outputs too, so that rare ones are among them
             chosen = subset(np.c_[u, y], rows, generator(0, Stream.FIT, len(u)))
             u, y = u[chosen], y[chosen]
-        kernel, height, gain = linear_kernel(u, y, least_noise=least_noise), 0.0, 0.0
+        kernel, gain = linear_kernel(u, y, least_noise=least_noise), 0.0
         if rows:
             mirror, linear = coordinates.mirror if is_mirrored else None, kernel.log_evidence(u, y)[0].sum()
             kernel, height = fitted_kernel(u, y, least_noise=least_noise, mirror=mirror, only_rbf=only_rbf)
@@ -128,7 +125,7 @@ class Selection:
             is_mirrored=is_mirrored,
             switches=stops,
         )
-        return Candidate(fit, height - len(u) * float(np.log(units[3]).sum()), gain)
+        return Candidate(fit, gain)
 
     def _isotropic(self, line: Candidate, signal: float) -> Candidate:
         """With a curved part that is not fitted. The evidence takes rows for independent, and so on a noisy record it
@@ -161,12 +158,11 @@ class Selection:
         return other if self._loss(other) < self._loss(plain) + 3 / math.sqrt(plain.fit.rows) else plain
 
     def _judged(self, candidate: Candidate) -> Candidate:
-        errors, squares, drift = self._folds.errors(candidate.fit, self.coordinates.with_history(candidate.fit.history))
-        return candidate._replace(
-            fit=replace(candidate.fit, errors=squares),
-            errors=errors / self._spreads,
-            drift=float(np.mean(drift / self._spreads)),
+        errors, squares, drifts = self._folds.errors(
+            candidate.fit, self.coordinates.with_history(candidate.fit.history)
         )
+        drift = float(np.mean(drifts / self._spreads))
+        return Candidate(replace(candidate.fit, errors=squares), candidate.gain, errors / self._spreads, drift)
 
     def _windows(self, history: tuple[int, int]) -> tuple[Coordinates, Array, Array]:
         coordinates = self.coordinates.with_history(history)
@@ -179,10 +175,8 @@ class Selection:
         depths, found = self.log.depths, [self.coordinates.lags[2:]]
         for history in ((n, m) for n in OBSERVATION_LAGS for m in ACTION_LAGS if m >= n and self.chooses_history):
             coordinates, rows = self.coordinates.with_history(history), (depths >= history[1]).sum()
-            if (
-                rows >= max(2 / 3 * len(depths), 3 * len(coordinates.recipes))
-                and coordinates.output_dim <= LARGEST_STATE
-            ):
+            has_rows = rows >= max(2 / 3 * len(depths), 3 * len(coordinates.recipes))
+            if has_rows and coordinates.output_dim <= LARGEST_STATE:
                 found.append(history)
         return found
 

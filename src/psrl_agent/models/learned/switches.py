@@ -66,21 +66,15 @@ def suspected(coordinates: Coordinates, x: Array, targets: Array) -> tuple[Switc
         return float(overall[:, output].std() / (np.concatenate(parts).std() + 0.01 * y[:, output].std() + 1e-300))
 
     overall, gains = misses(np.ones(len(x), dtype=bool)), dict[tuple[Switch, ...], float]()
+    columns = np.delete(np.arange(coordinates.lags.observation_dim), coordinates.angles + coordinates.setpoints)
     for o, values in enumerate(reached.T):
-        if not (coordinates.is_reward or coordinates.modelled[o] in coordinates.angles):
-            for band in np.ptp(values) * np.array(BANDS):
-                low, high = (
-                    Switch(True, o, -1, float(values.min() + band)),
-                    Switch(True, o, 1, float(values.max() - band)),
-                )
-                gains |= {
-                    each: gain(each, o) * (1 - band / (np.ptp(values) + 1e-300)) ** 4
-                    for each in ((low,), (high,), (low, high))
-                }
-        for column in np.delete(
-            np.arange(coordinates.lags.observation_dim), coordinates.angles + coordinates.setpoints
-        ):
-            if step := _step(x[:, column], overall[:, o], int(column)):
+        for band in () if coordinates.is_reward or coordinates.modelled[o] in coordinates.angles else BANDS:
+            low = Switch(True, o, -1, float(values.min() + band * np.ptp(values)))
+            high = Switch(True, o, 1, float(values.max() - band * np.ptp(values)))
+            # A wider band has to gain more.
+            gains |= {each: gain(each, o) * (1 - band) ** 4 for each in ((low,), (high,), (low, high))}
+        for column in columns.tolist():
+            if step := _step(x[:, column], overall[:, o], column):
                 gains[step] = max(gains.get(step, 0.0), gain(step, o))
     return max((each for each in gains if gains[each] > SUSPICIOUS), key=gains.__getitem__, default=())
 
@@ -91,6 +85,5 @@ def _step(values: Array, misses: Array, column: int) -> tuple[Switch, ...]:
     cut = 1 + int((np.cumsum(misses[order])[:-1] ** 2 / (left * left[::-1])).argmax())
     below, above = (np.median(misses[rows]) for rows in (order[:cut][-FEWEST_ROWS:], order[cut:][:FEWEST_ROWS]))
     sign = 1 if cut > len(values) / 2 else -1
-    return (Switch(False, column, sign, float(values[order[cut - (sign > 0)]])),) * bool(
-        abs(above - below) > 2 * misses.std()
-    )
+    switch = Switch(False, column, sign, float(values[order[cut - (sign > 0)]]))
+    return (switch,) if abs(above - below) > 2 * misses.std() else ()
