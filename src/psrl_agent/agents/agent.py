@@ -87,7 +87,7 @@ class Agent(SB3Model):
         posterior: "auto", "exact", "sparse" or "local".
         sampler: "auto" or "botorch".
         features: the number of random frequencies in a draw.
-        screen_outliers: False lets the model see every transition.
+        screen_outliers: False has the model believe every transition.
         device: "cpu" or "cuda".
         tensorboard_log: a folder.
         """

@@ -15,9 +15,9 @@ from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
 from psrl_agent.agents import controller
 from psrl_agent.agents.adapters.interface import EnvInterface
 from psrl_agent.agents.belief import Belief
-from psrl_agent.agents.estimate import Estimate
+from psrl_agent.agents.estimate import StateEstimate
 from psrl_agent.agents.experience import Transitions
-from psrl_agent.planning.mpc.planner import Moment, MPCPolicy
+from psrl_agent.planning.mpc.planner import Moment
 
 DITHER = 0.15  # of random play's distance from the middle of the range; or the share of discrete actions left to it
 FIRST_TRIAL_GROWTH = 1.5  # of its rows, between fits of the model that checks a first trial
@@ -43,7 +43,7 @@ class Episode:
         self._interface, self._strategy_at, self._redraw_every = interface, strategy, redraw_every
         self._draw()
         self._controller = self._belief.plant.controller
-        self._estimate: Estimate | None = None
+        self._estimate: StateEstimate | None = None
         self._action: Array | None = None
         """The last, or where the actuator stands."""
         self._rest = np.clip(0, interface.task.action_low, interface.task.action_high)
@@ -64,7 +64,7 @@ class Episode:
 
     @property
     def _is_mpc(self) -> bool:
-        return type(self.policy) is MPCPolicy
+        return hasattr(self.policy, "decide")
 
     @property
     def _update_every(self) -> int | None:
@@ -131,7 +131,7 @@ class Episode:
         """Estimate the state, and condition on the last step if that is due. Returns the reading, bridged."""
         before, action, belief, every = self._estimate, self._action, self._belief, self._update_every
         if before is None or action is None:
-            self._estimate = Estimate.first(belief, reading, action)
+            self._estimate = StateEstimate.first(belief, reading, action)
             self._rest = self._rest if action is None else action
             return reading
         self._estimate, move = before.after(
@@ -170,7 +170,14 @@ class Episode:
         state = estimate.state(belief) if estimate and self.policy else observation
         previous = estimate.actions[0] if estimate and len(estimate.actions) else None
         if estimate and self._is_mpc:
-            now = Moment(self.step, state, previous, estimate.load.value, estimate.extremes)
+            now = Moment(
+                self.step,
+                state,
+                previous,
+                estimate.load.value,
+                np.atleast_1d(estimate.load.surprise),
+                estimate.extremes,
+            )
             action, self._memory = self.policy.decide(now, self._memory, proposals)
         elif self.policy:
             step = self.step if self.step < task.horizon else 0  # which is the one that looks farthest ahead
@@ -180,7 +187,7 @@ class Episode:
             action = proposals[0] if previous is None else np.clip(proposals[0], previous - rate, previous + rate)
         return action
 
-    def _unplanned(self, estimate: Estimate, advised: Any) -> list[Any]:
+    def _unplanned(self, estimate: StateEstimate, advised: Any) -> list[Any]:
         """Proposals, the most informative first."""
         task, sides, observation = self._belief.known, self._belief.plant.sides, estimate.observations[0]
         if self._strategy.unplanned is None:

@@ -26,6 +26,8 @@ class Load:
     variance: Any = 0.0
     """Of recent misses."""
     last_miss: Any = 0.0
+    surprise: Any = 0.0
+    """How far that was beyond what the model allowed for."""
 
     @property
     def value(self) -> Array:
@@ -42,17 +44,19 @@ class Load:
         bound = SURPRISE * deviation + 2 * np.abs(self.last_miss) * (self.last_miss * miss > 0)
         share, rest = noise**2 / (noise**2 + std**2 + 1e-300), miss.clip(-bound, bound) + self.value - self.slow
         variance = np.maximum(noise**2, 0.9 * self.variance + 0.1 * np.minimum(miss**2, 4 * deviation**2))
+        surprise = np.maximum(0, np.abs(miss) - 2 * np.hypot(std, noise))
         slow = self.slow + SLOW * share * rest.clip(-SIGNIFICANT * noise, SIGNIFICANT * noise)
         return Load(
             slow,
             self.fast + FAST * (share * rest - np.where(rest * self.fast > 0, share, 1) * self.fast),
             variance,
             miss,
+            surprise,
         )
 
 
 @dataclass(frozen=True)
-class Estimate:
+class StateEstimate:
     observations: Array
     """The newest first, like `actions`."""
     actions: Array
@@ -63,7 +67,7 @@ class Estimate:
     load: Load
 
     @classmethod
-    def first(cls, belief: Belief, observation: Array, standing: Array | None) -> "Estimate":
+    def first(cls, belief: Belief, observation: Array, standing: Array | None) -> "StateEstimate":
         """With the end of the log as its past, if the reading continues it."""
         seen, observations, actions = belief.seen, observation[None], np.zeros((0, belief.known.action_dim))
         if (
@@ -87,7 +91,7 @@ class Estimate:
 
     def after(
         self, belief: Belief, action: Array, reading: Array, *, filters: bool
-    ) -> tuple["Estimate", tuple[Array, Array] | None]:
+    ) -> tuple["StateEstimate", tuple[Array, Array] | None]:
         """One step later; and that step's x and target, if the model should learn from it.
 
         A missing reading is bridged. If it `filters`, so is a wild one, noise is smoothed and the load is estimated.
@@ -117,10 +121,10 @@ class Estimate:
         new = replace(self._then(action, state, self.trusted + 1), load=self.load.after(miss, std, noise))
         return new, (x, reading - self.load.value) if is_informative and has_history else None
 
-    def _then(self, action: Array, observation: Array, trusted: int) -> "Estimate":
+    def _then(self, action: Array, observation: Array, trusted: int) -> "StateEstimate":
         observations = np.concatenate([[observation], self.observations[:REMEMBERED]])
         extremes = np.array([np.minimum(self.extremes[0], observation), np.maximum(self.extremes[1], observation)])
-        return Estimate(
+        return StateEstimate(
             observations, np.concatenate([[action], self.actions[:REMEMBERED]]), extremes, trusted, self.load
         )
 

@@ -14,7 +14,6 @@ from gp_mdp_envs.mdp.rewards import Reward, Terminal
 from gp_mdp_envs.mdp.scales import Scales, scales_of, scales_within
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.extent import prior_scales
-from gp_mdp_envs.planners.value.planner import ValuePlanner
 from psrl_agent.agents.summary import DataSummary
 from psrl_agent.models.learned import bounds
 from psrl_agent.models.learned.model import TimeScales
@@ -26,7 +25,6 @@ from psrl_agent.models.posterior import missing_methods
 from psrl_agent.planning.choice import Situation, choose_planner
 from psrl_agent.planning.mpc.limits import JUDGES, Limits
 from psrl_agent.planning.mpc.objective import Conditions
-from psrl_agent.planning.mpc.planner import MPC
 from psrl_agent.planning.regulator import surviving_regulator
 
 if TYPE_CHECKING:
@@ -61,10 +59,10 @@ class Problem:
         posterior, planner, settings, task = belief.posterior, self._planner, belief.settings, self.task
         if task.reward is None and belief.rewards is None and not task.is_bandit:
             raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
-        if type(planner) is not MPC:
+        if hasattr(planner, "plan"):  # any but the MPC, which takes several functions
             dynamics = believe(posterior, rng)
             mdp = MDP(self._task_with(belief, believe_reward, rng), dynamics, self._scales)
-            return planner.plan(mdp, rng, **{"warm_start": warm_start} if type(planner) is ValuePlanner else {})
+            return planner.plan(mdp, rng, **{"warm_start": warm_start} if hasattr(planner, "starts_warm") else {})
         # Each function has random numbers of its own, and so stays one draw as the data come in.
         draws, sides = draws or (DRAWS if settings.plant else 1), belief.plant.sides
         of_reward, *rngs = rng.spawn(1 + draws + JUDGES * bool(sides))

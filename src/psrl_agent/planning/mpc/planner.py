@@ -29,15 +29,16 @@ class MPC:
     """lookahead: the steps of a plan; by default from the model. It does not shrink at the end of an episode.
     discount: of each further step; by default 1 − 1.2 / the steps that the model can predict.
     rest: how much the terminal value asks for the plant to have stopped; see `Objective`. 0 leaves it out.
-    wariness: the cost of a step that goes one standard deviation too far past the data towards a limit, in ranges of
-        the reward.
-    whirl: the same for each radian past a quarter turn that an angle moves in a step, which is too fast to steer.
+    wariness: the cost of a step that goes one standard deviation too far past the data towards a limit, as a share of
+        the range of a plan's return.
+    whirl: the cost, in ranges of the reward, of each radian past a quarter turn that an angle moves in a step, which
+        is too fast to steer.
     """
 
     lookahead: int | None = None
     discount: float | None = None
     rest: float = 10.0
-    wariness: float = 3.0
+    wariness: float = 0.5
     whirl: float = 0.2
 
     def __post_init__(self) -> None:
@@ -64,10 +65,10 @@ class MPC:
         steps = self.lookahead or (times.stopping if mdp.task.discrete else times.lookahead)
         discount = self.discount or 1 - 1.2 / max(steps, times.predictable)
         objective = Objective(mdp, conditions, discount, self.rest, self.whirl)
-        trespass = self.wariness * np.ptp(conditions.reward_range)
+        trespass = self.wariness * np.ptp(conditions.reward_range) * (discount ** np.arange(steps)).sum()
         functions = side_by_side([mdp.dynamics]), side_by_side([mdp.dynamics, *scored, *judges])
-        noise = _normals(seed, steps, len(scored), len(judges), mdp.task.state_dim) * mdp.task.noise_std
-        return MPCPolicy(objective, limits, trespass, *functions, len(scored), noise, seed)
+        normals = _normals(seed, steps, len(scored), len(judges), mdp.task.state_dim)
+        return MPCPolicy(objective, limits, trespass, *functions, len(scored), normals, seed)
 
 
 class Moment(NamedTuple):
@@ -79,6 +80,8 @@ class Moment(NamedTuple):
     """The last action, or where the actuator stands."""
     load: Array
     """A lasting miss of the model, which plans take to go on."""
+    surprise: Array
+    """The part of the last miss that the model had ruled out. Limits are judged with that much more noise."""
     seen: Array
     """The lowest and highest observations so far."""
 
@@ -91,7 +94,7 @@ class MPCPolicy:
     nominal: Any
     members: Any
     scored: int
-    noise: Array
+    normals: Array
     seed: int
 
     def decide(self, now: Moment, last: Plans | None, proposals: Sequence[Array | None]) -> tuple[Array, Plans]:
@@ -112,7 +115,9 @@ class MPCPolicy:
     def warm_up(self, seen: Array) -> None:
         """The first plan of a process loads or compiles the inner loops, for which no real step should have to wait."""
         if not riccati.signatures and len(seen):
-            self.decide(Moment(0, seen[0, : self.noise.shape[-1]], None, np.zeros(1), seen[:1]), None, [None])
+            self.decide(
+                Moment(0, seen[0, : self.normals.shape[-1]], None, np.zeros(1), np.zeros(1), seen[:1]), None, [None]
+            )
 
     def _search(self, now: Moment, first: Array | None) -> Search:
         objective, conditions, mdp = self.objective, self.objective.conditions, self.objective.mdp
@@ -124,7 +129,8 @@ class MPCPolicy:
         for i, _, value in self.limits.sides:  # or a plan could never be seen to cross
             reach[i] = max(reach[i], 2 * abs(value - now.state[i]))
         states = np.array([now.state - reach, now.state + reach]).clip(*or_infinite(mdp.task.state_bounds, len(reach)))
-        shocks = self.noise.copy()
+        shocks, judges = self.normals * mdp.task.noise_std, np.s_[:, 1 + self.scored :, : len(now.surprise)]
+        shocks[judges] += self.normals[judges] * now.surprise
         shocks[..., : len(now.load)] += now.load
         return Search(
             objective=objective,
@@ -141,7 +147,7 @@ class MPCPolicy:
         )
 
     def _continued(self, now: Moment, last: Plans | None) -> Plans:
-        steps, low, high = len(self.noise), *self.objective.mdp.control_box
+        steps, low, high = len(self.normals), *self.objective.mdp.control_box
         shape = steps + 1, 1, len(now.state) + len(low)
         if last is not None and last.x.shape == shape:
             return last.later()
