@@ -251,3 +251,16 @@ def test_check_calls_a_stepping_coordinate_a_set_point_only_if_the_others_do_not
         GPPSRL(horizon=5).setup(**SPACES | {"observation_space": space}).observe(seen[:-1], flows[:, None], seen[1:])
     )
     assert any("setpoints=[1]" in cause for cause in agent.check().causes) == (feeds == 0)
+
+
+def test_a_log_in_which_the_action_never_moved_is_no_ground_for_a_plan():
+    levels, flows = run(lambda *_: 0.0, 40)
+    agent = tank_agent(rows=0, horizon=20, limits={0: (-1, 1)}).observe(
+        levels[:-1, None], flows[:, None], levels[1:, None]
+    )
+    with pytest.raises(ValueError, match="action 0 never moves"):
+        agent.start_episode(True)
+    with pytest.warns(UserWarning, match="action 0 never moves"):
+        levels, flows = run(acting(agent.start_episode()), 25)
+    episode = agent.observe(levels[:-1, None], flows[:, None], levels[1:, None]).start_episode(True)
+    assert np.abs(levels).max() < 1 and run(acting(episode), 12)[0][-1] == pytest.approx(0.5, abs=0.05)

@@ -26,6 +26,8 @@ def cannot_plan(belief: Belief) -> str | None:
     data = belief.seen.kept()
     if not belief.known.reward and np.isnan(data.rewards).all():
         return NO_REWARD
+    if belief.has_model and belief.untried_actions:
+        return f"action {belief.untried_actions[0]} never moves in the data, so the agent cannot plan yet"
     return NO_SEQUENCES if len(belief.lags.windows(data.inputs, data.next_states)[0]) < 0.5 * data.size - 10 else None
 
 

@@ -123,9 +123,17 @@ class Belief:
         """states − others, with angles the short way round."""
         return (self.learned or self).coordinates.gap(states, others)
 
+    @functools.cached_property
+    def untried_actions(self) -> list[int]:
+        """Those that have never moved. A fit would take them to do nothing."""
+        if not (self.learned and self.learned.learner.given is None and len(self.learned.log.inputs)):
+            return []
+        actions, task = self.learned.log.inputs[:, self.known.state_dim :], self.known
+        return np.flatnonzero((np.ptp(actions, axis=0) == 0) & (task.action_high > task.action_low)).tolist()
+
     @property
     def can_plan(self) -> bool:
-        return self.has_model and (self.rewards is None or self.rewards.has_prior)
+        return self.has_model and not self.untried_actions and (self.rewards is None or self.rewards.has_prior)
 
     @functools.cached_property
     def problem(self) -> Problem:
@@ -151,7 +159,8 @@ class Belief:
             return self
         is_start = self.seen.outliers == tuple(row for row in experience.outliers if row < self.seen.size)
         new = copy.copy(self) if is_start else Belief(self.stated, self.settings)
-        vars(new).pop("problem", None)
+        for name in ("problem", "untried_actions"):
+            vars(new).pop(name, None)
         for batch in range(len(new.seen.batches), len(experience.batches)):
             new._absorb(experience.kept(batch))
         new.seen = experience

@@ -154,7 +154,8 @@ class Episode:
     def _refits(self) -> bool:
         """A trial that began with nothing to plan on has its actions checked by a model of its own steps."""
         first, count = self._strategy.belief, len(self._first_rows)
-        if self.policy and count + first.seen.size < FIRST_TRIAL_GROWTH * self._belief.seen.size:
+        fitted = self._belief.seen.size - first.seen.size
+        if count < max(FIRST_TRIAL_GROWTH * fitted, 2 * first.known.input_dim + 2 if first.untried_actions else 0):
             return False
         belief = first.caught_up(first.seen.extended(Transitions(*map(np.array, zip(*self._first_rows, strict=True)))))
         if belief.has_model:

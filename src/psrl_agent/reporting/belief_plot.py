@@ -29,7 +29,7 @@ def plot_belief(agent: Agent, env: Any = None) -> "Figure":
     if missing := missing_methods(belief.posterior, "mean_function", "std_function"):
         raise TypeError(f"plot_belief needs a posterior with {' and '.join(missing)}")
     truth = None if env is None else truth_of(env)
-    if truth is None and not (belief.can_plan and belief.seen.size):
+    if truth is None and not (belief.has_model and belief.seen.size):
         raise ValueError("plot_belief needs more transitions; play an episode first")
     mean, spread = map(belief.problem.function, (belief.posterior.mean_function(), belief.posterior.std_function()))
     if truth and truth.task.input_dim == belief.problem.task.input_dim:

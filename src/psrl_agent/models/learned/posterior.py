@@ -204,10 +204,14 @@ class LearnedPosterior(Posterior):
         return len(coordinates.lags.windows(*log)[0]) >= 2 * len(coordinates.recipes) + 2
 
     def _is_novel(self, inputs: Array, targets: Array) -> bool:
-        """Whether an output lies well outside the range of those that were fitted, as a first reward does."""
+        """Whether an output lies well outside the range of those that were fitted, as a first reward does; or
+        an action has moved for the first time.
+        """
         coordinates = self.learner.coordinates.with_history((0, 0))
         old, new = coordinates.outputs(*self._first(self.ends[0])), coordinates.outputs(inputs, targets)
-        return bool((np.abs(2 * new - old.min(0) - old.max(0)) > 2 * np.ptp(old, axis=0)).any())
+        actions = [each[:, coordinates.lags.observation_dim :] for each in (self.log.inputs[: self.ends[0]], inputs)]
+        has_moved = ((np.ptp(actions[0], axis=0) == 0) & (actions[1] != actions[0][0])).any()
+        return bool(has_moved or (np.abs(2 * new - old.min(0) - old.max(0)) > 2 * np.ptp(old, axis=0)).any())
 
 
 def _conditioned(model: Any, log: Log, first: int) -> Any:

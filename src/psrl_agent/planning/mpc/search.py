@@ -94,7 +94,9 @@ class Search:
         if members > 1:
             order = self._ranked(self._played(self.nominal, 1, both, parents, offsets)[:, 0], kept.margins[:, plans])
             best = order[np.argsort(plans[order], kind="stable")].reshape(count, -1)[:, :SHORTLIST]
-            short = np.union1d(best, np.flatnonzero(variants == 0))
+            # Near limits only a small move is safe with an untried action, and the mean sees nothing in it.
+            always = (variants == 0) | (bool(self.limits.sides) & (variants == np.argmax(NOISE_SIZES > 0)))
+            short = np.union1d(best, np.flatnonzero(always))
             plans, parents, offsets = plans[short], parents[short], offsets[:, short]
         x, margins = self._played(self.members, members, both, parents, offsets), kept.margins[:, plans]
         scores, dangers = objective.scores(x[:, : 1 + self.scored], self.actuators[0]).mean(0), np.zeros(len(plans))
