@@ -108,9 +108,8 @@ def linear_kernel(x: Array, y: Array, *, least_noise: float) -> PlantKernel:
         weights = (covariances @ moments[..., None])[..., 0] / noises[:, None] ** 2
         settled = np.maximum(1e-9, 1 - covariances.diagonal(0, 1, 2) / scales**2)
         pull = np.log(scales / SLOPE) / SLOPE_WIDTH**2
-        scales[:, :dim] = np.sqrt((weights**2 + scales**2 * np.maximum(0, -pull)) / (settled + np.maximum(0, pull)))[
-            :, :dim
-        ].clip(1e-3, 30)
+        variances = (weights**2 + scales**2 * np.maximum(0, -pull)) / (settled + np.maximum(0, pull))
+        scales[:, :dim] = np.sqrt(variances[:, :dim]).clip(1e-3, 30)
         misses = np.square(y).sum(0) + ((weights @ gram - 2 * moments) * weights).sum(1)
         noises = np.sqrt(np.maximum(least_noise**2, misses / np.maximum(1, len(x) - settled.sum(1))))
     return PlantKernel(np.full(dim, 1000.0), np.zeros(dim), scales[:, :dim], np.zeros(len(noises)), noises)

@@ -20,7 +20,7 @@ from psrl_agent.models.learned.rows import thinned
 from psrl_agent.models.learned.switches import Switch
 
 MOST_ROWS = 10_000  # that a regression rests on
-MOST_SMOOTHING = 0.6
+MOST_SMOOTHING = 0.6  # more would slow the response to a real disturbance
 
 
 class TimeScales(NamedTuple):
@@ -56,23 +56,19 @@ class Fit:
     def uninformed(cls, coordinates: Coordinates) -> "Fit":
         inputs, outputs = np.ones(len(coordinates.recipes)), np.ones(len(coordinates.modelled))
         kernel = PlantKernel(inputs, 0.3 * inputs, 0.3 * np.outer(outputs, inputs), outputs, 0.1 * outputs)
-        return cls(
-            rows=0, history=coordinates.lags[2:], units=(0 * inputs, inputs, 0 * outputs, outputs), kernel=kernel
-        )
+        units = 0 * inputs, inputs, 0 * outputs, outputs
+        return cls(rows=0, history=coordinates.lags[2:], units=units, kernel=kernel)
 
     def require_sizes(self, coordinates: Coordinates) -> None:
         """Of one that was read from a file, since the compiled loop checks no bounds."""
-        is_valid = all(0 <= count < 64 for count in self.history) and all(
-            2 <= n <= 2000 for n in self.time_scales or ()
-        )
+        is_valid = all(0 <= n < 64 for n in self.history) and all(2 <= n <= 2000 for n in self.time_scales or ())
         if is_valid:
             coordinates = coordinates.with_history(self.history)
             like, arrays = Fit.uninformed(coordinates), (*self.units, *self.kernel)
+            columns = {True: len(coordinates.modelled), False: coordinates.input_dim}
             is_valid = [each.shape for each in arrays] == [each.shape for each in (*like.units, *like.kernel)]
             is_valid &= all(np.isfinite(each).all() for each in arrays)
-            is_valid &= all(
-                0 <= i < (len(like.units[2]) if ahead else coordinates.input_dim) for ahead, i, *_ in self.switches
-            )
+            is_valid &= all(0 <= each.column < columns[each.is_ahead] for each in self.switches)
         if not is_valid:
             raise ValueError("the saved agent is damaged: its fit is not of its environment")
 
@@ -94,19 +90,13 @@ class Fit:
         constant = np.pad(offset[:, None], ((0, 0), (dim, 0)))
         laws, weights = laws * size[:, None] + constant, weights * size[:, None]
         fourier = np.zeros((len(weights), 2 * dim + 2 + len(size), frequencies))
-        return Paths(
-            coordinates,
-            (*shared, laws),
-            weights[..., dim + 1 :] @ basis.whitening,
-            weights[..., : dim + 1] + constant,
-            fourier,
-        )
+        curved, lines = weights[..., dim + 1 :] @ basis.whitening, weights[..., : dim + 1] + constant
+        return Paths(coordinates, (*shared, laws), curved, lines, fourier)
 
     def laws(self, u: Array, y: Array, regimes: Array) -> Array:
         rows = [regimes == k if (regimes == k).any() else regimes > -2 for k in range(len(self.switches))]
-        return np.array([switches.law(u[each], y[each], passes=8) for each in rows]).reshape(
-            -1, y.shape[1], u.shape[1] + 1
-        )
+        laws = [switches.law(u[each], y[each], passes=8) for each in rows]
+        return np.reshape(laws, (-1, y.shape[1], u.shape[1] + 1))
 
 
 @dataclass(frozen=True, eq=False)

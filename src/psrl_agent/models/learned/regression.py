@@ -33,9 +33,8 @@ class Basis:
         missed, columns, chosen = kernel.curved_variance(u), np.zeros((MOST_POINTS, len(u))), list[int]()
         while len(chosen) < min(len(u), MOST_POINTS) and missed[row := int(missed.argmax())] > _tolerance(kernel):
             count = len(chosen)
-            columns[count] = (kernel.curved(u[[row]], u)[0] - columns[:count, row] @ columns[:count]) / missed[
-                row
-            ] ** 0.5
+            residuals = kernel.curved(u[[row]], u)[0] - columns[:count, row] @ columns[:count]
+            columns[count] = residuals / missed[row] ** 0.5
             missed -= columns[count] ** 2
             chosen.append(row)
         root = columns[: len(chosen), chosen].T
@@ -84,9 +83,8 @@ class Regression:
             # Leave-one-out misses and variances follow from each row's leverage.
             rest = np.maximum(1e-9, 1 - np.array([np.square(features @ each).sum(1) for each in roots]) / variances)
             noises = kernel.noises[:, None] ** 2
-            extra = extra_variance(
-                u, ((y.T - means @ features.T) / rest).T, (variances / rest - variances + noises + missed).T
-            )
+            misses, doubts = (y.T - means @ features.T) / rest, variances / rest - variances
+            extra = extra_variance(u, misses.T, (doubts + noises + missed).T)
             if np.allclose(noises + extra.T, variances, rtol=0.5, atol=0):
                 break
             variances = noises + extra.T
@@ -132,9 +130,8 @@ class Regression:
         """
         kernel, points = self.basis.kernel, self.basis.points
         (outputs, dim), count = kernel.slopes.shape, count * bool(kernel.signals.any())
-        scales = np.concatenate(
-            [1 / kernel.lengthscales, [0], kernel.gains, [1], kernel.signals * (2 / (count or 1)) ** 0.5]
-        )
+        amplitudes = kernel.signals * (2 / (count or 1)) ** 0.5
+        scales = np.concatenate([1 / kernel.lengthscales, [0], kernel.gains, [1], amplitudes])
         fourier = rng.standard_normal((len(scales), count)) * scales[:, None]
         fourier[dim] = rng.uniform(0, math.tau, count)
         weights = self.means + (self.roots @ rng.standard_normal((self.means.shape[1], outputs)).T[..., None])[..., 0]

@@ -72,9 +72,8 @@ class Objective:
         rewards[1:] -= stakes * (1 - 1 / (1 + np.einsum("...i,...i", speeds, speeds)))
         if self.whirl and self.conditions.angles:
             turns = np.abs(self.gap(states[1:], states[:-1])[..., self.conditions.angles])
-            rewards[1:] -= (
-                self.whirl * np.ptp(self.conditions.reward_range) * np.maximum(0, turns - math.pi / 2).sum(-1)
-            )
+            cost = self.whirl * np.ptp(self.conditions.reward_range)
+            rewards[1:] -= cost * np.maximum(0, turns - math.pi / 2).sum(-1)
         if self.mdp.task.terminal:  # a terminal state pays once
             rewards[2:] *= self.mdp.continuation(torch.from_numpy(states[1:-1])).numpy().cumprod(0)
         moves = self._moves(x, previous)
@@ -84,13 +83,12 @@ class Objective:
     def expansion(self, x: Array, previous: Array, slopes: Array) -> tuple[Array, Array]:
         """Along plans x, each step's slope and negated curvature in z = (state, previous action, action).
 
-        They are in scales, and relative to the largest slope. `slopes` are the model's. Each cost above is a function
-        of some squared residuals, whose curvature is taken as Gauss and Newton would.
+        They are in scales, and relative to the largest slope. `slopes` are the model's. Moves and speeds are
+        the residuals that `scores` squares, with their Gauss–Newton curvature. Whirling is left to the sampling.
         """
         ds, dx, read = self.mdp.task.state_dim, x.shape[-1], self.conditions.read
-        roots = (
-            np.sqrt(self.conditions.move_costs)[:, None] * np.eye(self.mdp.task.action_dim, dx - ds) * self.scales[ds:]
-        )
+        roots = np.sqrt(self.conditions.move_costs)[:, None] * np.eye(self.mdp.task.action_dim, dx - ds)
+        roots *= self.scales[ds:]
         of_moves = np.column_stack([np.zeros((len(roots), ds)), -roots, roots])
         g, G = -2 * self._moves(x, previous) @ of_moves, np.tile(2 * of_moves.T @ of_moves, (*x.shape[:2], 1, 1))
         in_z, (rewards, slope, curvature) = read + (dx - ds) * (read >= ds), self._reward_expansion(x)
@@ -110,11 +108,9 @@ class Objective:
         return self.mdp.reward.evaluate(torch.from_numpy(rows)).numpy().reshape(x.shape[:-1])
 
     def _moves(self, x: Array, previous: Array) -> Array:
-        task = self.mdp.task
-        actions, before = (
-            x[..., task.state_dim : task.input_dim] * (roots := np.sqrt(self.conditions.move_costs)),
-            previous[: task.action_dim],
-        )
+        """Changes of action, times the roots of their costs."""
+        task, roots = self.mdp.task, np.sqrt(self.conditions.move_costs)
+        actions, before = x[..., task.state_dim : task.input_dim] * roots, previous[: task.action_dim]
         actions[1:] -= actions[:-1].copy()
         actions[0] = 0 if math.isnan(before[0]) else actions[0] - before * roots
         return actions
