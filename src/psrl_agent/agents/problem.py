@@ -119,7 +119,9 @@ class Problem:
             is_bounded = bool(bounds.are_useful(summary.space, summary.data.next_states).all())
             # Only the MPC follows an episode's data, so a plant gets a grid only for a goal that may be far off.
             is_far = is_bounded if summary.terminal else bool(belief.rewards and is_sparse(summary.rewards))
-            is_far |= is_bounded and bool(belief.plant.angles)
+            fit = belief.fit
+            swings = fit and fit.time_scales and fit.kernel.signals.any() and not fit.time_scales.settles
+            is_far |= is_bounded and bool(belief.plant.angles or swings)
             # On a grid, earlier observations would lie on a thin diagonal, and set-points would waste an axis.
             suits_grid = (is_far if belief.settings.plant else is_bounded) and not (
                 self._lags.length or belief.plant.setpoints

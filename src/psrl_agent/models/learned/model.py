@@ -29,6 +29,8 @@ class TimeScales(NamedTuple):
     lookahead: int = 20
     stopping: int = 20
     predictable: int = 20
+    settles: bool = True
+    """Whether the plant comes to rest under a constant action."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -61,7 +63,8 @@ class Fit:
 
     def require_sizes(self, coordinates: Coordinates) -> None:
         """Of one that was read from a file, since the compiled loop checks no bounds."""
-        is_valid = all(0 <= n < 64 for n in self.history) and all(2 <= n <= 2000 for n in self.time_scales or ())
+        steps = (self.time_scales or TimeScales())[:3]
+        is_valid = all(0 <= n < 64 for n in self.history) and all(2 <= n <= 2000 for n in steps)
         if is_valid:
             coordinates = coordinates.with_history(self.history)
             like, arrays = Fit.uninformed(coordinates), (*self.units, *self.kernel)

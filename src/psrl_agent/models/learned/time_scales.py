@@ -47,4 +47,5 @@ def time_scales(model: FittedModel, log: Log, half_ranges: Array) -> TimeScales:
     sizes = np.maximum(1, np.sqrt(np.square(large[:, 0]).mean(1)))
     predictable = np.append(np.median(doubts / sizes, 1).max(1) > UNPREDICTABLE, True).argmax()
     steps = max(1.5 * travel, settling), 1.5 * travel, LONGEST
-    return TimeScales(*(int(max(SHORTEST, min(float(each), float(predictable)))) for each in steps))
+    lookahead, stopping, trusted = (int(max(SHORTEST, min(float(each), float(predictable)))) for each in steps)
+    return TimeScales(lookahead, stopping, trusted, bool(settles))
