@@ -1,4 +1,4 @@
-"""The learner's published results on a few seeds, in about twenty minutes of one core.
+"""The learner's published results on a few seeds.
 
 Each floor is a published mean, less what so few seeds allow. DeepMind Control is left out if it is not installed.
 """

@@ -232,7 +232,7 @@ class Problem:
 
     @functools.cached_property
     def _box(self) -> Box | None:
-        """A plant's grid is for a sparse reward, which needs its points within the data."""
+        """A plant's grid keeps close to the data, or a small goal could fall between its points."""
         return bounds.for_planning(
             self.summary.space, self.summary.extremes, room=0.2 if self._belief.settings.plant else 2
         )
