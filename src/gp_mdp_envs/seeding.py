@@ -21,6 +21,7 @@ class Stream(IntEnum):
     GLOBAL_GENERATORS = 7009
     WORST_CASE = 7010
     EXTENT = 7011
+    EVALUATION = 7012
 
 
 def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:

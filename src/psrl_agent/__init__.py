@@ -8,7 +8,17 @@ from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.mpc import SamplingPlanner
 from gp_mdp_envs.planners.value.planner import ValuePlanner
 from psrl_agent.agents.agent import Agent
-from psrl_agent.agents.algorithms import GPPSRL, GPTS, GPUCB, GPUCRL, GPGreedy
+from psrl_agent.agents.algorithms import (
+    GPPSRL,
+    GPTS,
+    GPUCB,
+    GPUCRL,
+    GPBestDraw,
+    GPBonus,
+    GPGreedy,
+    GPNoisyGreedy,
+    OnlinePSRL,
+)
 from psrl_agent.agents.plant import Plant
 from psrl_agent.models.posterior import Posterior
 from psrl_agent.reporting.belief_plot import plot_belief
@@ -19,8 +29,12 @@ __all__ = [
     "GPUCB",
     "GPUCRL",
     "Agent",
+    "GPBestDraw",
+    "GPBonus",
     "GPGreedy",
+    "GPNoisyGreedy",
     "GridPlanner",
+    "OnlinePSRL",
     "Plant",
     "Posterior",
     "Prior",

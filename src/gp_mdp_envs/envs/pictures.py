@@ -35,24 +35,29 @@ def plane(input_dim: int, radius: float, points: int) -> tuple[Array, Array, Arr
     return across, up, inputs[..., :input_dim]
 
 
-def draw_function(axes: Axes, task: Task, function: ArrayFunction, radius: float) -> None:
-    """The picture that suits the task: a reward surface, next-state curves, or a flow over the reward."""
+def draw_function(
+    axes: Axes, task: Task, function: ArrayFunction, radius: float, *, like: ArrayFunction | None = None
+) -> None:
+    """The picture that suits the task: a reward surface, next-state curves, or a flow over the reward.
+
+    Arrows and shades have the scale that they would have for `like`.
+    """
     if task.is_bandit:
-        _draw_payoff(axes, task, function, radius)
+        _draw_payoff(axes, task, function, radius, like or function)
     elif task.state_dim == 1:
         _draw_curves(axes, task, function, radius)
     else:
-        _draw_flow(axes, task, function, radius)
+        _draw_flow(axes, task, function, radius, like or function)
 
 
-def _draw_payoff(axes: Axes, task: Task, function: ArrayFunction, radius: float) -> None:
+def _draw_payoff(axes: Axes, task: Task, function: ArrayFunction, radius: float, like: ArrayFunction) -> None:
     across, _, inputs = plane(task.input_dim, radius, 61)
     values = function(inputs)[..., 0]
     if task.action_dim == 1:
         axes.plot(across[0], values[0], color="#0072B2")
         axes.set(xlabel="action", ylabel="mean reward", xlim=(-radius, radius))
     else:
-        shade(axes, values, radius, "mean reward", cmap="cividis")
+        shade(axes, values, radius, "mean reward", cmap="cividis", vmin=like(inputs).min(), vmax=like(inputs).max())
         axes.set(xlabel="action 1", ylabel="action 2")
 
 
@@ -67,14 +72,14 @@ def _draw_curves(axes: Axes, task: Task, function: ArrayFunction, radius: float)
     axes.set(xlabel="state", ylabel="mean next state", xlim=(-radius, radius), ylim=(-radius, radius))
 
 
-def _draw_flow(axes: Axes, task: Task, function: ArrayFunction, radius: float) -> None:
+def _draw_flow(axes: Axes, task: Task, function: ArrayFunction, radius: float, like: ArrayFunction) -> None:
     if task.reward is not None:
         inputs = plane(task.input_dim, radius, 101)[2]
         _shade_reward(axes, task.reward(inputs[..., : task.state_dim], inputs[..., task.state_dim :]), radius)
     across, up, inputs = plane(task.input_dim, 0.93 * radius, 15)
-    moves = function(inputs)[..., :2] - inputs[..., :2]
+    moves, usual = (each(inputs)[..., :2] - inputs[..., :2] for each in (function, like))
     # Arrows are shortened alike, so that a long one spans about one cell.
-    scale = max(np.quantile(np.linalg.norm(moves, axis=-1), 0.9) / (radius / 7), 1e-9)
+    scale = max(np.quantile(np.linalg.norm(usual, axis=-1), 0.9) / (radius / 7), 1e-9)
     axes.quiver(across, up, *moves.transpose(2, 0, 1), angles="xy", scale_units="xy", scale=scale, color="0.35")
     axes.set(xlabel="state 1 (arrows: the move at action 0)", ylabel="state 2")
 

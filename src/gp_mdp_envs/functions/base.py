@@ -68,6 +68,10 @@ class Function(ABC):
         """A stand-in that may be cheaper inside a box, for callers about to evaluate it there many times."""
         return self
 
+    def along_actions(self, widths: Array) -> "Function":
+        """The same for callers that will ask `over_actions` about a few states, with actions that span `widths`."""
+        return self
+
 
 class FromCallable(Function):
     """A user's map from a tensor [n, input_dim] to [n, output_dim], checked on every call."""
@@ -175,8 +179,15 @@ class Sum(Function):
         return sum(rest, first)
 
     def within(self, low: Array, high: Array, *, state_dim: int) -> Function:
-        whole = Sum([term.within(low, high, state_dim=state_dim) for term in self.terms])
-        whole.is_cheap = whole.terms[0].is_cheap  # the later terms are means, which cost little
+        return self._of_stand_ins([term.within(low, high, state_dim=state_dim) for term in self.terms])
+
+    def along_actions(self, widths: Array) -> Function:
+        return self._of_stand_ins([term.along_actions(widths) for term in self.terms])
+
+    @staticmethod
+    def _of_stand_ins(terms: Sequence[Function]) -> Function:
+        whole = Sum(terms)
+        whole.is_cheap = terms[0].is_cheap  # the later terms are means, which cost little
         return whole
 
     def _total(self, table_of: Callable[[Function], Tensor]) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions.base import all_pairs, in_chunks
+from gp_mdp_envs.functions.base import FromCallable, all_pairs, in_chunks
 from gp_mdp_envs.mdp.bumps import BlockMean, Bumps
 
 NUDGE = 1e-6  # for slopes by central differences
@@ -71,6 +71,32 @@ class Reward:
 
         table = in_chunks(compute, states, width=len(actions))
         return table[:, :1].clone() if len(actions) > 1 and (table == table[:, :1]).all() else table
+
+
+class WithBonus(Reward):
+    """A task's reward plus `bonus(x)`, from a tensor [n, inputs] to [n]. Planners may treat the two apart."""
+
+    def __init__(self, task: Any, bonus: Callable[[Tensor], Any]) -> None:
+        checks.function(bonus, "bonus(x)")
+        self.state_dim, self.action_dim, self.ignores_actions = task.state_dim, task.action_dim, False
+        self.plain_task, self.plain, self._given = task, task.reward, bonus
+        self._bonus = FromCallable(self._checked, input_dim=task.input_dim, output_dim=1)
+
+    def evaluate(self, x: Tensor) -> Tensor:
+        return self.plain.evaluate(x) + self.bonus(x)
+
+    def bonus(self, x: Tensor) -> Tensor:
+        return self._bonus.evaluate(x)[:, 0]
+
+    def _checked(self, x: Tensor) -> Tensor:
+        given = self._given(x)
+        if getattr(given, "shape", None) != (len(x),):
+            got = f"shape {tuple(given.shape)}" if hasattr(given, "shape") else repr(given)[:80]
+            raise ValueError(f"bonus must map a tensor [n, {x.shape[1]}] to [n]; for n = {len(x)} it returned {got}")
+        values = torch.as_tensor(given)
+        if not values.sum().isfinite() and not (finite := values.isfinite()).all():
+            raise ValueError(f"bonus returned NaN or infinity at {x[finite.int().argmin()].tolist()}")
+        return values[:, None]
 
 
 NOT_REPEATABLE = (

@@ -58,7 +58,8 @@ class RoughPolicy(GridPolicy):
 
     @torch.inference_mode()
     def __init__(self, mdp: MDP, layout: Layout, *, nodes: int, effort: float) -> None:
-        self.mdp, self.layout, self._dynamics, self._blurred = mdp, layout, mdp.dynamics, {}
+        self.layout, self._blurred = layout, {}
+        self._act_on(mdp, mdp.dynamics, None)
         beam, grid = BEAMS[mdp.task.action_dim], layout.grid
         self._beam = beam._replace(starts=max(2, round(effort * beam.starts)))
         self.values = layout.rewards.amax(1) * torch.arange(layout.steps + 1).clamp(max=1)[:, None]

@@ -2,12 +2,12 @@
 
 import math
 import warnings
-from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, Literal, Self
 
 import numpy as np
+from torch import Tensor
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
@@ -30,25 +30,27 @@ from psrl_agent.agents.experience import Experience, logged
 from psrl_agent.agents.outliers import screened
 from psrl_agent.agents.own_loop import OwnEpisode
 from psrl_agent.agents.plant import Plant
+from psrl_agent.agents.rounds import Occasion, Round
 from psrl_agent.agents.settings import Settings
 from psrl_agent.agents.storage.archive import File
 from psrl_agent.agents.storage.snapshot import Lineage, Snapshot
 from psrl_agent.agents.trial import Trial
 from psrl_agent.models.posterior import missing_methods
 from psrl_agent.planning.open_loop import OpenLoop, random_play
+from psrl_agent.planning.plan import Plan
 
 DEFAULT_EPISODES = 50
 
 
 class Agent(SB3Model):
-    """A subclass defines `believe`. Arguments of its own go in `own_settings`, so that they are saved.
+    """A subclass defines `believe` or `policy`. Arguments of its own go in `own_settings`, so that they are saved.
 
     Every random number depends only on the seed and the episode.
     """
 
     _bandits_only = False
     _needs: tuple[str, ...] = ()
-    """The methods that `believe` calls on a posterior."""
+    """The methods that it calls on a posterior."""
 
     def __init__(
         self,
@@ -97,6 +99,8 @@ class Agent(SB3Model):
         if unknown:
             known = ", ".join(Settings.__dataclass_fields__)
             raise TypeError(f"{name} got an unexpected argument {next(iter(unknown))!r}; it takes {known}")
+        if type(self).believe is Agent.believe and type(self).policy is Agent.policy:
+            raise TypeError(f"{name} is no algorithm; a subclass of Agent defines believe or policy")
         self.settings = Settings(**{key: arguments[key] for key in Settings.__dataclass_fields__})
         self.own_settings: dict[str, Any] = {}
         self.history: list[dict[str, Any]] = []
@@ -112,6 +116,7 @@ class Agent(SB3Model):
         self._predictors: dict[bool, tuple[Belief, Predictor]] = {}
         self._said: set[str] = set()
         self._own_episode: OwnEpisode | None = None
+        self._round: Round | None = None
         self._is_learning = self._has_diagnosed = False
 
     def __repr__(self) -> str:
@@ -129,42 +134,71 @@ class Agent(SB3Model):
 
     # The algorithm.
 
-    @abstractmethod
+    def policy(self, posterior: Any, rng: np.random.Generator, episode: int) -> Any:
+        """What to play in one episode, counted from 1: a plan, or any object with `act(step, states)`.
+
+        Under `update_every` it is called again within the episode, with the same random numbers.
+        """
+        is_own = (
+            self._has_own_reward and self._present_round().belief.known.is_bandit
+        )  # a bandit's function is its reward
+        believe = self.believe_reward if is_own else self.believe
+        return self.plan(self._present_round().believed(lambda each: believe(posterior, each, episode), rng), rng)
+
+    def plan(self, dynamics: Any, rng: np.random.Generator, *, bonus: Callable[[Tensor], Any] | None = None) -> Plan:
+        """The agent's planner's policy for `dynamics`, with its expected return there as `value`.
+
+        dynamics: a function from tensors [n, inputs] to next states [n, state_dim].
+        bonus: a function from tensors [n, inputs] to [n], which is added to the reward in this plan alone.
+        """
+        return self._present_round().plan(dynamics, rng, bonus)
+
     def believe(self, posterior: Any, rng: np.random.Generator, episode: int) -> Function:
-        """The dynamics to treat as true for one episode, counted from 1. A callable on tensors will do."""
+        """The dynamics to treat as true for one episode; by default a draw. A callable on tensors will do."""
+        return posterior.draw(rng)
 
     def believe_reward(self, posterior: Any, rng: np.random.Generator, episode: int) -> Function:
         """The same for the reward. Its posterior is a GP whatever `model` is, and has no spread if it is known."""
         return posterior.draw(rng) if self.settings.model else self.believe(posterior, rng, episode)
 
-    def _strategy(self, key: tuple[Any, ...], episode: int, *, on_mean: bool, is_live: bool) -> Strategy:
-        """`key` decides the random numbers."""
-        belief = self._ready()[1]
-        # A model with no mean is left to `believe`.
-        has_mean = on_mean and not missing_methods(belief.posterior, "mean_function")
-        # Ours would leave a known reward as it is, and treat a bandit's as `believe` does.
-        is_own = not self.believe_reward.__module__.startswith("psrl_agent.")
-        of_function = self.believe_reward if is_own and belief.known.is_bandit else self.believe
+    @property
+    def _has_own_reward(self) -> bool:
+        """Our `believe_reward` would leave a known reward as it is."""
+        return not self.believe_reward.__module__.startswith("psrl_agent.")
 
-        def believe(posterior: Any, rng: np.random.Generator) -> Function:
-            return posterior.mean_function() if has_mean else of_function(posterior, rng, episode)
+    def _present_round(self) -> Round:
+        """Outside `policy`, one at the start of the next episode."""
+        if self._round:
+            return self._round
+        if not (belief := self._ready()[1]).can_plan:
+            raise ValueError(f"there is nothing to plan on ({advice.cannot_plan(belief) or 'too few transitions'})")
+        episode = len(self.history) + 1
+        return self._new_round(belief, generator(self._entropy, Stream.PREDICT), episode, Occasion(), on_mean=False)
 
+    def _new_round(
+        self, belief: Belief, rng: np.random.Generator, episode: int, now: Occasion, *, on_mean: bool
+    ) -> Round:
         def believe_reward(posterior: Any, rng: np.random.Generator) -> Function:
             return posterior.mean_function() if on_mean else self.believe_reward(posterior, rng, episode)
 
-        def plan(belief: Belief) -> Any:
-            of_reward = believe_reward if is_own or belief.rewards else None
-            policy = belief.problem.policy(
-                belief,
-                generator(*key),
-                believe,
-                of_reward,
-                draws=1 if on_mean else self.settings.draws,
-                warm_start=self._warm_start,
-            )
-            if is_live:
-                self._warm_start = getattr(policy, "warm_start", {})
-            return policy
+        of_reward = believe_reward if self._has_own_reward or belief.rewards else None
+        return Round(belief, of_reward, 1 if on_mean else self.settings.draws, self._warm_start, rng, now)
+
+    def _strategy(self, key: tuple[Any, ...], episode: int, *, on_mean: bool, is_live: bool) -> Strategy:
+        """`key` decides the random numbers."""
+        belief = self._ready()[1]
+        # A model with no mean is left to `policy`.
+        has_mean = on_mean and not missing_methods(belief.posterior, "mean_function")
+
+        def plan(belief: Belief, now: Occasion) -> tuple[Any, tuple[Plan, ...]]:
+            self._round = this = self._new_round(belief, generator(*key), episode, now, on_mean=on_mean)
+            try:
+                given = this.plan_on_mean() if has_mean else self.policy(belief.posterior, this.rng, episode)
+            finally:
+                self._round = None
+            if is_live and this.plans:
+                self._warm_start = getattr(this.plans[-1].policy, "warm_start", {})
+            return this.playable(given), tuple(this.plans)
 
         if belief.can_plan:
             return Strategy(belief, plan, None)

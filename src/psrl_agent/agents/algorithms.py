@@ -1,5 +1,6 @@
-"""The algorithms. Each says which functions to believe in for an episode; `Agent` plans, acts and updates."""
+"""The algorithms. Each says what to believe in or to play for an episode; `Agent` plans, acts and updates."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from psrl_agent.agents.agent import Agent
 from psrl_agent.models.draws.mixtures import shrunk
 from psrl_agent.models.draws.optimism import OptimisticDynamics, UpperBound
 from psrl_agent.models.posterior import Posterior
+from psrl_agent.planning.plan import Noisy, Plan
 
 Beta = float | Callable[[int], float]
 
@@ -40,16 +42,68 @@ class GPPSRL(Agent):
         return shrunk(draw, mean, share)
 
 
+class OnlinePSRL(GPPSRL):
+    """GP-PSRL with a narrower draw, which follows the data at every step. The regret bound does not cover it."""
+
+    def __init__(
+        self, *misplaced: Any, exploration: float = 0.5, update_every: int | None = 1, **settings: Any
+    ) -> None:
+        super().__init__(*misplaced, exploration=exploration, update_every=update_every, **settings)
+
+
+class GPBestDraw(GPPSRL):
+    """Plans on `candidates` draws, and plays the plan of highest value."""
+
+    def __init__(self, *misplaced: Any, candidates: int = 3, exploration: float = 0.5, **settings: Any) -> None:
+        super().__init__(*misplaced, exploration=exploration, **settings)
+        self.own_settings["candidates"] = checks.integer("candidates", candidates, most=64)
+
+    def policy(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Plan:
+        draws = (self.believe(posterior, each, episode) for each in rng.spawn(self.own_settings["candidates"]))
+        return max((self.plan(draw, rng) for draw in draws), key=lambda plan: plan.value)
+
+
 class GPGreedy(Agent):
     """Plans on the posterior mean, so it explores only by accident."""
 
-    _needs = ("mean_function",)
+    _needs: tuple[str, ...] = ("mean_function",)
 
     def believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
         return posterior.mean_function()
 
     def believe_reward(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
         return self.believe(posterior, rng, episode)
+
+
+class GPBonus(GPGreedy):
+    """Plans on the posterior mean, with the reward r + λ‖σ‖₂ and λ = weight / episode^decay (SOMBRL)."""
+
+    _needs = ("mean_function", "std_function")
+
+    def __init__(self, *misplaced: Any, weight: float = 0.5, decay: float = 0.0, **settings: Any) -> None:
+        super().__init__(*misplaced, **settings)
+        self.own_settings |= _schedule("weight", weight, decay)
+
+    def policy(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Plan:
+        std = self._ready()[1].problem.function(posterior.std_function())
+        weight = self.own_settings["weight"] / episode ** self.own_settings["decay"]
+        return self.plan(posterior.mean_function(), rng, bonus=lambda x: weight * std.evaluate(x).norm(dim=1))
+
+
+class GPNoisyGreedy(GPGreedy):
+    """Plans on the posterior mean, and adds Gaussian noise of noise / episode^decay half ranges to each action."""
+
+    def __init__(self, *misplaced: Any, noise: float = 0.3, decay: float = 0.0, **settings: Any) -> None:
+        super().__init__(*misplaced, **settings)
+        self.own_settings |= _schedule("noise", noise, decay)
+
+    def policy(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Noisy:
+        seed, share = int(rng.integers(2**63)), self.own_settings["noise"] / episode ** self.own_settings["decay"]
+        return Noisy(self.plan(posterior.mean_function(), rng), share, seed)
+
+
+def _schedule(name: str, first: float, decay: float) -> dict[str, float]:
+    return {key: checks.positive(key, value, or_zero=True) for key, value in ((name, first), ("decay", decay))}
 
 
 class GPTS(GPPSRL):
@@ -108,5 +162,17 @@ class GPUCRL(_Optimist):
         self.own_settings["region"] = checks.one_of("region", region, ("ball", "box"))
 
 
-ALGORITHMS: dict[str, type[Agent]] = {"psrl": GPPSRL, "greedy": GPGreedy, "ucrl": GPUCRL, "ucb": GPUCB, "ts": GPTS}
+ALGORITHMS: dict[str, Callable[..., Agent]] = {
+    "psrl": GPPSRL,
+    "psrl-online": OnlinePSRL,
+    "best-draw": GPBestDraw,
+    "greedy": GPGreedy,
+    "greedy-online": functools.partial(GPGreedy, update_every=1),
+    "noisy-greedy": GPNoisyGreedy,
+    "bonus": GPBonus,
+    "bonus-online": functools.partial(GPBonus, update_every=1),
+    "ucrl": GPUCRL,
+    "ucb": GPUCB,
+    "ts": GPTS,
+}
 """By the names that commands and benchmarks use."""

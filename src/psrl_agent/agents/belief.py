@@ -22,7 +22,7 @@ from psrl_agent.models.learned.lags import Lags
 from psrl_agent.models.learned.model import Fit
 from psrl_agent.models.learned.posterior import FREQUENCIES, LearnedPosterior, Learner
 from psrl_agent.models.learned.solvers import conditioned
-from psrl_agent.models.posterior import missing_methods
+from psrl_agent.models.posterior import GPPosterior, missing_methods
 
 
 class Belief:
@@ -179,7 +179,8 @@ class Belief:
         new = copy.copy(self)
         if moves:
             rows = map(np.array, zip(*moves, strict=True))
-            new.posterior = self.learned.updated(*rows) if self.learned else conditioned(self.posterior, *rows)
+            is_ours = isinstance(self.posterior, GPPosterior | LearnedPosterior)
+            new.posterior = self.posterior.updated(*rows) if is_ours else conditioned(self.posterior, *rows)
         if rewards and self.rewards and self.rewards.has_prior:
             new.rewards = self.rewards.updated(*map(np.array, zip(*rewards, strict=True)))
         return new

@@ -17,9 +17,12 @@ from psrl_agent.agents.adapters.interface import EnvInterface
 from psrl_agent.agents.belief import Belief
 from psrl_agent.agents.estimate import StateEstimate
 from psrl_agent.agents.experience import Transitions
+from psrl_agent.agents.rounds import Occasion
 from psrl_agent.planning.mpc.planner import Moment
+from psrl_agent.planning.plan import Plan
 
 DITHER = 0.15  # of random play's distance from the middle of the range; or the share of discrete actions left to it
+VALUES_LAST = 3, 50  # steps, at least and at most. Within that, updates keep them until the data have grown by half
 FIRST_TRIAL_GROWTH = 1.5  # of its rows, between fits of the model that checks a first trial
 
 
@@ -27,8 +30,8 @@ class Strategy(NamedTuple):
     """What an agent hands to an episode."""
 
     belief: Belief
-    plan: Callable[[Belief], Any]
-    """A policy, with the same random numbers at every call."""
+    plan: Callable[[Belief, Occasion], tuple[Any, tuple[Plan, ...]]]
+    """A policy and the plans that were made for it, with the same random numbers at every call."""
     unplanned: Any
     """What is played while the belief cannot plan. None stands for the plant's controller."""
 
@@ -41,7 +44,7 @@ class Episode:
     ) -> None:
         self.step = 0
         self._interface, self._strategy_at, self._redraw_every = interface, strategy, redraw_every
-        self._draw()
+        self._draw(None)
         self._controller = self._belief.plant.controller
         self._estimate: StateEstimate | None = None
         self._action: Array | None = None
@@ -51,12 +54,22 @@ class Episode:
         self._memory: Any = None
         self._has_warned = False
 
-    def _draw(self) -> None:
+    def _draw(self, reading: Array | None) -> None:
         self._strategy = self._strategy_at(self.step)
         self._belief = belief = self._strategy.belief
-        self.policy: Any = self._strategy.plan(belief) if belief.can_plan else None
+        self.policy: Any = None
         self._unlearned: tuple[list[Any], list[Any]] = [], []
         self._first_rows: list[tuple[Any, ...]] = []
+        if belief.can_plan:
+            is_state = reading is not None and not belief.lags.length and np.isfinite(reading).all()
+            self._plan(belief, Occasion(self.step, reading if is_state else None))
+
+    def _plan(self, belief: Belief, now: Occasion) -> None:
+        self.policy, plans = self._strategy.plan(belief, now)
+        self._belief, self._unlearned = belief, ([], [])
+        self._plans = plans
+        if not now.earlier:
+            self._values_expire = self.step + int(np.clip((belief.seen.size + self.step) // 2, *VALUES_LAST))
 
     @property
     def redraws_next(self) -> bool:
@@ -117,7 +130,7 @@ class Episode:
         """`act`, given a reading that has been checked. After an error the episode is as it was."""
         new = copy.copy(self)
         if self.redraws_next:
-            new._draw()
+            new._draw(reading)
         if not new.is_feedback or self._belief.known.outlasts_horizon:  # or else no reading is ever needed again
             reading = new._take(reading, reward)
         action = self._interface.playable(new._choose(reading), 1)[0]
@@ -147,8 +160,8 @@ class Episode:
             is_paid = reward is not None and belief.rewards and before.trusted > 0
             self._unlearned = [*moves, move] if move else moves, [*rewards, (present, [reward])] if is_paid else rewards
             if self.step % every == 0 and any(self._unlearned):
-                self._belief, self._unlearned = belief.updated(*self._unlearned), ([], [])
-                self.policy = self._strategy.plan(self._belief)
+                now = Occasion(self.step, self._estimate.state(belief), self._plans * (self.step < self._values_expire))
+                self._plan(belief.updated(*self._unlearned), now)
         return reading if self._estimate.trusted > 0 else self._estimate.observations[0]
 
     def _refits(self) -> bool:
@@ -159,7 +172,7 @@ class Episode:
             return False
         belief = first.caught_up(first.seen.extended(Transitions(*map(np.array, zip(*self._first_rows, strict=True)))))
         if belief.has_model:
-            self._belief, self._unlearned, self.policy = belief, ([], []), self._strategy.plan(belief)
+            self._plan(belief, Occasion(self.step))
         return belief.has_model
 
     def _choose(self, observation: Array) -> Array:

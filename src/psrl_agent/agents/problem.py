@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gp_mdp_envs.checks import Array, Box
-from gp_mdp_envs.functions.base import as_function
+from gp_mdp_envs.functions.base import Function, Sum, as_function
 from gp_mdp_envs.mdp.process import MDP
-from gp_mdp_envs.mdp.rewards import Reward, Terminal
+from gp_mdp_envs.mdp.rewards import Reward, Terminal, WithBonus
 from gp_mdp_envs.mdp.scales import Scales, scales_of, scales_within
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.extent import prior_scales
+from gp_mdp_envs.planners.search import balanced_normals
 from psrl_agent.agents.summary import DataSummary
 from psrl_agent.models.learned import bounds
 from psrl_agent.models.learned.model import TimeScales
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 Believe = Callable[[Any, np.random.Generator], Any]
 """From a posterior to the function to plan on."""
 DRAWS = 6  # that a plant's plans are scored on
+STARTS = 8  # that a plan's value is averaged over
 MOVE_COST = 0.02  # by default, of moving an action by half its range, as a share of the rewards' range
 LARGEST_OFFSET = 1000  # in ranges of the data. Beyond it float32, in which all but the MPC plan, is too coarse
 
@@ -45,32 +47,38 @@ class Problem:
         self._is_stated = bool(belief.stated.prior and belief.coordinates.is_plain)
         self.summary = DataSummary(belief.known, belief.seen)
 
+    def functions_wanted(self, draws: int | None) -> int:
+        """How many the MPC scores a plan on. It is 0 for other planners, which take one."""
+        return 0 if hasattr(self._planner, "plan") else draws or (DRAWS if self._belief.settings.plant else 1)
+
+    def mdp(self, belief: "Belief", task: Task, functions: list[Any], bonus: Any) -> tuple[MDP, list[Function]]:
+        """And the functions besides its own that plans are scored on. `belief` may have followed an episode since."""
+        if task.reward is None and not task.is_bandit:
+            raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
+        if bonus is not None and task.is_bandit:  # whose function is its reward
+            extra = WithBonus(task, bonus).bonus
+            functions = [Sum([self.function(functions[0]), self.function(lambda x: extra(x)[:, None])])]
+        elif bonus is not None:
+            task = dataclasses.replace(task, reward=WithBonus(task, bonus))
+        if not self.functions_wanted(None):
+            return MDP(task, functions[0], self._scales), []
+        scored = [self.function(each) for each in functions]
+        has_mean = not missing_methods(belief.posterior, "mean_function") and scored[0].input_dim == task.input_dim
+        return MDP(task, belief.posterior.mean_function() if len(scored) > 1 and has_mean else scored.pop()), scored
+
     def policy(
         self,
         belief: "Belief",
+        mdp: MDP,
         rng: np.random.Generator,
-        believe: Believe,
-        believe_reward: Believe | None,
         *,
-        draws: int | None,
+        scored: list[Function],
         warm_start: dict[str, Array],
     ) -> Any:
-        """`belief` may have followed an episode since. A known reward needs no `believe_reward`."""
-        posterior, planner, settings, task = belief.posterior, self._planner, belief.settings, self.task
-        if task.reward is None and belief.rewards is None and not task.is_bandit:
-            raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
-        if hasattr(planner, "plan"):  # any but the MPC, which takes several functions
-            dynamics = believe(posterior, rng)
-            mdp = MDP(self._task_with(belief, believe_reward, rng), dynamics, self._scales)
+        planner, task, sides = self._planner, self.task, belief.plant.sides
+        if hasattr(planner, "plan"):
             return planner.plan(mdp, rng, **{"warm_start": warm_start} if hasattr(planner, "starts_warm") else {})
-        # Each function has random numbers of its own, and so stays one draw as the data come in.
-        draws, sides = draws or (DRAWS if settings.plant else 1), belief.plant.sides
-        of_reward, *rngs = rng.spawn(1 + draws + JUDGES * bool(sides))
-        scored = [self.function(believe(posterior, each)) for each in rngs[:draws]]
-        judges = [self.function(posterior.draw(each)) for each in rngs[draws:]]
-        has_mean = not missing_methods(posterior, "mean_function") and scored[0].input_dim == task.input_dim
-        nominal = posterior.mean_function() if draws > 1 and has_mean else scored.pop()
-        mdp = MDP(self._task_with(belief, believe_reward, of_reward), nominal)
+        judges = [self.function(belief.posterior.draw(each)) for each in rng.spawn(JUDGES * bool(sides))]
         if self._balances and not mdp.extra_controls and (regulator := surviving_regulator(mdp, self._x, rng)):
             return regulator
         scored = scored or [mdp.dynamics] * 2 * bool(task.terminal)  # noise can end an episode
@@ -80,6 +88,16 @@ class Problem:
         policy = planner.policy(mdp, self._conditions, limits, times, seed=seed, scored=scored, judges=judges)
         policy.warm_up(self._x)
         return policy
+
+    def starts(self) -> Array:
+        """States at which an episode may begin: the task's, or else those at which the last batches of data did."""
+        if not self._known.outlasts_horizon or not self._belief.seen.size:
+            states = self._known.first_states(
+                balanced_normals(np.random.default_rng(0), (STARTS, self._known.state_dim))
+            )
+            return self._lags.at_rest(states, np.zeros((STARTS, self._known.action_dim)))
+        batches = self._belief.seen.batches[-STARTS:]
+        return np.array([self._lags.at_rest(batch.states[0], batch.actions[0]) for batch in batches])
 
     def function(self, given: Any) -> Any:
         return as_function(given, input_dim=self.task.input_dim, output_dim=self.task.output_dim)
@@ -201,7 +219,8 @@ class Problem:
         differs = (reward(shuffled[..., :ds], shuffled[..., ds:]) != reward(x[:, :ds], x[:, ds:])).any(1)
         return columns[differs | (np.ptp(x, axis=0) == 0)[columns]]
 
-    def _task_with(self, belief: "Belief", believe_reward: Believe | None, rng: np.random.Generator) -> Task:
+    def task_with(self, belief: "Belief", believe_reward: Believe | None, rng: np.random.Generator) -> Task:
+        """The task with the reward that is believed."""
         known, terminal, constant = self._known, self.summary.terminal, self.summary.constant_reward
         if believe_reward is None or known.is_bandit:
             return self.task

@@ -71,6 +71,10 @@ class GPPosterior(Posterior):
     @abstractmethod
     def conditioned(self, inputs: Array, targets: Array) -> "GPPosterior": ...
 
+    def updated(self, inputs: Array, targets: Array) -> "GPPosterior":
+        """`conditioned` within an episode, where the same generator should give the same draw, moved by the data."""
+        return self.conditioned(inputs, targets)
+
 
 def missing_methods(posterior: Any, *names: str) -> list[str]:
     posterior = getattr(posterior, "delegate", posterior)

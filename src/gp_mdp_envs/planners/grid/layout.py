@@ -62,7 +62,10 @@ class Lattice:
 
     def rewards(self, reward: Reward, states: Tensor) -> Tensor:
         """[S, points], or [S, 1] where the action makes no difference. Extra controls never make one."""
-        table = reward.tabulate(states, self._actions)
+        return self.repeated(reward.tabulate(states, self._actions))
+
+    def repeated(self, table: Tensor) -> Tensor:
+        """A table over the actions, as one over all controls."""
         return table if 1 in (table.shape[1], self._repeats) else table.repeat_interleave(self._repeats, 1)
 
 
@@ -92,6 +95,8 @@ class Layout:
         self.tolerance = resolution.settled * float(self.rewards.max() - self.rewards.min())
         self.reward_detail: Tensor | None = None
         """On the fine grid: the part of the next reward's mean that lies between the nodes. The oracle sets it."""
+        self.inputs: list[Tensor] = []
+        """Every pair of a node and an action, once a bonus has needed them."""
         stops = task.terminal is not None or task.discount < 1
         self.continuation = mdp.continuation(self.grid.states) if stops else None
 

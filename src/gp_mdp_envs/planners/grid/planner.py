@@ -8,6 +8,7 @@ import torch
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.rewards import WithBonus
 from gp_mdp_envs.planners.grid.layout import Layout, require_support
 from gp_mdp_envs.planners.grid.policy import GridPolicy
 from gp_mdp_envs.planners.grid.sizes import planning_resolution
@@ -37,9 +38,10 @@ class GridPlanner:
             checks.positive("radius", self.radius)
 
     def plan(self, mdp: MDP, rng: np.random.Generator | None = None) -> GridPolicy:
-        key = mdp.task, mdp.scales, mdp.extra_controls
+        task = mdp.reward.plain_task if isinstance(mdp.reward, WithBonus) else mdp.task
+        key = task, mdp.scales, mdp.extra_controls
         if key not in self._layouts:
-            self._layouts = {key: self.layout_for(mdp)}
+            self._layouts = {key: self.layout_for(MDP(task, mdp.dynamics, mdp.scales))}
         return GridPolicy(mdp, self._layouts[key])
 
     def layout_for(self, mdp: MDP) -> Layout:

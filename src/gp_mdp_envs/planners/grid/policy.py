@@ -1,5 +1,6 @@
 """The policy of a grid solve. Actions are chosen afresh at the real state, never read off the grid."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,10 @@ import torch
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.rewards import WithBonus
+from gp_mdp_envs.planners.grid.bonus import InterpolatedBonus, bonus_table
 from gp_mdp_envs.planners.grid.induction import backward_induction
 from gp_mdp_envs.planners.grid.layout import Layout
 from gp_mdp_envs.planners.search import zoom
@@ -24,12 +28,27 @@ class GridPolicy:
 
     @torch.inference_mode()
     def __init__(self, mdp: MDP, layout: Layout) -> None:
-        self.mdp, self.layout = mdp, layout
-        self._dynamics = mdp.stand_in(layout.grid.box)
-        is_dense = self._dynamics.is_cheap or layout.resolution.searches_densely
-        self._lattice = (is_dense and layout.dense_lattice) or layout.search_lattice
+        self.layout, table = layout, None
+        if isinstance(mdp.reward, WithBonus):
+            table, self.layout = bonus_table(mdp.reward, layout), copy.copy(layout)
+            self.layout.rewards = layout.rewards + layout.backup_lattice.repeated(table)
+        self._act_on(mdp, mdp.stand_in(layout.grid.box), table)
         self._blurred: dict[int, Tensor] = {}
-        self.values = backward_induction(self._dynamics, layout, blur=self._blur)
+        self.values = backward_induction(self._dynamics, self.layout, blur=self._blur)
+
+    def revised(self, mdp: MDP) -> "GridPolicy":
+        """With one step of policy improvement: the next step is that of `mdp`, and the values after it are these."""
+        new = copy.copy(self)
+        new._blurred = self._blurred
+        new._act_on(mdp, mdp.dynamics.along_actions(np.ptp(mdp.control_box, axis=0)), None)
+        return new
+
+    def _act_on(self, mdp: MDP, dynamics: Function, bonuses: Tensor | None) -> None:
+        layout, reward = self.layout, mdp.reward
+        self.mdp, self._dynamics = mdp, dynamics
+        self._reward = InterpolatedBonus(reward, layout, bonuses) if isinstance(reward, WithBonus) else reward
+        is_dense = dynamics.is_cheap or layout.resolution.searches_densely
+        self._lattice = (is_dense and layout.dense_lattice) or layout.search_lattice
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_blurred": {}}
@@ -47,6 +66,13 @@ class GridPolicy:
     def v(self, steps: int | Array, states: Array) -> Array:
         """[n, ds] -> [n]."""
         return self.q(steps, np.concatenate([states, self._best_controls(steps, states)], axis=1))
+
+    def expected_returns(self, step: int, states: Array) -> Array:
+        """`v`, and for each step that the backups did not reach, what their last one added."""
+        task, values = self.mdp.task, self.values
+        beyond = max(0, task.horizon - step - min(self.layout.steps, len(values)))
+        gains = self.layout.grid.mean_around(values[-1] - values[-2], states)
+        return self.v(step, states) + gains * (task.discount ** np.arange(1, beyond + 1)).sum()
 
     def _best_controls(self, steps: int | Array, states: Array) -> Array:
         search = self._search_densely if self._lattice is self.layout.dense_lattice else self._search_and_zoom
@@ -67,7 +93,7 @@ class GridPolicy:
     def q_table(self, steps: int | Array, states: Array, actions: Tensor) -> Tensor:
         """[n, ds], [A, da] -> [n, A]."""
         rows = self._tensor(states)
-        return self._future(steps, self._dynamics.tabulate(rows, actions)) + self.mdp.reward.tabulate(rows, actions)
+        return self._future(steps, self._dynamics.tabulate(rows, actions)) + self._reward.tabulate(rows, actions)
 
     def _search_densely(self, steps: int | Array, states: Array) -> Array:
         means = torch.from_numpy(self._dynamics.over_actions(states, self._lattice.axes)).to(self.values.device)
@@ -89,14 +115,14 @@ class GridPolicy:
 
     def _lattice_scores(self, steps: int | Array, states: Array, means: Tensor) -> Tensor:
         """Q over the lattice, but for any part that is the same for all actions."""
-        future, reward = self._future(steps, means), self.mdp.reward
+        future, reward = self._future(steps, means), self._reward
         return future if reward.ignores_actions else future + self._lattice.rewards(reward, self._tensor(states))
 
     def _q(self, steps: int | Array, x: Tensor) -> Tensor:
         """[n, m, inputs] -> [n, m]."""
         flat = x.flatten(0, 1)
         future = self._future(steps, self._dynamics.evaluate(flat).T.unflatten(1, x.shape[:2]))
-        return future.add_(self.mdp.reward.evaluate(flat[:, : self.mdp.task.input_dim]).view_as(future))
+        return future.add_(self._reward.evaluate(flat[:, : self.mdp.task.input_dim]).view_as(future))
 
     def _future(self, steps: int | Array, means: Tensor) -> Tensor:
         """E V_{step+1}(mean + noise): [ds, n, m] -> [n, m]. Early steps may all use the longest plan."""

@@ -75,9 +75,12 @@ class StateGrid:
 
     def look_up(self, blurred: Tensor, means: Tensor) -> Tensor:
         """Multilinear interpolation on the fine grid: [dim, ...] -> [...]."""
+        return interpolate(blurred[None, None], self.unit(means)[None]).view(means.shape[1:])
+
+    def unit(self, states: Tensor) -> Tensor:
+        """With the box mapped onto [−1, 1]: [dim, ...] -> [points, dim]."""
         # With coordinates as rows, since arithmetic along a short last axis is several times slower.
-        unit = torch.addcmul(self._offset, means.reshape(self.dim, -1), self._scale)
-        return interpolate(blurred[None, None], unit.T[None]).view(means.shape[1:])
+        return torch.addcmul(self._offset, states.reshape(self.dim, -1), self._scale).T
 
 
 @functools.lru_cache(maxsize=4)

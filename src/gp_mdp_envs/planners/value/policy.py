@@ -1,6 +1,6 @@
 """The policy of a fitted value function: at each real state, one search over the next step."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -34,7 +34,8 @@ class Lookahead:
     def usual_reward(self, states: Tensor) -> Tensor:
         """r(s, a₀): [..., ds] -> [...]."""
         middle = self.search.middle[None, : self.mdp.task.action_dim]
-        return self.mdp.reward.tabulate(states.flatten(0, -2), middle).view(states.shape[:-1])
+        reward = getattr(self.mdp.reward, "plain", self.mdp.reward)  # a bonus is costly, and is left to the fit
+        return reward.tabulate(states.flatten(0, -2), middle).view(states.shape[:-1])
 
     def extra_reward(self, x: Tensor) -> Tensor:
         """r(s, a) − r(s, a₀): [n, inputs] -> [n]."""
@@ -92,16 +93,30 @@ class ValuePolicy:
     def mdp(self) -> MDP:
         return self.lookahead.mdp
 
+    def revised(self, mdp: MDP) -> "ValuePolicy":
+        """With one step of policy improvement: the next step is that of `mdp`, and the values after it are these."""
+        lookahead = Lookahead(mdp, centre=self.lookahead.centre, unit=self.lookahead.unit)
+        return replace(self, lookahead=lookahead, stand_in=mdp.dynamics)
+
     @torch.inference_mode()
     def act(self, step: int, states: Array) -> Array:
-        task = self.mdp.task
-        left = task.horizon - step - 1
-        if task.outlasts_horizon and self.mdp.reward.ignores_actions:
-            left = max(left, 1)  # no last action is worth more than another, but a real system goes on
-        rest = self.rests[min(left, len(self.rests)) - 1] if left > 0 and self.rests else None
         batches = self.lookahead.unit.new_tensor(states).split(STATES_AT_ONCE)
-        controls = torch.cat([self._best(step, rest, batch) for batch in batches])
-        return controls[:, : task.action_dim].cpu().numpy().astype(np.float64)
+        controls = torch.cat([self._best(step, self._rest(step), batch) for batch in batches])
+        return controls[:, : self.mdp.task.action_dim].cpu().numpy().astype(np.float64)
+
+    @torch.inference_mode()
+    def expected_returns(self, step: int, states: Array) -> Array:
+        """As the fit has them."""
+        ahead, rest, rows = self.lookahead, self._rest(step), self.lookahead.unit.new_tensor(states)
+        normals = rows.new_tensor(balanced_normals(np.random.default_rng(0), (PARTICLES, rows.shape[1])))
+        returns = ahead.score(self.mdp.dynamics, rows, rest, normals)(self._best(step, rest, rows)[:, None])[:, 0]
+        return (returns + ahead.usual_reward(rows) * self.mdp.reward.ignores_actions).cpu().double().numpy()
+
+    def _rest(self, step: int) -> Waves | None:
+        left = self.mdp.task.horizon - step - 1
+        if self.mdp.task.outlasts_horizon and self.mdp.reward.ignores_actions:
+            left = max(left, 1)  # no last action is worth more than another, but a real system goes on
+        return self.rests[min(left, len(self.rests)) - 1] if left > 0 and self.rests else None
 
     def _best(self, step: int, rest: Waves | None, states: Tensor) -> Tensor:
         search, rng = self.lookahead.search, np.random.default_rng([self.seed, step])

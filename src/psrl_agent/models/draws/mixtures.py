@@ -8,12 +8,15 @@ from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.functions.blocks import Blockwise
 
 
 def shrunk(draw: Any, mean: Function, share: float) -> Function:
     """mean + share · (draw − mean)."""
     if share in (0, 1):
         return draw if share else mean
+    if isinstance(draw, Blockwise) and isinstance(mean, Blockwise):
+        return Blockwise([shrunk(*parts, share) for parts in zip(draw.parts, mean.parts, strict=True)])
     return (
         draw.towards(mean, share)
         if type(draw) is type(mean) and hasattr(draw, "towards")

@@ -54,8 +54,9 @@ class Path(Sum):
         if not self.is_cheap:
             return self.tabulate(action_axes[0].new_tensor(states), product(action_axes)).cpu().numpy()
         if self._lattice is None or self._lattice[0] is not action_axes:  # a policy asks about one lattice
-            found = [self._fewer_actions(axis, column) for column, axis in enumerate(action_axes, states.shape[1])]
-            self._lattice = action_axes, [nodes for nodes, _ in found], [spline for _, spline in found]
+            given, like = tuple(tuple(axis.tolist()) for axis in action_axes), action_axes[0]
+            found = _fewer_actions(self._kernels, self.input_dim, given, self._tolerance, like.dtype, like.device)
+            self._lattice = action_axes, *found
         _, axes, splines = self._lattice
         values, count = torch.from_numpy(super().over_actions(states, axes)), self.output_dim * len(states)
         for axis, spline in zip(axes, splines, strict=True):  # each step moves the leading action axis to the end
@@ -63,23 +64,18 @@ class Path(Sum):
             values = values if spline is None else values.reshape(-1, len(axis)) @ spline.to(values)
         return values.numpy().reshape(self.output_dim, len(states), -1)
 
-    def _fewer_actions(self, axis: Tensor, column: int) -> tuple[Tensor, Tensor | None]:
-        low, high = float(axis.min()), float(axis.max())
-        if (count := self._action_nodes(column, high - low)) >= len(axis) or low == high:
-            return axis, None
-        return torch.linspace(low, high, count).to(axis), _spline(low, high, count, tuple(axis.tolist()))
-
-    def _action_nodes(self, column: int, width: float) -> int:
-        return _spline_nodes(self._kernels, column, self.input_dim, width, ACTION_SLACK * self._tolerance)
+    def along_actions(self, widths: Array) -> Function:
+        columns = enumerate(widths.tolist(), self.input_dim - len(widths))
+        nodes = [_spline_nodes(self._kernels, i, self.input_dim, width, self._tolerance) for i, width in columns]
+        path = copy.copy(self)
+        path.is_cheap = math.prod(nodes) <= MOST_ACTIONS
+        return path
 
     def within(self, low: Array, high: Array, *, state_dim: int) -> Function:
         if state_dim > MOST_STATES:
             return self
         if any(kernel.family not in ("rbf", "linear") for kernel in self._kernels):
-            nodes = [self._action_nodes(i, float(high[i] - low[i])) for i in range(state_dim, self.input_dim)]
-            path = copy.copy(self)
-            path.is_cheap = math.prod(nodes) <= MOST_ACTIONS
-            return path
+            return self.along_actions((high - low)[state_dim:])
         counts = np.full(self.input_dim, 4)
         for kernel in self._kernels:
             if kernel.stationary:
@@ -112,16 +108,40 @@ def _spline_from_every_other(
     return spline if variance <= tolerance**2 else None
 
 
+@functools.lru_cache(maxsize=16)
+def _fewer_actions(
+    kernels: tuple[Kernel, ...],
+    input_dim: int,
+    axes: tuple[tuple[float, ...], ...],
+    tolerance: float,
+    dtype: torch.dtype,
+    device: torch.device,
+) -> tuple[list[Tensor], list[Tensor | None]]:
+    """Nodes along each action, and the splines from them to `axes`. Terms know the same nodes again by identity."""
+    nodes, splines = [], list[Tensor | None]()
+    for column, axis in enumerate(axes, input_dim - len(axes)):
+        low, high = min(axis), max(axis)
+        count = _spline_nodes(kernels, column, input_dim, high - low, tolerance)
+        is_fewer = count < len(axis) and low < high
+        nodes.append(
+            (torch.linspace(low, high, count) if is_fewer else torch.tensor(axis, dtype=dtype)).to(device, dtype)
+        )
+        splines.append(_spline(low, high, count, axis) if is_fewer else None)
+    return nodes, splines
+
+
 @functools.lru_cache(maxsize=64)
 def _spline_nodes(kernels: tuple[Kernel, ...], column: int, input_dim: int, width: float, tolerance: float) -> int:
-    """The fewest from which a spline misses a draw by no more than `tolerance`, or else MOST_ACTIONS."""
+    """The fewest from which a spline misses a draw by no more than actions allow, or else MOST_ACTIONS."""
     for count in (5, 7, 9, 11, 13, 17, 25, 33, 49, 65, 97, 129):
-        if _halving(kernels, column, input_dim, np.linspace(0, width, 2 * count - 1))[1] <= tolerance**2:
+        if (
+            _halving(kernels, column, input_dim, np.linspace(0, width, 2 * count - 1))[1]
+            <= (ACTION_SLACK * tolerance) ** 2
+        ):
             return count
     return MOST_ACTIONS
 
 
-@functools.lru_cache(maxsize=16)
 def _spline(low: float, high: float, count: int, axis: tuple[float, ...]) -> Tensor:
     return torch.from_numpy(CubicSpline(np.linspace(low, high, count), np.eye(count))(axis).T).float().contiguous()
 

@@ -35,6 +35,9 @@ class AroundMean(GPPosterior):
     def conditioned(self, inputs: Array, targets: Array) -> "AroundMean":
         return AroundMean(self.prior_mean, self.error.conditioned(inputs, targets - self.prior_mean(inputs)))
 
+    def updated(self, inputs: Array, targets: Array) -> "AroundMean":
+        return AroundMean(self.prior_mean, self.error.updated(inputs, targets - self.prior_mean(inputs)))
+
     def draw(self, rng: np.random.Generator) -> Function:
         return Sum([self.error.draw(rng), self.prior_mean])
 

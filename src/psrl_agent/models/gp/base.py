@@ -1,6 +1,6 @@
 """What our posteriors share: one prior for all outputs, and paths built from weights."""
 
-from collections.abc import Callable
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions.base import Function, in_chunks
+from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.functions.kernels.kernel import Kernel
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.models.draws.expansion import kernel_sums
+from psrl_agent.models.draws.mixtures import Shrunk
 from psrl_agent.models.draws.paths import Path
 
 
@@ -62,17 +63,24 @@ class GP:
 
     def path(self, base: Function, centres: Tensor, weights: Tensor) -> Function:
         """base(x) + k(x, centres) · weights."""
-        correction = kernel_sums(self.kernels, centres, weights, tolerance=self.tolerance)
-        return Path([base, *correction], self.kernels, tolerance=self.tolerance)
+        return KernelPath(self, base, centres, weights)
 
 
-class Std(Function):
-    """The square root of a variance that all outputs share. `size` is the scratch space it needs per point."""
+class KernelPath(Path):
+    """Its terms are made when first needed, as a draw and a mean may be wanted only for a mixture of the two."""
 
-    def __init__(self, gp: GP, variance: Callable[[Tensor], Tensor], *, size: int) -> None:
-        self.input_dim, self.output_dim = gp.input_dim, gp.output_dim
-        self._device, self._variance, self._size = gp.device, variance, size
+    def __init__(self, gp: GP, base: Function, centres: Tensor, weights: Tensor) -> None:
+        super().__init__([base], gp.kernels, tolerance=gp.tolerance)
+        self._gp, self._base, self._centres, self._weights = gp, base, centres, weights
+        del self.terms
 
-    def evaluate(self, x: Tensor) -> Tensor:
-        variance = in_chunks(self._variance, x.to(self._device, torch.float64), width=self._size // 8)
-        return variance.clamp(min=1e-300).sqrt().to(x)[:, None].repeat(1, self.output_dim)
+    @functools.cached_property
+    def terms(self) -> tuple[Function, ...]:  # type: ignore[override]
+        return self._base, *kernel_sums(self._kernels, self._centres, self._weights, tolerance=self._tolerance)
+
+    def towards(self, mean: "KernelPath", share: float) -> Function:
+        """mean + share · (self − mean)."""
+        if mean._centres is not self._centres:
+            return Shrunk(self, mean, share)
+        base = Shrunk(self._base, mean._base, share)
+        return KernelPath(self._gp, base, self._centres, mean._weights.lerp(self._weights, share))

@@ -1,5 +1,6 @@
 """The posterior under a prior of independent blocks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,8 +33,10 @@ class BlockPosterior(GPPosterior):
         return float(np.mean([part.information_gain for part in self.parts]))
 
     def conditioned(self, inputs: Array, targets: Array) -> "BlockPosterior":
-        shares = zip(self.parts, self._columns(inputs, targets), np.hsplit(targets, len(self.parts)), strict=True)
-        return BlockPosterior(tuple(part.conditioned(inputs[:, columns], y) for part, columns, y in shares))
+        return BlockPosterior(tuple(part.conditioned(x, y) for part, x, y in self._shares(inputs, targets)))
+
+    def updated(self, inputs: Array, targets: Array) -> "BlockPosterior":
+        return BlockPosterior(tuple(part.updated(x, y) for part, x, y in self._shares(inputs, targets)))
 
     def draw(self, rng: np.random.Generator) -> Function:
         return Blockwise([part.draw(rng) for part in self.parts])
@@ -43,6 +46,10 @@ class BlockPosterior(GPPosterior):
 
     def std_function(self) -> Function:
         return Blockwise([part.std_function() for part in self.parts])
+
+    def _shares(self, inputs: Array, targets: Array) -> Iterable[tuple[GPPosterior, Array, Array]]:
+        of_blocks = [inputs[:, columns] for columns in self._columns(inputs, targets)]
+        return zip(self.parts, of_blocks, np.hsplit(targets, len(self.parts)), strict=True)
 
     def _columns(self, inputs: Array, targets: Array) -> Array:
         return block_columns(len(self.parts), state_dim=targets.shape[1], input_dim=inputs.shape[1])

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
-from psrl_agent.models.gp.base import GP, Std
+from psrl_agent.models.gp.base import GP
 from psrl_agent.models.gp.cholesky import Cholesky
+from psrl_agent.models.gp.std import Std
 from psrl_agent.models.posterior import GPPosterior
 
 MOST_INDUCING = 1024

@@ -112,12 +112,21 @@ class MPCPolicy:
         plan = min(tried, key=lambda each: each[0])[1]
         return plan.x[0, 0, task.state_dim : task.input_dim], plan
 
+    def act_with_memory(self, step: int, states: Array, paths: Array | None) -> tuple[Array, Array]:
+        """As other planners' policies act: from the states alone, with no load and no last action."""
+        actions, plans = [], []
+        for i, state in enumerate(states):
+            now = Moment(step, state, None, np.zeros(1), np.zeros(1), state[None])
+            last = None if paths is None else self._continued(now, None)._replace(x=paths[i])
+            action, plan = self.decide(now, last, [None])
+            actions.append(action)
+            plans.append(plan.x)
+        return np.array(actions), np.array(plans)
+
     def warm_up(self, seen: Array) -> None:
         """The first plan of a process loads or compiles the inner loops, for which no real step should have to wait."""
         if not riccati.signatures and len(seen):
-            self.decide(
-                Moment(0, seen[0, : self.normals.shape[-1]], None, np.zeros(1), np.zeros(1), seen[:1]), None, [None]
-            )
+            self.act_with_memory(0, seen[:1, : self.normals.shape[-1]], None)
 
     def _search(self, now: Moment, first: Array | None) -> Search:
         objective, conditions, mdp = self.objective, self.objective.conditions, self.objective.mdp

@@ -9,11 +9,12 @@ from torch import Tensor
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
 from psrl_agent.models.draws.paths import Path
-from psrl_agent.models.gp.base import GP, Std
+from psrl_agent.models.gp.base import GP
 from psrl_agent.models.gp.local.cells import Cells
 from psrl_agent.models.gp.local.patch import HEARING_POWER, Patch, is_crowded
 from psrl_agent.models.gp.local.piecewise import Correction
 from psrl_agent.models.gp.local.rows import Rows
+from psrl_agent.models.gp.std import Std
 from psrl_agent.models.posterior import GPPosterior
 
 LARGEST_BATCH = 1024  # a larger one divides space afresh
