@@ -1,10 +1,6 @@
-"""A picture of each id, and its optimal, myopic and random returns.
-
-The optimal values are read from what `psrl bench --config` leaves of suite.toml, factored.toml and deep.toml.
-"""
+"""A picture of each id, and its optimal, myopic and random returns."""
 
 import argparse
-import json
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,12 +8,14 @@ import numpy as np
 import torch
 from PIL import Image
 
+from gp_mdp_envs import solve
 from gp_mdp_envs.envs.catalog import CATALOG
 from gp_mdp_envs.mdp import rollout
 from psrl_agent import GridPlanner, SamplingPlanner
 from psrl_agent.planning.choice import Situation, choose_planner
 
 PICTURES = Path(__file__).parents[1] / "docs" / "images"
+MORE_MDPS = "GPMDP-v0", "GPMDP-Deep-v0", "GPMDP-Factored-v0", "GPBandit-v0"
 
 
 class Uniform:
@@ -51,21 +49,16 @@ def draw(env_id: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=CATALOG, default=list(CATALOG))
-    parser.add_argument("--results", type=Path, default=Path("results"))
     options = parser.parse_args()
-    summaries = [
-        path for name in ("suite", "factored", "deep") for path in options.results.glob(f"{name}/summary.json")
-    ]
-    envs = {key: env for path in summaries for key, env in json.loads(path.read_text())["envs"].items()}
     torch.set_num_threads(1)
     PICTURES.mkdir(exist_ok=True)
     for env_id in options.only:
         draw(env_id)
-        summary = envs[f"{env_id} depth=8" if env_id == "GPMDP-Deep-v0" else env_id]
-        seeds = range(max(agent["runs"] for agent in summary["agents"].values()))
+        seeds = range(20 if env_id in MORE_MDPS else 10)
         myopic, random = np.mean([myopic_and_random(env_id, seed) for seed in seeds], 0)
-        oracle = summary["oracle"]
-        print(f"| {env_id} | {oracle['mean_value']:.1f} | {oracle['mean_error']:.2f} | {myopic:.1f} | {random:.1f} |")
+        solutions = (solve(gym.make(env_id, mdp_seed=seed)) for seed in seeds)
+        value, error = np.mean([(each.value, each.error) for each in solutions], 0)
+        print(f"| {env_id} | {value:.1f} | {error:.2f} | {myopic:.1f} | {random:.1f} |")
 
 
 if __name__ == "__main__":

@@ -6,11 +6,13 @@ The returns of the planners and the regrets of the posteriors take a quarter of 
 import argparse
 import copy
 import functools
+import itertools
 import resource
 import time
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import against_mppi
 import gymnasium as gym
@@ -22,8 +24,9 @@ from threadpoolctl import threadpool_limits
 
 from gp_mdp_envs.functions.base import product
 from gp_mdp_envs.mdp.process import MDP
-from psrl_agent import GPPSRL
+from psrl_agent import GPPSRL, Agent, OnlinePSRL
 from psrl_agent.bench.baselines.sac import SAC
+from psrl_agent.bench.specs.suites import CORE
 from psrl_agent.models.draws.expansion import KernelSum
 from psrl_agent.models.draws.paths import Path
 from psrl_agent.reporting.statistics import estimate
@@ -182,6 +185,25 @@ def many_mdps() -> Iterator[str]:
     yield f"  peak memory of making and stepping them: {peak / 1e6:.0f} MB"
 
 
+class Curious(Agent):
+    def policy(self, posterior, rng, episode):
+        std = posterior.std_function()
+        return self.plan(posterior.mean_function(), rng, bonus=lambda x: std.evaluate(x).norm(dim=1))
+
+
+def exploring() -> Iterator[str]:
+    """Whole runs of the suite's tasks on two MDPs, and a longer one, without the oracle."""
+    tasks = {label: task for label, task in CORE.tasks.items() if label != "wrong-prior"}
+    OnlinePSRL(seed=0).learn(gym.make("GPMDP-v0"), episodes=1)
+    for label, task in (tasks | {"smooth, 100 episodes": replace(tasks["smooth"], episodes=100)}).items():
+        times = np.zeros(3)
+        for seed, (i, kind) in itertools.product(range(2), enumerate((GPPSRL, OnlinePSRL, Curious))):
+            env = gym.make(task.id, mdp_seed=seed, **task.arguments)
+            times[i] += seconds(functools.partial(kind(seed=seed).learn, env, episodes=task.episodes)) / 2
+        online, bonus = times[1:] / times[0]
+        yield f"{label}: GP-PSRL {times[0]:.2f} s; online {online:.1f} times that, and with a bonus {bonus:.1f}"
+
+
 def share_of_peak() -> Iterator[str]:
     """Only the products that make the table count as work done. Its cosines and exponentials count as time."""
     square = torch.randn(1024, 1024, generator=torch.Generator().manual_seed(0))
@@ -208,6 +230,7 @@ def main() -> None:
         "matern32": lambda: against_botorch("matern32"),
         "matern12": lambda: against_botorch("matern12"),
         "interpolated": against_interpolated_botorch,
+        "exploring": exploring,
         "value": value_planner,
         "sac": against_sac,
         "step": single_step,

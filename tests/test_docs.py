@@ -20,11 +20,12 @@ PAGES = {
 
 
 def samples(language):
-    """A sample that needs a cluster has more than its language after the fence, and is left out."""
+    """One that needs a cluster has more than its language after the fence, and is left out. A tutorial's are one."""
+    found = {path: re.findall(rf"(?ms)^```{language}\n(.*?)^```", text) for path, text in PAGES.items()}
     return [
         pytest.param(code, id=f"{path.stem}-{number}")
-        for path, text in PAGES.items()
-        for number, code in enumerate(re.findall(rf"(?ms)^```{language}\n(.*?)^```", text))
+        for path, parts in found.items()
+        for number, code in enumerate(["".join(parts)] if parts and path.stem.startswith("tutorial") else parts)
     ]
 
 

@@ -18,7 +18,9 @@ from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.runner import completed
 from psrl_agent.bench.specs.config import read_config
 from psrl_agent.bench.specs.spec import AgentSpec, Comparison, EnvSpec, Extras
+from psrl_agent.bench.specs.suites import Suite, suite_named
 from psrl_agent.bench.store.folder import Store
+from psrl_agent.bench.store.reference_runs import with_reference_runs
 from psrl_agent.bench.store.results import EnvResults, frame_of, read_results
 from psrl_agent.bench.store.schema import Look
 from psrl_agent.bench.store.trajectories import Trajectory
@@ -39,11 +41,13 @@ def benchmark(
     agents: AnyAgent | Sequence[AnyAgent] | Mapping[str, AnyAgent] | None = None,
     *,
     config: str | os.PathLike[str] | None = None,
+    suite: str | None = None,
     seeds: int | None = None,
     first_seed: int | None = None,
     episodes: int | None = None,
     trajectories: bool = False,
     columns: Mapping[str, str | Callable[[Trajectory], float]] | None = None,
+    evaluate_every: int | None = None,
     out: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -55,11 +59,15 @@ def benchmark(
     `agents`, `seeds`, `first_seed` and `episodes` override those of `config` or an `EnvSpec`.
     Runs and the report are kept only if `out` names a folder, and with `trajectories` so are their steps.
     `columns` has functions of an episode's `Trajectory`, each of which gives a column of that name.
+    `suite` plays a suite's tasks instead of `env`. With `evaluate_every`, the column `exploit_regret` has the regret of
+    a further episode with `deterministic=True`, after every so many.
     """
     sizes = {"seeds": seeds, "first_seed": first_seed, "episodes": episodes}
     if trajectories and out is None:
         raise ValueError("trajectories are kept in a folder; give out too")
-    runs = plan_runs(comparisons_of(env, agents, config, Extras(trajectories, columns or {}), **sizes))
+    runs = plan_runs(
+        comparisons_of(env, agents, config, suite, Extras(trajectories, columns or {}, evaluate_every), **sizes)
+    )
     with (
         tempfile.TemporaryDirectory() if out is None else contextlib.nullcontext(out) as folder,
         completed(runs, Path(folder), workers=workers, scheduler=scheduler, progress_bar=progress_bar) as work,
@@ -68,7 +76,8 @@ def benchmark(
         if out is not None:
             from psrl_agent.bench.report.files import write_report  # Matplotlib is slow to import
 
-            write_report(store.folder, whole := read_results(store), look := changed(look, whole, {}, None, None))
+            whole = with_reference_runs(read_results(store))
+            write_report(store.folder, whole, look := changed(look, whole))
         results = work.results()
     if work.setbacks or any(each.has_failures for each in results):
         lines = [*work.setbacks, *(line for each in results for line in notices(each))]
@@ -77,9 +86,12 @@ def benchmark(
 
 
 def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """The rows of every finished run in a benchmark's folder. A warning names any that are missing."""
+    """The rows of every finished run in a benchmark's folder, and a suite's reference runs.
+
+    A warning names any that are missing.
+    """
     store = Store(Path(folder))
-    return _frame_with_warnings(read_results(store), store.look())
+    return _frame_with_warnings(with_reference_runs(read_results(store)), store.look())
 
 
 def load_trajectories(folder: str | os.PathLike[str], env: str, agent: str, mdp_seed: int) -> list[Trajectory]:
@@ -94,8 +106,13 @@ def load_trajectories(folder: str | os.PathLike[str], env: str, agent: str, mdp_
 
 
 def comparisons_of(
-    env: Any, agents: Any, config: str | os.PathLike[str] | None, extras: Extras, **sizes: int | None
+    env: Any, agents: Any, config: str | os.PathLike[str] | None, suite: str | None, extras: Extras, **sizes: int | None
 ) -> list[Comparison]:
+    if suite is not None:
+        fixed = {"env": env, "config": config, "episodes": sizes["episodes"]}
+        for name in (name for name, value in fixed.items() if value is not None):
+            raise ValueError(f"a suite has its own environments and episodes; leave out {name}")
+        return _of_suite(suite_named(suite), _agent_specs("psrl" if agents is None else agents), extras, sizes)
     if config is not None and env is not None:
         raise ValueError("give an environment or a config, not both; a config names its own environments")
     if config is not None:
@@ -107,6 +124,14 @@ def comparisons_of(
         raise ValueError("env is empty; name at least one environment")
     specs = None if agents is None else _agent_specs(agents)
     return [comparison.overridden(specs, extras, **sizes) for comparison in comparisons]
+
+
+def _of_suite(suite: Suite, agents: list[AgentSpec], extras: Extras, sizes: dict[str, int | None]) -> list[Comparison]:
+    """Random play joins in on MDPs that the reference runs lack, since scores are measured against it."""
+    seeds = suite.comparisons([])[0].overridden(None, extras, **sizes).env.mdp_seeds
+    if agents and seeds.stop > suite.seeds and all(agent.name.lower() != "random" for agent in agents):
+        agents = [*agents, AgentSpec("random")]
+    return [comparison.overridden(None, extras, **sizes) for comparison in suite.comparisons(agents)]
 
 
 def _agent_specs(agents: Any) -> list[AgentSpec]:

@@ -11,6 +11,7 @@ from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.runner import completed
 from psrl_agent.bench.specs.fingerprints import digest
 from psrl_agent.bench.specs.spec import EnvSpec, Extras
+from psrl_agent.bench.specs.suites import suite_named
 from psrl_agent.bench.store.folder import slug
 from psrl_agent.cli import report
 from psrl_agent.cli.text import key_values
@@ -24,13 +25,14 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--env", metavar="ID", action="append", help="default: GPMDP-v0; repeatable")
     parser.add_argument("--env-arg", metavar="KEY=VALUE", action="append", default=[], help="for gym.make; repeatable")
     parser.add_argument("--config", metavar="FILE", type=Path, help="environments and agents in TOML, instead of --env")
+    parser.add_argument("--suite", metavar="NAME", help="core: fixed tasks with one score, reported beside our runs")
     parser.add_argument(
         "--agents",
         metavar="A,B",
         action="append",
         help=f"of {', '.join(NAMES)} and module:factory; default: those that suit the environment",
     )
-    parser.add_argument("--seeds", metavar="N", type=int, help="run mdp_seed 0 to N-1; default: 4")
+    parser.add_argument("--seeds", metavar="N", type=int, help="run mdp_seed 0 to N-1; default: 4, or a suite's 20")
     parser.add_argument("--first-seed", metavar="N", type=int, help="start there instead; tune from 1000")
     parser.add_argument("--episodes", metavar="N", type=int, help="default: 50 on our ids, otherwise 10")
     parser.add_argument("--out", metavar="DIR", type=Path, help="default: a folder in results/ named for the settings")
@@ -41,6 +43,9 @@ def add_to(commands: Any) -> None:
         action="append",
         default=[],
         help="a number from each episode; repeatable",
+    )
+    parser.add_argument(
+        "--evaluate-every", metavar="N", type=int, help="after every N episodes, score one more without exploring"
     )
     add_worker_options(parser)
     parser.set_defaults(run=run)
@@ -57,16 +62,18 @@ def run(options: argparse.Namespace) -> int:
     given = [EnvSpec(each, arguments) for each in options.env or ["GPMDP-v0"]] if options.env or arguments else None
     agents = options.agents and ",".join(options.agents)
     sizes = {name: getattr(options, name) for name in ("seeds", "first_seed", "episodes")}
-    extras = Extras(options.trajectories, key_values("--column", options.column))
-    runs = plan_runs(comparisons_of(given, agents, options.config, extras, **sizes))
+    extras = Extras(options.trajectories, key_values("--column", options.column), options.evaluate_every)
+    runs = plan_runs(comparisons_of(given, agents, options.config, options.suite, extras, **sizes))
     env = runs[0].env
-    if options.config:
+    if options.suite:
+        name = suite_named(options.suite).id + (f"-from-{options.first_seed}" if options.first_seed else "")
+    elif options.config:
         name = options.config.stem + (f"-{options.episodes}" if options.episodes else "")
     else:
         name = f"{slug(env.id)}-{env.episodes}" + (f"-{digest(env._stored, 6)}" if env.arguments else "")
     out = options.out or Path("results", name)
     with completed(runs, out, workers=options.workers, scheduler=options.scheduler, progress_bar=True) as work:
-        status = report.show(work.store, {})
+        status = report.show(work.store)
     for line in work.setbacks:
         print(f"psrl: error: {line}", file=sys.stderr)
     return 1 if work.setbacks else status

@@ -18,4 +18,4 @@ def add_to(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    return report.show(merge_folders([Store(folder) for folder in options.folders], options.out), {})
+    return report.show(merge_folders([Store(folder) for folder in options.folders], options.out))

@@ -71,7 +71,7 @@ def _beside_truth(mdp: MDP, mean: Function, spread: Function, data: Array) -> "F
     figure = Figure(figsize=(14, 4.3), layout="constrained")
     truth, belief, doubt = figure.subplots(1, 3)
     for axes, function, title in ((truth, mdp.dynamics, "true f"), (belief, mean, "posterior mean")):
-        pictures.draw_function(axes, task, function, radius)
+        pictures.draw_function(axes, task, function, radius, like=mdp.dynamics)
         axes.set_title(title)
     across, _, inputs = pictures.plane(task.input_dim, radius, 61)
     std = spread(inputs)[..., 0]

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.reporting import paper
-from psrl_agent.reporting.frames import measure_of, notes_of, shown_label, unswept
+from psrl_agent.reporting.frames import EXPLOIT, measure_of, notes_of, shown_label, unswept
 from psrl_agent.reporting.statistics import estimate
 
 MOST_POINTS = 300  # per curve
@@ -78,6 +78,20 @@ def plot_per_episode(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
             return _binned(table.columns.to_numpy()), _binned(table.to_numpy())
 
         return _curves(canvas, curve_of, "episode", f"{canvas.measure} per episode")
+
+
+def plot_exploit_regret(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
+    """What `evaluate_every` measured."""
+    if EXPLOIT not in frame or frame[EXPLOIT].isna().all():
+        raise ValueError(f"frame has no {EXPLOIT}; run the benchmark with evaluate_every")
+    with drawing(frame, axes) as canvas:
+        canvas.frame = frame[frame[EXPLOIT].notna()]
+
+        def curve_of(rows: pd.DataFrame) -> tuple[Array, Array]:
+            table = canvas.table(rows, EXPLOIT)
+            return table.columns.to_numpy(), table.to_numpy()
+
+        return _curves(canvas, curve_of, "episodes learned from", f"{canvas.measure} without exploring")
 
 
 def plot_wall_time(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:

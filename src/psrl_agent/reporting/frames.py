@@ -7,6 +7,7 @@ import pandas as pd
 
 MEASURES = ("steps", "return", "regret", "seconds")
 COLUMNS = ("env", "mdp_seed", "agent", "episode", *MEASURES)
+EXPLOIT = "exploit_regret"
 GAP = "gap to reference"
 
 

@@ -1,7 +1,8 @@
 """Figures for print: their sizes, their legends, and how each agent looks."""
 
+import colorsys
 import contextlib
-import math
+import itertools
 import re
 import textwrap
 import zlib
@@ -10,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import matplotlib
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from psrl_agent.reporting import charts
@@ -18,27 +20,19 @@ from psrl_agent.reporting.formulas import with_formulas
 WIDTHS = {"column": 3.25, "page": 6.75}  # inches
 FONT = 8.0
 STYLE: Any = {"font.size": FONT, "legend.fontsize": FONT - 1, "lines.linewidth": 1.1, "text.parse_math": True}
-# The n-th look has the n-th colour, dashes and marker. The cycles differ in length, so no two looks share two.
+# The n-th look has the n-th colour, dashes and marker.
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (2, 1.2)), (0, (7, 1.5)), (0, (4, 1, 1, 1, 1, 1)))
 MARKERS = "os.x^vDP*<>Xph+"
 NAMES = (
-    "psrl",
-    "greedy",
-    "oracle",
-    "random",
-    "sac",
-    "td3",
-    "ppo",
-    "pets",
-    "tqc",
-    "ucrl",
-    "ts",
-    "dqn",
-    "ucb",
-    "crossq",
-    "pets-ts",
+    *("psrl", "greedy", "oracle", "random", "sac", "td3", "ppo", "pets", "tqc", "ucrl", "ts", "dqn", "ucb", "crossq"),
+    *("pets-ts", "psrl-online", "best-draw", "greedy-online", "noisy-greedy", "bonus", "bonus-online"),
 )
-LOOKS = math.lcm(len(charts.COLOURS), len(DASHES))
+# Okabe and Ito's, then from Paul Tol's colour-blind safe schemes. Those past the built-in agents are for users' own.
+COLOURS = (
+    *charts.COLOURS,
+    *("#663333", "#882255", "#77AADD", "#666633", "#EE8866", "#225555", "#99DDFF", "#332288", "#44AA99", "#997700"),
+    *("#DDCC77", "#117733", "#88BB22", "#EE3377", "#CC3311", "#AA44FF", "#33BBEE", "#FFAABB", "#AA4499", "#555555"),
+)
 _width = ContextVar("width", default=WIDTHS["column"])
 
 
@@ -60,26 +54,29 @@ def new_figure(width: str | None = None, *, height: float | None = None) -> Figu
 
 
 def looks_of(names: Mapping[str, str]) -> dict[str, dict[str, Any]]:
-    """Line properties for each label, given the agents' names. They never depend on the order.
+    """Line properties for each label, given the agents' names. Order does not matter, and no two share a colour.
 
-    A built-in agent has its own. Another's follow from its label, unless that would make two agents alike.
+    A built-in agent has its own. Another's follow from its label, unless another has taken it.
     """
     chosen: dict[str, int] = {}
     for label in sorted(names, key=lambda label: (label != names[label], len(label), label)):
         if names[label] in NAMES and NAMES.index(names[label]) not in chosen.values():
             chosen[label] = NAMES.index(names[label])
     for label in sorted(names.keys() - chosen.keys()):
-        start, taken = zlib.crc32(label.encode()), list(chosen.values())
-        chosen[label] = min(
-            (len(NAMES) + (start + i) % LOOKS for i in range(LOOKS)),
-            key=lambda n: [
-                sum(n % size == other % size for other in taken) for size in (LOOKS, len(charts.COLOURS), len(DASHES))
-            ],
-        )
+        start, spare = zlib.crc32(label.encode()), len(COLOURS) - len(NAMES)
+        tried = itertools.chain((len(NAMES) + (start + i) % spare for i in range(spare)), itertools.count(len(COLOURS)))
+        chosen[label] = next(n for n in tried if n not in chosen.values())
     return {
-        label: {"color": charts.colour_of(n), "linestyle": DASHES[n % len(DASHES)], "marker": MARKERS[n % len(MARKERS)]}
+        label: {"color": _colour(n), "linestyle": DASHES[n % len(DASHES)], "marker": MARKERS[n % len(MARKERS)]}
         for label, n in chosen.items()
     }
+
+
+def _colour(n: int) -> str:
+    """Past the palette, hues step by the golden angle, and so never repeat."""
+    return (
+        COLOURS[n] if n < len(COLOURS) else to_hex(colorsys.hsv_to_rgb(n * 0.381966 % 1, 0.75, 0.55 + 0.15 * (n % 3)))
+    )
 
 
 def typeset(label: str, columns: int = 48) -> str:

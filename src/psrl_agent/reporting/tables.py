@@ -13,17 +13,17 @@ class Captioned(NamedTuple):
     notes: Sequence[str]
 
 
-def with_interval(interval: dict[str, Any] | None) -> str:
+def with_interval(interval: dict[str, Any] | None, *, decimals: int | None = None) -> str:
     if interval is None or interval["high"] is None:
-        return number(interval["mean"] if interval else None)
+        return number(interval["mean"] if interval else None, decimals=decimals)
     half = interval["high"] - interval["mean"]
     size = max(abs(interval["mean"]), half)
-    return f"{number(interval['mean'], like=size)} ± {number(half, like=size)}"
+    return " ± ".join(number(each, like=size, decimals=decimals) for each in (interval["mean"], half))
 
 
-def number(value: float | None, *, like: float | None = None) -> str:
-    """To the decimals that give `like`, by default the value itself, three digits; and no more than three."""
+def number(value: float | None, *, like: float | None = None, decimals: int | None = None) -> str:
+    """By default to the decimals that give `like`, or the value itself, three digits; and no more than three."""
     if value is None:
         return "n/a"
-    decimals = sum(abs(value if like is None else like) < bound for bound in (1, 10, 100))
+    decimals = decimals or sum(abs(value if like is None else like) < bound for bound in (1, 10, 100))
     return f"{value:z.{decimals}f}".replace("-", "−")

@@ -8,8 +8,11 @@ from typing import Any
 import pandas as pd
 
 from psrl_agent.bench.report import pictures, tables
+from psrl_agent.bench.report.leaderboard import leaderboard, tables_of
+from psrl_agent.bench.report.looks import arranged
 from psrl_agent.bench.report.standings import standings
 from psrl_agent.bench.report.summary import reference_of, summarise
+from psrl_agent.bench.store.reference_runs import suite_of
 from psrl_agent.bench.store.results import EnvResults, frame_of, relabelled
 from psrl_agent.bench.store.schema import Look
 from psrl_agent.files import write_atomically
@@ -22,8 +25,9 @@ PREAMBLE = "% Needs \\usepackage{booktabs}"
 CSV_ROWS = 100_000  # at a time
 
 
-def write_report(folder: Path, stored: Sequence[EnvResults], look: Look) -> list[Captioned]:
-    """Returns each environment's table of agents."""
+def write_report(folder: Path, results: Sequence[EnvResults], look: Look) -> list[Captioned]:
+    """Returns a suite's tables of scores, or else each environment's table of agents."""
+    stored = arranged(results, look)
     frame, envs = frame_of(stored, look.labels), relabelled(stored, look.labels)
     frames = dict(tuple(frame.groupby("env", sort=False)))
     summaries = {env.label: summarise(env, shown_label(look.reference, look.labels)) for env in envs}
@@ -33,9 +37,18 @@ def write_report(folder: Path, stored: Sequence[EnvResults], look: Look) -> list
         for env in stored
         for agent in env.agents
     }
-    write_atomically(folder / "results.csv", _csv(frame, look))
-    write_atomically(folder / "summary.json", json.dumps({"version": SUMMARY_VERSION, "envs": summaries}, indent=1))
-    write_atomically(folder / "table.md", "\n".join(map(markup.markdown, shown)))
+    whole: dict[str, Any] = {"version": SUMMARY_VERSION}
+    scores, score_maps, suite = [], [], suite_of(results)
+    if suite:
+        agents = list(dict.fromkeys(agent.label for env in envs for agent in env.agents))
+        whole["suite"] = leaderboard(
+            suite, relabelled(results, look.labels), agents, shown_label(look.reference, look.labels)
+        )
+        scores, score_maps = tables_of(whole["suite"]), pictures.of_scores(folder, whole["suite"]["scores"], look.width)
+        write_atomically(folder / "leaderboard.tex", "\n".join([PREAMBLE, *map(markup.latex, scores)]))
+    write_atomically(folder / "results.csv", _csv(frame_of(results, look.labels) if look.hidden else frame, look))
+    write_atomically(folder / "summary.json", json.dumps(whole | {"envs": summaries}, indent=1))
+    write_atomically(folder / "table.md", "\n".join(map(markup.markdown, [*scores, *shown])))
     write_atomically(folder / "table.tex", "\n".join([PREAMBLE, standings(stored, totals, look.labels)]))
     details, sections = [], []
     for env, as_stored, table in zip(envs, stored, shown, strict=True):
@@ -49,14 +62,14 @@ def write_report(folder: Path, stored: Sequence[EnvResults], look: Look) -> list
         sections.append(
             {"label": env.label, "summary": summary, "agents": table.rows, "against": against, "pictures": list(drawn)}
             | {"differences": tables.difference_table(summary, "differences"), "settings": _settings(env)}
+            | {"question": suite.tasks[env.label].question if suite and env.label in suite.tasks else ""}
         )
     write_atomically(folder / "details.tex", "\n".join([PREAMBLE, *map(markup.latex, details)]))
     write_atomically(folder / "regret.png", pictures.overview(frames))
-    sweeps, notices = pictures.of_sweeps(folder, frame, look.width), [line for table in shown for line in table.notes]
-    write_atomically(
-        folder / "report.html", pages.render("report.html", sections=sections, sweeps=sweeps, notices=notices)
-    )
-    return shown
+    notices = [line for table in (*scores, *shown) for line in table.notes]
+    parts = {"scores": scores, "score_maps": score_maps, "sweeps": pictures.of_sweeps(folder, frame, look.width)}
+    write_atomically(folder / "report.html", pages.render("report.html", sections=sections, notices=notices, **parts))
+    return [scores[0]._replace(notes=notices), *scores[1:]] if scores else shown
 
 
 def _settings(env: EnvResults) -> Table:
@@ -68,7 +81,10 @@ def _settings(env: EnvResults) -> Table:
         ["of", "settings"],
         ["environment", listed(env.spec["id"], env.spec["arguments"])],
         ["seeds", f"{len(seeds)}, from {min(seeds)} to {max(seeds)}"],
-        *([agent.label, listed(agent.spec["name"], agent.spec["settings"])] for agent in env.agents),
+        *(
+            [agent.label, listed(agent.spec["name"], agent.all_settings or agent.spec["settings"])]
+            for agent in env.agents
+        ),
         ["software", ", ".join(f"{name} {' and '.join(sorted(each))}" for name, each in env.versions.items())],
     ]
 

@@ -1,31 +1,72 @@
-"""Changes to how a folder's report is shown, checked against its agents."""
+"""How a folder's report is shown: changes to that, checked against its agents, and their effect."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from msgspec import structs
 
 from psrl_agent.bench.specs.spec import check_text
 from psrl_agent.bench.specs.spelling import known_keys, known_name
-from psrl_agent.bench.store.results import EnvResults, relabelled
+from psrl_agent.bench.store.results import AgentResults, EnvResults, relabelled
 from psrl_agent.bench.store.schema import Look
 from psrl_agent.reporting.frames import shown_label, unswept
 
 
 def changed(
-    look: Look, results: Sequence[EnvResults], labels: Mapping[str, str], reference: str | None, width: str | None
+    look: Look,
+    results: Sequence[EnvResults],
+    *,
+    labels: Mapping[str, str] | None = None,
+    reference: str | None = None,
+    width: str | None = None,
+    order: Sequence[str] | None = None,
+    hidden: Sequence[str] | None = None,
 ) -> Look:
-    """An agent goes by its stored label, or the one that it is shown with."""
+    """An agent goes by its stored label, or the one that it is shown with. None leaves a setting as it is."""
     agents = [agent for env in results for agent in env.agents]
-    stored = [label for agent in agents for label in (agent.label, unswept(agent.label, agent.spec.get("swept", ())))]
-    known = {shown_label(label, look.labels): label for label in stored} | {label: label for label in stored}
-    labels = {known[old]: new for old, new in known_keys("agent", labels, known).items()}
+    stored = [label for agent in agents for label in _labels_of(agent)]
+
+    def known(shown: Mapping[str, str]) -> dict[str, str]:
+        return {shown_label(label, shown): label for label in stored} | {label: label for label in stored}
+
+    before = known(look.labels)
+    labels = {before[old]: new for old, new in known_keys("agent", labels or {}, before).items()}
     for label in labels.values():
         check_text("label", label)
     merged = {old: new for old, new in (look.labels | labels).items() if old != new}
     for env in relabelled(results, merged):
         if len({agent.label for agent in env.agents}) < len(env.agents):
-            if not labels:  # an agent that has joined since bears one that is remembered for another
-                return changed(Look({}, look.reference, look.width), results, {}, reference, width)
-            raise ValueError(f"these labels would give two agents on {env.label} the same one")
+            if labels:
+                raise ValueError(f"these labels would give two agents on {env.label} the same one")
+            merged = {}  # an agent that has joined since bears one that is remembered for another
+    look, now = structs.replace(look, labels=merged, width=width or look.width), known(merged)
     if reference is not None:
         whole = {shown_label(agent.label, merged): agent.label for agent in agents} | {a.label: a.label for a in agents}
-        reference = whole[known_name("reference", reference, whole)]
-    return Look(merged, reference or look.reference, "page" if (width or look.width) == "page" else "column")
+        look.reference = whole[known_name("reference", reference, whole)]
+    for name, given in (("order", order), ("hidden", hidden)):
+        if given is not None:
+            typed = [part.strip() for each in given for part in ([each] if each in now else each.split(","))]
+            setattr(look, name, [now[known_name("agent", each, now)] for each in typed if each])
+    if not arranged(results, look):
+        if hidden:
+            raise ValueError("that would hide every agent")
+        look.hidden = []
+    return look
+
+
+def arranged(results: Sequence[EnvResults], look: Look) -> list[EnvResults]:
+    """Without the hidden agents, and with those that have been ordered first."""
+
+    def place(agent: AgentResults) -> int:
+        return next((look.order.index(each) for each in _labels_of(agent) if each in look.order), len(look.order))
+
+    envs = [
+        replace(env, agents=sorted((a for a in env.agents if not set(_labels_of(a)) & set(look.hidden)), key=place))
+        for env in results
+    ]
+    return [env for env in envs if env.agents]
+
+
+def _labels_of(agent: AgentResults) -> tuple[str, str]:
+    """Its own, and that of the sweep that made it."""
+    return agent.label, unswept(agent.label, agent.spec.get("swept", ()))

@@ -13,6 +13,7 @@ from psrl_agent.bench.store.folder import slug
 from psrl_agent.bench.store.results import EnvResults
 from psrl_agent.files import write_atomically
 from psrl_agent.reporting import charts, curves, paper
+from psrl_agent.reporting.score_map import score_map
 from psrl_agent.reporting.successes import draw_first_success, has_successes
 from psrl_agent.reporting.sweeps import draw_totals, sweep_figures
 
@@ -22,6 +23,7 @@ Picture = tuple[str, bytes]
 PLOTS: dict[str, tuple[str, Callable[..., Any]]] = {
     "cumulative": ("Cumulative {}", curves.plot_cumulative),
     "per-episode": ("{} per episode", curves.plot_per_episode),
+    "exploiting": ("{} of one more episode, without exploring", curves.plot_exploit_regret),
     "wall-time": ("{} against wall time, scoring aside", curves.plot_wall_time),
     "spread": ("Spread of the {} over runs, with quartiles and range", curves.plot_spread),
     "differences": ("Paired differences in {}", curves.plot_differences),
@@ -33,11 +35,19 @@ def of_env(
 ) -> Iterator[Picture]:
     stem = slug(env.label) if env.label == env.spec["id"] else f"{slug(env.label)}-{digest(env.label, 6)}"
     for name, (caption, plot) in PLOTS.items():
-        if len(env.finished) > (name == "differences"):
+        is_lacking = name == "exploiting" and not any(agent.evaluations.size for agent in env.agents)
+        if len(env.finished) > (name == "differences") and not is_lacking:
             with paper.style(width):
                 plot = functools.partial(plot, reference=reference) if name == "differences" else plot
                 svg = _saved(plot(rows).figure, folder / "figures" / f"{stem}_{name}.pdf")
             yield caption.format(env.measure_name).capitalize(), svg
+
+
+def of_scores(folder: Path, scores: dict[str, dict[str, float]], width: str) -> list[Picture]:
+    if not scores:
+        return []
+    with paper.style(width):
+        return [("Scores by task", _saved(score_map(scores), folder / "figures" / "leaderboard.pdf"))]
 
 
 def of_sweeps(folder: Path, frame: pd.DataFrame, width: str) -> list[Picture]:

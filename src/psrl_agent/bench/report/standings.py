@@ -15,7 +15,10 @@ MOST_COLUMNS = 4  # of agents, in a table that fits a page
 
 
 def standings(envs: Sequence[EnvResults], totals: Mapping[tuple[str, str], Any], labels: Mapping[str, str]) -> str:
-    """LaTeX. `totals` are the intervals, by environment and stored label. Further agents go on in further tables."""
+    """LaTeX. `totals` are the intervals, by environment and stored label.
+
+    Further agents go on in further tables, but a user's own are all in the first.
+    """
     rows = [(env, *row) for env in envs for row in _settings(env)]
     names = list(dict.fromkeys(name for *_, agents in rows for name in agents))
     marks = [_marks(env, list(agents.values())) for env, _, agents in rows]
@@ -27,8 +30,14 @@ def standings(envs: Sequence[EnvResults], totals: Mapping[tuple[str, str], Any],
         f"Underlined: not distinguishable from it (paired t-tests with Holm's correction, at {LEVEL:.0%})"
     )
     tables = []
-    for start in range(0, len(names), MOST_COLUMNS):
-        shown, cells, commands = names[start : start + MOST_COLUMNS], [], dict[tuple[int, int], str]()
+    own = {name for *_, agents in rows for name, agent in agents.items() if ":" in agent.spec["name"]}
+    first = own | set([name for name in names if name not in own][: max(0, MOST_COLUMNS - len(own))])
+    rest = [name for name in names if name not in first]
+    groups = [[name for name in names if name in first]] + [
+        rest[i : i + MOST_COLUMNS] for i in range(0, len(rest), MOST_COLUMNS)
+    ]
+    for start, shown in enumerate(groups):
+        cells, commands = [], dict[tuple[int, int], str]()
         for row, ((env, setting, agents), marked) in enumerate(zip(rows, marks, strict=True), 1):
             title = (setting.strip() if len(envs) == 1 else "") or env.label + setting
             cells.append([title + f" ({env.spec['episodes']} episodes)" * (len(lengths) > 1)])

@@ -53,14 +53,21 @@ def _summarise_agent(agent: AgentResults, measure: str) -> dict[str, Any]:
             "runs": len(agent.seeds),
             "failures": {str(seed): reason for seed, reason in agent.failures.items()},
             "warnings": agent.warnings,
-            "cumulative": _interval(values.sum(1)),
-            "first_episodes": _interval(values[:, :LAST_EPISODES].mean(1)),
-            "last_episodes": _interval(values[:, -LAST_EPISODES:].mean(1)),
-            "mean_return": _interval(agent.measures["return"].mean(1)),
-            "seconds": _interval(agent.measures["seconds"].sum(1)),
+            "cumulative": interval(values.sum(1)),
+            "first_episodes": interval(values[:, :LAST_EPISODES].mean(1)),
+            "last_episodes": interval(values[:, -LAST_EPISODES:].mean(1)),
+            "mean_return": interval(agent.measures["return"].mean(1)),
+            "seconds": interval(agent.measures["seconds"].sum(1)),
         }
+        | ({"all_settings": agent.all_settings} if agent.all_settings else {})
+        | ({"exploit_regret": _last_evaluation(agent)} if agent.evaluations.size else {})
         | ({"first_success": _first_successes(agent)} if np.isfinite(agent.success).any() else {})
     )
+
+
+def _last_evaluation(agent: AgentResults) -> dict[str, Any] | None:
+    last = agent.evaluations[:, np.isfinite(agent.evaluations).any(0)][:, -1]
+    return interval(last[np.isfinite(last)])
 
 
 def _first_successes(agent: AgentResults) -> dict[str, int | None]:
@@ -71,21 +78,22 @@ def _first_successes(agent: AgentResults) -> dict[str, int | None]:
 
 def differences(pairs: Iterable[tuple[AgentResults, AgentResults]], measure: str) -> list[dict[str, Any]]:
     """`p_holm` is corrected for the number of these pairs."""
-    found = [
-        (first, second, gaps) for first, second in pairs if len(gaps := paired_differences(first, second, measure))
-    ]
+    found = [(first.label, second.label, paired_differences(first, second, measure)) for first, second in pairs]
+    return tested([each for each in found if len(each[2])])
+
+
+def tested(found: list[tuple[str, str, Array]]) -> list[dict[str, Any]]:
+    """Each is two labels and their paired differences."""
     plain, corrected = (
         [None if np.isnan(p) else p for p in each.tolist()] for each in p_values([gaps for *_, gaps in found])
     )
     return [
-        {"first": first.label, "second": second.label, "pairs": len(gaps)}
-        | (_interval(gaps) or {})
-        | {"p": p, "p_holm": holm}
+        {"first": first, "second": second, "pairs": len(gaps)} | (interval(gaps) or {}) | {"p": p, "p_holm": holm}
         for (first, second, gaps), p, holm in zip(found, plain, corrected, strict=True)
     ]
 
 
-def _interval(samples: Array) -> dict[str, Any] | None:
+def interval(samples: Array) -> dict[str, Any] | None:
     if not len(samples):
         return None
     return {name: None if np.isnan(value) else float(value) for name, value in estimate(samples)._asdict().items()}

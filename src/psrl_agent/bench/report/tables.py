@@ -20,6 +20,9 @@ def agent_table(env: EnvResults, summary: dict[str, Any]) -> Captioned:
         runs = f"{agent['runs']}" + (f" of {agent['runs'] + len(agent['failures'])}" if agent["failures"] else "")
         means = [number((agent[name] or {}).get("mean")) for name in ("first_episodes", "last_episodes", "seconds")]
         rows.append([label, runs, with_interval(agent["cumulative"]), *means])
+    if any(exploiting := [agent.get("exploit_regret") for agent in summary["agents"].values()]):
+        more = ["without exploring, last", *(with_interval(each) if each else "" for each in exploiting)]
+        rows = [[*row, cell] for row, cell in zip(rows, more, strict=True)]
     firsts = [agent.get("first_success") for agent in summary["agents"].values()]
     if any(firsts):
         cells = [["succeeded", "first success, median"], *map(_success_cells, firsts)]
@@ -46,7 +49,7 @@ def difference_table(summary: dict[str, Any], which: str) -> Table:
 def notices(env: EnvResults) -> list[str]:
     """What a reader must know before trusting the means."""
     lines = []
-    for agent in env.agents:
+    for agent in (played := [agent for agent in env.agents if not agent.is_reference]):
         lines += [f"{env.label}, {agent.label}: {warning}" for warning in agent.warnings]
         seeds_by_reason: dict[str, list[int]] = {}
         for seed, reason in agent.failures.items():
@@ -55,7 +58,7 @@ def notices(env: EnvResults) -> list[str]:
             named = ", ".join(map(str, seeds[:MOST_SEEDS_NAMED]))
             more = f" and {len(seeds) - MOST_SEEDS_NAMED} more" * (len(seeds) > MOST_SEEDS_NAMED)
             lines.append(f"{env.label}, {agent.label}: the means leave out mdp_seed {named}{more}: {reason}")
-    if len({(*sorted([*agent.seeds, *agent.failures]),) for agent in env.agents}) > 1:
+    if len({(*sorted([*agent.seeds, *agent.failures]),) for agent in played}) > 1:
         lines.append(f"{env.label}: the agents were given different seeds, so compare them by the paired differences")
     lines += _floors_met(env)
     if env.disputed_seeds:
@@ -73,7 +76,8 @@ def _floors_met(env: EnvResults) -> list[str]:
     if oracle is None or env.measure_name != "regret":
         return []
     floor = float(oracle.measures["regret"].mean())
-    last = {a.label: a.measures["regret"][:, -LAST_EPISODES:].mean() for a in env.finished if a.spec["name"] == "psrl"}
+    ours = [agent for agent in env.finished if agent.spec["name"] == "psrl" and not agent.is_reference]
+    last = {agent.label: agent.measures["regret"][:, -LAST_EPISODES:].mean() for agent in ours}
     return [
         f"{env.label}, {label}: the curve has met its floor. It ends at {number(float(regret))} per episode, and the "
         f"planner loses {number(floor)} even on the true f"

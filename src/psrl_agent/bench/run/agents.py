@@ -1,5 +1,6 @@
 """Agents by name, all behind Stable-Baselines3's `learn(total_timesteps)`."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from gp_mdp_envs.envs.layers import truth_of
+from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.planning import act_with_memory
 from gp_mdp_envs.planners.extent import sized
 from gp_mdp_envs.seeding import Stream, generator
@@ -23,6 +25,8 @@ from psrl_agent.importing import import_named
 from psrl_agent.planning.choice import Situation, choose_planner
 
 NAMES = (*ALGORITHMS, "oracle", *BASELINES)
+BUDGET = "total_timesteps"  # a function that takes it is a whole training script
+PLAIN = int, float, str, list, tuple, dict, type(None), Prior
 
 
 def default_agents(env: gym.Env) -> list[str]:
@@ -35,8 +39,12 @@ def default_agents(env: gym.Env) -> list[str]:
 
 def make_agent(spec: AgentSpec, sealed: SealedEnv, *, seed: int, truth: gym.Env) -> Any:
     """Only the agent named oracle is given `truth`."""
+    agent: Any
     if spec._has_factory:
-        agent = factory_of(spec)(sealed, **factory_keywords(spec, seed))
+        factory, keywords = factory_of(spec), factory_keywords(spec, seed)
+        if BUDGET in keywords:
+            return _Script(functools.partial(factory, sealed, **keywords), sealed.horizon)
+        agent = factory(**keywords) if takes_no_env(spec) else factory(sealed, **keywords)
     elif spec.name in ALGORITHMS:
         agent = ALGORITHMS[spec.name](seed=seed, **spec.settings)
     elif spec.name in BASELINES:
@@ -59,13 +67,42 @@ def factory_of(spec: AgentSpec) -> Callable[..., Any]:
     return spec.factory or import_named(spec.name)
 
 
+def takes_no_env(spec: AgentSpec) -> bool:
+    """Whether a subclass of `Agent` is named, which is made as ours are."""
+    factory = factory_of(spec)
+    kind = getattr(factory, "func", factory)
+    if not (isinstance(kind, type) and issubclass(kind, Agent)):
+        return False
+    first = next(iter(inspect.signature(kind).parameters.values()), None)
+    return (
+        first is None
+        or first.kind > first.POSITIONAL_OR_KEYWORD
+        or first.name == "seed"
+        or first.default is not first.empty
+    )
+
+
+def all_settings(spec: AgentSpec, agent: Any) -> dict[str, str]:
+    """As text, with the defaults that the run had."""
+    parameters = inspect.signature(factory_of(spec) if spec._has_factory else type(agent)).parameters.values()
+    values = {each.name: each.default for each in parameters if each.default is not each.empty and each.name[0] != "_"}
+    if isinstance(agent, _OnEnv):
+        values |= agent.agent.own_settings | vars(agent.agent.settings)
+    return {
+        name: str(value) if isinstance(value, PLAIN) else getattr(value, "__name__", type(value).__name__)
+        for name, value in (values | spec.settings).items()
+        if name not in ("seed", BUDGET)
+    }
+
+
 def factory_keywords(spec: AgentSpec, seed: int) -> dict[str, Any]:
     """What a user's factory is called with, after the environment."""
     factory = factory_of(spec)
     names, takes_any = keywords_of(factory)
     keywords = ({"seed": seed} if takes_any or "seed" in names else {}) | spec.settings
+    keywords |= {BUDGET: 0} if BUDGET in names else {}
     try:
-        inspect.signature(factory).bind("env", **keywords)
+        inspect.signature(factory).bind(*["env"] * (not takes_no_env(spec)), **keywords)
     except TypeError as error:
         raise ValueError(
             f"{spec.name} cannot be called as factory(env, seed, **settings): {error}. "
@@ -82,6 +119,19 @@ class _OnEnv:
     def learn(self, total_timesteps: int) -> None:
         self.agent.learn(self.env, total_timesteps, progress_bar=False)
 
+    def predict(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.agent.predict(*arguments, **keywords)
+
+
+@dataclass
+class _Script:
+    train: Callable[..., Any]
+    horizon: int
+
+    def learn(self, total_timesteps: int) -> None:
+        """A Gymnasium vector spends a step on each reset, so there is one more for each episode."""
+        self.train(total_timesteps=total_timesteps + total_timesteps // self.horizon)
+
 
 class _Oracle:
     """The agents' planner on the true f. Its regret is the floor that planning sets for them."""
@@ -94,10 +144,19 @@ class _Oracle:
         if not hasattr(self._planner, "plan"):
             raise ValueError(f"agent 'oracle' has no data for the learned model's MPC; got planner={planner!r}")
 
+    @functools.cached_property
+    def _policy(self) -> Any:
+        return self._planner.plan(sized(self._mdp), self._rng)
+
     def learn(self, total_timesteps: int) -> None:
-        task, policy = self._mdp.task, self._planner.plan(sized(self._mdp), self._rng)
-        for _ in range(total_timesteps // task.horizon):
-            observation, memory = self._env.reset()[0], None
-            for step in range(task.horizon):
-                actions, memory = act_with_memory(policy, step, task.states_of(observation)[None], memory)
-                observation = self._env.step(actions[0].astype(np.float32))[0]
+        horizon = self._mdp.task.horizon
+        for _ in range(total_timesteps // horizon):
+            observation, state = self._env.reset()[0], None
+            for _ in range(horizon):
+                action, state = self.predict(observation, state)
+                observation = self._env.step(action)[0]
+
+    def predict(self, observation: Any, state: Any = None, deterministic: bool = True) -> tuple[Any, Any]:
+        step, memory = state or (0, None)
+        actions, memory = act_with_memory(self._policy, step, self._mdp.task.states_of(observation)[None], memory)
+        return actions[0].astype(np.float32), (step + 1, memory)

@@ -10,6 +10,7 @@ import numpy as np
 from psrl_agent.bench.specs.spec import Extras, refuse_past
 from psrl_agent.bench.store.trajectories import Trajectory, packed
 from psrl_agent.importing import import_named
+from psrl_agent.reporting.frames import EXPLOIT
 
 MOST_NUMBERS = 2**25  # in one run's trajectories
 
@@ -49,9 +50,13 @@ def require_room(extras: Extras, env: Any, episodes: int) -> None:
         refuse_past("numbers in one run's trajectories", episodes * env.horizon * size, MOST_NUMBERS)
 
 
-def record_of_extras(extras: Extras, trajectories: Sequence[Trajectory]) -> dict[str, Any]:
+def record_of_extras(
+    extras: Extras, trajectories: Sequence[Trajectory], exploit_regrets: list[float]
+) -> dict[str, Any]:
     """It is made after the run, so that a user's function takes neither the agent's time nor its random numbers."""
     record: dict[str, Any] = {"trajectories": packed(trajectories)} if extras.trajectories else {}
+    if extras.evaluate_every:
+        record |= {"evaluate_every": extras.evaluate_every, "columns": {EXPLOIT: exploit_regrets}}
     for name, function in imported(extras).columns.items():
         try:
             values = [

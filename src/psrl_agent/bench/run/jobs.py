@@ -21,9 +21,10 @@ from threadpoolctl import threadpool_limits
 from gp_mdp_envs import RecordRegret, Solution, solve
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.seeding import Stream, derived_seed
-from psrl_agent.bench.run.agents import make_agent
+from psrl_agent.bench.run.agents import all_settings, make_agent
+from psrl_agent.bench.run.evaluation import Evaluation
 from psrl_agent.bench.run.extras import Recorder, record_of_extras
-from psrl_agent.bench.run.sealed_env import SealedEnv, make_env
+from psrl_agent.bench.run.sealed_env import make_env, sealed_env
 from psrl_agent.bench.specs.spec import EnvSpec, Run
 
 LIBRARIES = ("gp-psrl", "numpy", "scipy", "torch", "gpytorch", "botorch", "gymnasium", "stable-baselines3")
@@ -75,22 +76,22 @@ def record_of(run: Run, env: gym.Env, solution: Solution | None) -> tuple[dict[s
     """The record of the run's agent on `env`, and the agent as it ended."""
     scored = env if solution is None else RecordRegret(env, solution)
     recorder = Recorder(scored)
-    sealed = SealedEnv(
-        recorder if run.extras else scored, seed=run.mdp_seed, episodes=run.episodes, seed_bits=run.env._seed_bits
-    )
+    sealed = sealed_env(recorder if run.extras else scored, run.env, run.mdp_seed)
     agent = make_agent(run.agent, sealed, seed=run.mdp_seed, truth=env)
-    episodes = sealed._record(lambda: agent.learn(run.episodes * sealed.horizon))
+    evaluation, settings = Evaluation(run, solution, agent), all_settings(run.agent, agent)
+    episodes = sealed._record(lambda: agent.learn(run.episodes * sealed.horizon), evaluation)
     if not np.isfinite(episodes["return"]).all():
         raise ValueError("an episode's return was NaN or infinite")
     idle = getattr(agent, "_n_updates", None) == 0
     record = {
         "episodes": episodes,
         "oracle": solution and _oracle_record(solution),
+        "all_settings": settings,
         "warnings": ["it made no update within the budget, so this is an untrained policy"] * idle,
         "versions": _versions()
         | ({"sb3-contrib": metadata.version("sb3-contrib")} if run.agent.name in ("tqc", "crossq") else {}),
     }
-    return record | record_of_extras(run.extras, recorder.trajectories), agent
+    return record | record_of_extras(run.extras, recorder.trajectories, evaluation.regrets), agent
 
 
 def _oracle_record(solution: Solution) -> dict[str, Any]:

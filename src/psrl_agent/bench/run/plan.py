@@ -6,15 +6,26 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from gp_mdp_envs.envs.catalog import CATALOG
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.seeding import PORTABLE_BITS
 from psrl_agent.bench.baselines import BASELINES
-from psrl_agent.bench.run.agents import NAMES, default_agents, factory_keywords, factory_of, make_agent, setting_names
+from psrl_agent.bench.run.agents import (
+    BUDGET,
+    NAMES,
+    default_agents,
+    factory_keywords,
+    factory_of,
+    make_agent,
+    setting_names,
+    takes_no_env,
+)
+from psrl_agent.bench.run.evaluation import NO_PREDICT
 from psrl_agent.bench.run.extras import require_room
-from psrl_agent.bench.run.sealed_env import SealedEnv, make_env
+from psrl_agent.bench.run.sealed_env import STATED_PRIOR, SealedEnv, make_env, sealed_env
 from psrl_agent.bench.specs.spec import (
     MOST_AGENTS,
     MOST_ENVS,
@@ -61,7 +72,7 @@ def complete_env(spec: EnvSpec) -> EnvSpec:
         env_id = known_name("environment", env_id, gym.registry)
     if env_id in CATALOG:
         names, _ = keywords_of(gym.envs.registration.load_env_creator(str(gym.registry[env_id].entry_point)))
-        names += [name for name in keywords_of(gym.make)[0] if name != "id"]
+        names += [name for name in keywords_of(gym.make)[0] if name != "id"] + [STATED_PRIOR]
         arguments = lower_choices(_with_functions(known_keys(f"argument of {env_id}", arguments, names)))
     if "mdp_seed" in arguments:
         raise ValueError("mdp_seed is set for each run; use seeds and first_seed instead")
@@ -82,7 +93,7 @@ def _tried_out(spec: EnvSpec, agents: Sequence[AgentSpec] | None, extras: Extras
     except (gym.error.Error, ImportError, TypeError) as error:
         raise ValueError(f"cannot make {spec.id}: {error}") from error
     with env:
-        sealed = SealedEnv(env, seed=0, episodes=1)
+        sealed = sealed_env(env, spec, seed=0)
         if truth_of(env) is None:
             spec = dataclasses.replace(spec, _seed_bits=PORTABLE_BITS)
         if not sealed.horizon:
@@ -93,19 +104,36 @@ def _tried_out(spec: EnvSpec, agents: Sequence[AgentSpec] | None, extras: Extras
             raise ValueError("agents is empty; name some, or leave it out for those that suit the environment")
         refuse_past("agents on one environment", len(agents), MOST_AGENTS)
         complete = [_complete_agent(agent, sealed, env) for agent in agents]
+        if extras.evaluate_every:
+            _require_evaluation(spec, complete, extras.evaluate_every, sealed, env)
     _refuse_repeats("agent", (agent.label for agent in complete))
     return spec, complete
+
+
+def _require_evaluation(
+    spec: EnvSpec, agents: Sequence[AgentSpec], every: int, sealed: SealedEnv, env: gym.Env
+) -> None:
+    if truth_of(env) is None:
+        raise ValueError(f"evaluate_every measures regret, and {spec.id} has no oracle; leave it out")
+    if every > (spec.episodes or 0):
+        raise ValueError(f"evaluate_every is {every}, but {spec.label} has only {spec.episodes} episodes")
+    for agent in agents:
+        if not callable(getattr(make_agent(agent, sealed, seed=spec.first_seed, truth=env), "predict", None)):
+            raise ValueError(NO_PREDICT.format(agent.label))
 
 
 def _complete_agent(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> AgentSpec:
     if spec._has_factory:
         # It is not tried out: a user's factory may be slow, or fail for one seed and work for the next.
         names, takes_any = keywords_of(factory_of(spec))
-        if "seed" in spec.settings:
-            raise ValueError(f"seed is set for each run; take it out of the settings of {spec.name}")
-        settings = known_keys(f"setting of {spec.name}", spec.settings, names[1:], strict=not takes_any)
+        for name in {"seed", BUDGET} & spec.settings.keys():
+            raise ValueError(f"{name} is set for each run; take it out of the settings of {spec.name}")
+        names = names[not takes_no_env(spec) :]
+        settings = known_keys(f"setting of {spec.name}", spec.settings, names, strict=not takes_any)
         spec = dataclasses.replace(spec, settings=settings, label=_label(spec, spec.name))
         factory_keywords(spec, seed=0)
+        if takes_no_env(spec) and truth_of(env):
+            _try_policy(spec, sealed, env)
         return spec
     if "." in spec.name:
         raise ValueError(f"unknown agent {spec.name!r}; name one of your own with a colon, as module:factory")
@@ -128,6 +156,15 @@ def _complete_agent(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> AgentSp
     except Exception as error:
         raise ValueError(f"agent {spec.label!r}: {error}") from error
     return spec
+
+
+def _try_policy(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> None:
+    """A subclass of `Agent` plans once, so that a mistake in its bonus or its functions fails no runs."""
+    try:
+        agent = make_agent(spec, sealed, seed=0, truth=env).agent
+        agent.start_episode().act(np.zeros(sealed.task.observation_dim))
+    except Exception as error:
+        raise ValueError(f"agent {spec.label!r}: {error}") from error
 
 
 def _label(spec: EnvSpec | AgentSpec, name: str) -> str:

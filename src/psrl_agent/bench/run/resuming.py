@@ -11,6 +11,7 @@ from psrl_agent.bench.store.folder import Store
 from psrl_agent.bench.store.index import Conflict, Index, entries_of, keys_of, require_agreement
 from psrl_agent.bench.store.references import is_outdated
 from psrl_agent.bench.store.results import EnvResults, read_results
+from psrl_agent.reporting.frames import EXPLOIT
 
 TRAJECTORIES = "its trajectories"
 
@@ -68,7 +69,7 @@ class Work:
         return self._longer.get(run.env.label, self.store)
 
     def _to_play(self, run: Run, indices: dict[Store, Index]) -> Run | None:
-        place, wanted = self._place_of(run), {*run.extras.columns, *[TRAJECTORIES] * run.extras.trajectories}
+        place, wanted = self._place_of(run), _extras_in(vars(run.extras))
         record = place.get(run.key, episodes=run.episodes, index=indices[place])
         is_finished = "failure" not in record and wanted <= _extras_in(record)
         if is_finished and record.get("trajectories") and place.trajectories(run.key, record) is None:
@@ -119,7 +120,9 @@ class Work:
 
 
 def _extras_in(record: dict[str, Any]) -> set[str]:
-    return {*record.get("columns", ()), *[TRAJECTORIES] * record.get("trajectories", False)}
+    names = {*record.get("columns", ()), *[TRAJECTORIES] * record.get("trajectories", False)}
+    every = record.get("evaluate_every")
+    return names - {EXPLOIT} | {f"{EXPLOIT} with evaluate_every {every}"} if every else names
 
 
 def _with_stored_settings(runs: Sequence[Run], index: Index) -> list[Run]:

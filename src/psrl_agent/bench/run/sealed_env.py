@@ -1,7 +1,9 @@
 """The environment that a benchmarked agent is given."""
 
 import copy
+import dataclasses
 import time
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -13,8 +15,12 @@ from gp_mdp_envs.envs.layers import time_limit, truth_of
 from gp_mdp_envs.envs.mdp_env import MDPEnv
 from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.agents.adapters import old_api
+from psrl_agent.agents.settings import Settings
 from psrl_agent.bench.specs.spec import WIDE_SEEDS, EnvSpec
 from psrl_agent.bench.specs.spelling import keywords_of
+
+STATED_PRIOR = "stated_prior"
+"""An argument of our ids in a benchmark: changes to the prior that agents are told, while the MDP stays as it is."""
 
 
 class BudgetSpent(BaseException):
@@ -24,12 +30,24 @@ class BudgetSpent(BaseException):
 def make_env(spec: EnvSpec, mdp_seed: int) -> gym.Env:
     """Optimal play depends on the step, so in our MDPs every agent is shown it."""
     known_as, seeded = spec._registration or spec.id, dict[str, Any](spec.arguments, mdp_seed=mdp_seed)
+    if spec.id in catalog.CATALOG:
+        seeded.pop(STATED_PRIOR, None)
     env = gym.make(known_as, **seeded if spec.id in catalog.CATALOG else spec.arguments)
     if spec.id not in catalog.CATALOG and _is_a_family(env):
         env = gym.make(known_as, **seeded)
     if isinstance(env.unwrapped, MDPEnv) and "time_aware" not in spec.arguments:
         env.unwrapped.show_time(True)
     return env
+
+
+def sealed_env(env: gym.Env, spec: EnvSpec, seed: int) -> "SealedEnv":
+    sealed = SealedEnv(env, seed=seed, episodes=spec.episodes or 1, seed_bits=spec._seed_bits)
+    if spec.id in catalog.CATALOG and STATED_PRIOR in spec.arguments:
+        if not isinstance(changes := spec.arguments[STATED_PRIOR], dict):
+            raise ValueError(f"{STATED_PRIOR} must be a table of changes to the prior, got {changes!r}")
+        prior = Settings(prior=changes).prior_instead_of(sealed.task.known_prior).frozen(sealed.task.input_dim)
+        sealed.task = sealed.gp_mdp_task = dataclasses.replace(sealed.task, prior=prior)
+    return sealed
 
 
 def _is_a_family(env: Any) -> bool:
@@ -61,6 +79,7 @@ class SealedEnv(gym.Env):
             name: [] for name in ("steps", "return", "regret", "seconds", "success")
         }
         self.__steps, self.__return, self.__clock = 0, 0.0, 0.0
+        self.__evaluate: Callable[[int], None] = lambda played: None
 
     def __getstate__(self) -> None:
         raise TypeError("a benchmark's environment cannot be copied or pickled: a copy would simulate the true f")
@@ -79,6 +98,10 @@ class SealedEnv(gym.Env):
         return copy.deepcopy(old_api.first_observation(first)), first[1]
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if not self.__steps:  # only now has every agent learned from the last episode
+            before = time.perf_counter()
+            self.__evaluate(len(self.__columns["steps"]))
+            self.__clock += time.perf_counter() - before
         if len(self.__columns["steps"]) == self.__episodes:
             raise BudgetSpent
         if isinstance(space := self.action_space, gym.spaces.Discrete) and not 0 <= action - space.start < space.n:
@@ -100,9 +123,9 @@ class SealedEnv(gym.Env):
         # An environment may reuse its buffer, which a vector's reset would then overwrite.
         return copy.deepcopy(observation), reward, terminated, truncated, info
 
-    def _record(self, train: Any) -> dict[str, list[Any]]:
+    def _record(self, train: Any, evaluate: Callable[[int], None]) -> dict[str, list[Any]]:
         """One column per measure and one row per episode, of all that `train()` plays."""
-        self.__clock = time.perf_counter()
+        self.__clock, self.__evaluate = time.perf_counter(), evaluate
         try:
             train()
         except BudgetSpent:
@@ -111,6 +134,7 @@ class SealedEnv(gym.Env):
             self.__env.close()
         if len(self.__columns["steps"]) < self.__episodes:
             raise RuntimeError(f"the agent stopped after {len(self.__columns['steps'])} of {self.__episodes} episodes")
+        evaluate(self.__episodes)
         if all(each is None for each in self.__columns["success"]):
             del self.__columns["success"]
         return self.__columns

@@ -13,7 +13,7 @@ from psrl_agent.bench.specs.spec import AgentSpec, Comparison, EnvSpec, Extras
 from psrl_agent.bench.specs.spelling import known_keys
 from psrl_agent.bench.specs.sweeps import combinations
 
-EXTRAS = ("trajectories", "columns")
+EXTRAS = ("trajectories", "columns", "evaluate_every")
 SHARED_KEYS = ("agents", "episodes", "seeds", "first_seed", *EXTRAS)
 LARGEST_FILE = 2**20
 

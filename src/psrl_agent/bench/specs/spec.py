@@ -13,7 +13,7 @@ import torch
 
 from gp_mdp_envs import checks
 from psrl_agent.bench.specs.fingerprints import fingerprint
-from psrl_agent.reporting.frames import COLUMNS
+from psrl_agent.reporting.frames import COLUMNS, EXPLOIT
 
 MOST_RUNS, MOST_EPISODES = 1_000_000, 50_000_000
 MOST_ENVS, MOST_AGENTS, MOST_COLUMNS = 200, 100, 20
@@ -98,16 +98,20 @@ class Extras:
     trajectories: bool = False
     columns: Mapping[str, Any] = field(default_factory=dict)
     """By name: a function of an episode's `Trajectory`, or its module:function."""
+    evaluate_every: int | None = None
+    """Episodes after which one more is played without exploring."""
 
     def __post_init__(self) -> None:
         checks.flag("trajectories", self.trajectories)
+        if self.evaluate_every is not None:
+            object.__setattr__(self, "evaluate_every", checks.integer("evaluate_every", self.evaluate_every))
         if not isinstance(self.columns, Mapping) or len(self.columns) > MOST_COLUMNS:
             raise ValueError(
                 f"columns must be a table of up to {MOST_COLUMNS} names and functions, got {self.columns!r}"
             )
         for name, function in self.columns.items():
             check_text("a column's name", name)
-            if name in COLUMNS:
+            if name in COLUMNS or (name == EXPLOIT and self.evaluate_every):
                 raise ValueError(f"results have a column {name!r} already; give yours another name")
             if not (isinstance(function, str) or callable(function)):
                 raise ValueError(f"the column {name!r} must be a function of an episode, or module:function")
@@ -116,7 +120,8 @@ class Extras:
         return self.trajectories or bool(self.columns)
 
     def __or__(self, other: "Extras") -> "Extras":
-        return Extras(self.trajectories or other.trajectories, {**self.columns, **other.columns})
+        columns, every = {**self.columns, **other.columns}, other.evaluate_every or self.evaluate_every
+        return Extras(self.trajectories or other.trajectories, columns, every)
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from psrl_agent.bench.specs.spec import MOST_AGENTS, MOST_ENVS, MOST_EPISODES, MOST_RUNS, refuse_past
 from psrl_agent.bench.store.code import differing
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.bench.store.index import Conflict, Index, Key, add, keys_of, tidied
 from psrl_agent.bench.store.references import is_outdated
-from psrl_agent.bench.store.schema import Look
 
 
 def merge_folders(sources: Sequence[Store], out: Path) -> Store:
@@ -31,7 +32,8 @@ def merge_folders(sources: Sequence[Store], out: Path) -> Store:
                 shutil.copytree(part, merged.folder / part.name, dirs_exist_ok=True)
         looks = [source.look() for source in sources]
         labels = {stored: shown for look in reversed(looks) for stored, shown in look.labels.items()}
-        merged.remember(Look(labels, next((look.reference for look in looks if look.reference), ""), looks[0].width))
+        reference = next((look.reference for look in looks if look.reference), "")
+        merged.remember(structs.replace(looks[0], labels=labels, reference=reference))
         merged.folder.replace(out)
     return Store(out)
 
@@ -115,6 +117,7 @@ def _united(key: Key, copies: list[Copy]) -> Copy:
                 name: copy.record.get(name, {}) | united.record.get(name, {}) for name in ("columns", "code")
             }
             added["trajectories"] = any(each.record.get("trajectories") for each in (united, copy))
+            added["evaluate_every"] = united.record.get("evaluate_every") or copy.record.get("evaluate_every")
             record = united.record | {name: value for name, value in added.items() if value}
             united = Copy(record, united.trajectories or copy.trajectories)
         elif copy.extras - united.extras:

@@ -3,17 +3,22 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.bench.store.code import differing
-from psrl_agent.bench.store.folder import Store
 from psrl_agent.bench.store.index import Index, Key
 from psrl_agent.bench.store.references import is_outdated
-from psrl_agent.reporting.frames import COLUMNS, GAP, MEASURES, Notes, shown_label
+from psrl_agent.reporting.frames import COLUMNS, EXPLOIT, GAP, MEASURES, Notes, shown_label
+
+
+class Runs(Protocol):
+    def index(self) -> Index: ...
+
+    def get(self, key: Key, *, episodes: int, index: Index) -> dict[str, Any]: ...
 
 
 @dataclass
@@ -32,6 +37,16 @@ class AgentResults:
     """What each finished run's `regret` is."""
     failures: dict[int, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    all_settings: dict[str, str] = field(default_factory=dict)
+    """With the defaults, where its runs have stored them."""
+    is_reference: bool = False
+    """Whether its runs came with the package."""
+
+    @property
+    def evaluations(self) -> Array:
+        """[finished runs, episodes] of `exploit_regret`; empty if there was none."""
+        found = self.columns.get(EXPLOIT, np.zeros((0, 0)))
+        return found if np.isfinite(found).any() else found[:0]
 
 
 @dataclass
@@ -67,7 +82,7 @@ class EnvResults:
         return any(agent.failures for agent in self.agents)
 
 
-def read_results(store: Store, *, only: Collection[Key] | None = None) -> list[EnvResults]:
+def read_results(store: Runs, *, only: Collection[Key] | None = None) -> list[EnvResults]:
     results, index = [], store.index()
     for label, spec in index.items():
         env = EnvResults(label, {key: value for key, value in spec.items() if key != "agents"})
@@ -80,7 +95,7 @@ def read_results(store: Store, *, only: Collection[Key] | None = None) -> list[E
     return results
 
 
-def _read_runs(store: Store, index: Index, env: EnvResults, agent: AgentResults, seeds: list[int]) -> None:
+def _read_runs(store: Runs, index: Index, env: EnvResults, agent: AgentResults, seeds: list[int]) -> None:
     rows, columns, successes, blank = [], [], [], [np.nan] * env.spec["episodes"]
     for seed in seeds:
         record = store.get((env.label, agent.label, seed), episodes=env.spec["episodes"], index=index)
@@ -90,6 +105,7 @@ def _read_runs(store: Store, index: Index, env: EnvResults, agent: AgentResults,
             agent.failures[seed] = record["failure"]
             continue
         agent.seeds.append(seed)
+        agent.all_settings |= record.get("all_settings", {})
         agent.measure_names.append(record["oracle"] and ("regret" if record["oracle"]["exact"] else GAP))
         agent.warnings += [warning for warning in record["warnings"] if warning not in agent.warnings]
         rows.append(np.array([record["episodes"][name] for name in MEASURES], dtype=float))

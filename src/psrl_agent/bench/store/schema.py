@@ -84,6 +84,8 @@ class FinishedRun(Struct):
     versions: dict[str, str]
     columns: dict[str, list[float]] = field(default_factory=dict)
     trajectories: bool = False
+    evaluate_every: Annotated[int, Meta(ge=1)] | None = None
+    all_settings: dict[str, str] = field(default_factory=dict)
     code: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -99,3 +101,5 @@ class Look(Struct):
     labels: dict[str, str] = field(default_factory=dict)
     reference: str = ""
     width: Literal["column", "page"] = "column"
+    order: list[str] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)

@@ -1,0 +1,93 @@
+"""A suite's runs that ship with the package, and their place beside a folder's."""
+
+import gzip
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import resources
+from typing import Any
+
+from psrl_agent.bench.specs.suites import SUITES, Suite
+from psrl_agent.bench.store.folder import Store
+from psrl_agent.bench.store.index import Index, Key, keys_of
+from psrl_agent.bench.store.results import EnvResults, read_results
+
+FORMAT, VERSION = "psrl-reference-runs", 1
+DECIMALS = {"return": 3, "regret": 3, "seconds": 3}
+KEPT = "oracle", "warnings", "versions", "all_settings"
+
+
+class ReferenceRuns:
+    """Read as a folder is."""
+
+    def __init__(self, suite: Suite) -> None:
+        contents = json.loads(gzip.decompress(file_of(suite).read_bytes()))
+        self._index = contents["envs"]
+        self._runs = dict(zip(keys_of(self._index), contents["runs"], strict=True))
+
+    def index(self) -> Index:
+        return self._index
+
+    def get(self, key: Key, **_: Any) -> dict[str, Any]:
+        return self._runs[key]
+
+
+def file_of(suite: Suite) -> Any:
+    return resources.files("psrl_agent.bench") / "reference" / f"{suite.id}.json.gz"
+
+
+def packed(store: Store) -> bytes:
+    """The contents of that file, from a folder in which every run has finished."""
+    index, runs = store.index(), []
+    for key in keys_of(index):
+        if "failure" in (record := store.get(key, episodes=index[key[0]]["episodes"], index=index)):
+            raise ValueError(f"{key[1]} on {key[0]}, mdp_seed {key[2]}: {record['failure']}")
+        rounded = {
+            name: [round(each, places) for each in record["episodes"][name]] for name, places in DECIMALS.items()
+        }
+        runs.append({"episodes": record["episodes"] | rounded} | {name: record[name] for name in KEPT})
+    contents = {"format": FORMAT, "version": VERSION, "envs": index, "runs": runs}
+    return gzip.compress(json.dumps(contents, separators=(",", ":")).encode(), mtime=0)
+
+
+def suite_of(results: Sequence[EnvResults]) -> Suite | None:
+    """The suite whose every task is among these, under its own label."""
+    held = {env.label: (env.spec["id"], env.spec["arguments"], env.spec["episodes"]) for env in results}
+    for suite in SUITES.values():
+        if all(held.get(label) == (task.id, task.arguments, task.episodes) for label, task in suite.tasks.items()):
+            return suite
+    return None
+
+
+def with_reference_runs(results: Sequence[EnvResults]) -> list[EnvResults]:
+    """On the MDPs that were played. One that was played again, with the same settings, gives way to the new runs."""
+    if (suite := suite_of(results)) is None:
+        return list(results)
+    shipped, tasks = ReferenceRuns(suite), [env for env in results if env.label in suite.tasks]
+    seeds = {seed for env in tasks for agent in env.agents for seed in (*agent.seeds, *agent.failures)}
+    keys = {key for key in keys_of(shipped.index()) if key[2] in seeds}
+    references = {env.label: env for env in read_results(shipped, only=keys)}
+    pairs = [
+        (own, other)
+        for env in tasks
+        for own in env.agents
+        for other in references.get(env.label, EnvResults("", {})).agents
+        if own.label == other.label
+    ]
+    differing = {
+        own.label
+        for own, other in pairs
+        if any(own.spec[name] != other.spec[name] for name in ("name", "settings")) or set(other.seeds) - set(own.seeds)
+    }
+
+    def joined(env: EnvResults, reference: EnvResults) -> EnvResults:
+        labels = {agent.label for agent in env.agents}
+        added = [
+            replace(agent, label=agent.label + " (reference)" * (agent.label in differing), is_reference=True)
+            for agent in reference.agents
+            if agent.label in differing or agent.label not in labels
+        ]
+        versions = env.versions or reference.versions
+        return replace(env, agents=[*env.agents, *added], oracles=reference.oracles | env.oracles, versions=versions)
+
+    return [joined(env, references[env.label]) if env.label in references else env for env in results]
