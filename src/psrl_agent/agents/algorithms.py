@@ -54,7 +54,7 @@ class OnlinePSRL(GPPSRL):
 class GPBestDraw(GPPSRL):
     """Plans on `candidates` draws, and plays the plan of highest value."""
 
-    def __init__(self, *misplaced: Any, candidates: int = 3, exploration: float = 0.5, **settings: Any) -> None:
+    def __init__(self, *misplaced: Any, candidates: int = 4, exploration: float = 0.3, **settings: Any) -> None:
         super().__init__(*misplaced, exploration=exploration, **settings)
         self.own_settings["candidates"] = checks.integer("candidates", candidates, most=64)
 
@@ -80,7 +80,7 @@ class GPBonus(GPGreedy):
 
     _needs = ("mean_function", "std_function")
 
-    def __init__(self, *misplaced: Any, weight: float = 0.5, decay: float = 0.0, **settings: Any) -> None:
+    def __init__(self, *misplaced: Any, weight: float = 1.0, decay: float = 0.5, **settings: Any) -> None:
         super().__init__(*misplaced, **settings)
         self.own_settings |= _schedule("weight", weight, decay)
 
@@ -93,7 +93,7 @@ class GPBonus(GPGreedy):
 class GPNoisyGreedy(GPGreedy):
     """Plans on the posterior mean, and adds Gaussian noise of noise / episode^decay half ranges to each action."""
 
-    def __init__(self, *misplaced: Any, noise: float = 0.3, decay: float = 0.0, **settings: Any) -> None:
+    def __init__(self, *misplaced: Any, noise: float = 1.0, decay: float = 1.0, **settings: Any) -> None:
         super().__init__(*misplaced, **settings)
         self.own_settings |= _schedule("noise", noise, decay)
 
@@ -170,7 +170,7 @@ ALGORITHMS: dict[str, Callable[..., Agent]] = {
     "greedy-online": functools.partial(GPGreedy, update_every=1),
     "noisy-greedy": GPNoisyGreedy,
     "bonus": GPBonus,
-    "bonus-online": functools.partial(GPBonus, update_every=1),
+    "bonus-online": functools.partial(GPBonus, weight=3.0, decay=1.0, update_every=1),
     "ucrl": GPUCRL,
     "ucb": GPUCB,
     "ts": GPTS,

@@ -68,6 +68,7 @@ CORE = Suite(
             "What if it is told twice the true lengthscale?", "GPMDP-v0", 20, {"stated_prior": {"lengthscale": 2.0}}
         ),
     },
+    tuned={"ucrl": {"beta": 0.7}},
 )
 SUITES = {"core": CORE, CORE.id: CORE}
 """A name without a version stands for the latest."""
