@@ -44,7 +44,8 @@ class LinearMPC:
 
     AHEAD = 40
 
-    def __init__(self, loop: Loop, trials: list[dict], lags: int):
+    def __init__(self, loop: Loop, trials: list[dict], lags: int, has_preview: bool = False):
+        self.has_preview = has_preview
         self.loop, self.lags, rows, reached = loop, lags, [], []
         for trial in trials:
             readings, played = np.array(trial["seen"])[:, : loop.sensors], np.array(trial["played"])
@@ -78,17 +79,18 @@ class LinearMPC:
             self.bias = 0.8 * self.bias + 0.2 * (reading - predicted)
             self.readings = np.concatenate([self.readings[1:], [reading]])
         free = self._run(self.readings, self.played[1:], np.zeros((self.AHEAD, width)), self.bias)
-        errors = (np.tile(observation[loop.sensors :], self.AHEAD) - free) / self.scale
+        later = [loop.schedule(min(step + 1 + t, loop.horizon)) for t in range(self.AHEAD * self.has_preview)]
+        errors = ((np.ravel(later) if later else np.tile(observation[loop.sensors :], self.AHEAD)) - free) / self.scale
         wanted = np.concatenate([errors, self.penalty * self.played[-1], np.zeros((self.AHEAD - 1) * width)])
         action = optimize.lsq_linear(self.matrix, wanted, np.tile(loop.box, self.AHEAD), method="bvls").x[:width]
         self.played = np.concatenate([self.played[1:], [action]])
         return action
 
 
-def best_linear_error(loop: Loop, trials: list[dict], seed: int) -> float:
+def best_linear_error(loop: Loop, trials: list[dict], seed: int, has_preview: bool = False) -> float:
     """With the number of lags that does best on the true plant, of those that keep to the limits."""
     errors = [np.inf]
     for lags in (lags for lags in (0, 2, 7, 15) if 3 * lags < loop.horizon):
-        error = loop.error_under(LinearMPC(loop, trials, lags), seed)
+        error = loop.error_under(LinearMPC(loop, trials, lags, has_preview), seed)
         errors += [] if loop.crossed(-1) else [error]
     return min(errors)

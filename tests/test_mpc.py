@@ -15,7 +15,7 @@ from systems import Slider, slider_log, slider_reward
 from gp_mdp_envs import MDP, Task
 from psrl_agent import GPPSRL, Plant
 from psrl_agent.planning.mpc.compiled import riccati
-from psrl_agent.planning.mpc.limits import Limit, Limits
+from psrl_agent.planning.mpc.limits import Limits
 from psrl_agent.planning.mpc.objective import Conditions, Objective
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -81,8 +81,11 @@ def test_plans_that_pass_as_safe_cross_no_more_often_than_the_risk_allows():
     """Each plan's one step is normal, with its own distance to the limit, which twelve draws must judge."""
     rng = np.random.default_rng(0)
     distances = rng.uniform(0, 10, 20_000)
-    nominal, limits = -distances[None, :, None], Limits((Limit(0, 1, 0.0),), np.ones(1), 0.01, 12)
-    passed = limits.dangers(nominal, nominal[:, None] + rng.normal(size=(1, 12, 20_000, 1)))[0] == 0
+    nominal, limits = (
+        -distances[None, :, None],
+        Limits(function=None, columns=None, reads_action=None, seen=None, risk=0.01, steps=12),
+    )
+    passed = limits.risks(nominal, nominal[:, None] + rng.normal(size=(1, 12, 20_000, 1))).dangers == 0
     assert stats.norm.sf(distances[passed]).mean() < 0.01 and passed[distances > 9].mean() > 0.95
 
 

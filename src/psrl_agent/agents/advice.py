@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from gp_mdp_envs.mdp.task import Task
+from psrl_agent.agents.adapters.labels import Names
 from psrl_agent.agents.belief import Belief
 from psrl_agent.agents.clock import ended_by_state
 from psrl_agent.agents.experience import Experience, Transitions
@@ -20,14 +21,14 @@ NO_SEQUENCES = (
 )
 
 
-def cannot_plan(belief: Belief) -> str | None:
+def cannot_plan(belief: Belief, names: Names) -> str | None:
     if not belief.seen.size:
         return None
     data = belief.seen.kept()
     if not belief.known.reward and np.isnan(data.rewards).all():
         return NO_REWARD
     if belief.has_model and belief.untried_actions:
-        return f"action {belief.untried_actions[0]} never moves in the data, so the agent cannot plan yet"
+        return f"{names.actions[belief.untried_actions[0]]} never moves in the data, so the agent cannot plan yet"
     return NO_SEQUENCES if len(belief.lags.windows(data.inputs, data.next_states)[0]) < 0.5 * data.size - 10 else None
 
 

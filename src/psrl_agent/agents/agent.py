@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, Literal, Self
 
@@ -13,6 +13,7 @@ from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.mdp.task import LONGEST_HORIZON
 from gp_mdp_envs.seeding import Stream, derived_seed, generator
 from psrl_agent.agents import advice
 from psrl_agent.agents.adapters import adapt, old_api
@@ -23,8 +24,10 @@ from psrl_agent.agents.adapters.prediction import Predictor
 from psrl_agent.agents.adapters.sb3_model import SB3Model, classmethod_with_instance
 from psrl_agent.agents.belief import Belief
 from psrl_agent.agents.checking.causes import noise_shares, plain_fault
-from psrl_agent.agents.checking.held_out import Check, cross_validated
-from psrl_agent.agents.checking.simulation import simulated
+from psrl_agent.agents.checking.held_out import checked
+from psrl_agent.agents.checking.rehearsal import Rehearsal, rehearsed
+from psrl_agent.agents.checking.result import Check
+from psrl_agent.agents.checking.simulation import held, simulated
 from psrl_agent.agents.episode import Episode, Strategy, try_functions
 from psrl_agent.agents.experience import Experience, logged
 from psrl_agent.agents.outliers import screened
@@ -33,6 +36,7 @@ from psrl_agent.agents.plant import Plant
 from psrl_agent.agents.rounds import Occasion, Round
 from psrl_agent.agents.settings import Settings
 from psrl_agent.agents.storage.archive import File
+from psrl_agent.agents.storage.episodes import SavedEpisode
 from psrl_agent.agents.storage.snapshot import Lineage, Snapshot
 from psrl_agent.agents.trial import Trial
 from psrl_agent.models.posterior import missing_methods
@@ -171,7 +175,7 @@ class Agent(SB3Model):
         if self._round:
             return self._round
         if not (belief := self._ready()[1]).can_plan:
-            raise ValueError(f"there is nothing to plan on ({advice.cannot_plan(belief) or 'too few transitions'})")
+            raise ValueError("there is nothing to plan on; play a trial or observe a log first")
         episode = len(self.history) + 1
         return self._new_round(belief, generator(self._entropy, Stream.PREDICT), episode, Occasion(), on_mean=False)
 
@@ -200,20 +204,21 @@ class Agent(SB3Model):
                 self._warm_start = getattr(this.plans[-1].policy, "warm_start", {})
             return this.playable(given), tuple(this.plans)
 
+        service = episode - 1 if on_mean else None
         if belief.can_plan:
-            return Strategy(belief, plan, None)
+            return Strategy(belief, plan, None, service)
         if on_mean:
-            return Strategy(belief, plan, self._service_without_a_plan(belief, is_live=is_live))
-        self._say_once(advice.cannot_plan(belief))
+            return Strategy(belief, plan, self._service_without_a_plan(belief, is_live=is_live), service)
+        self._say_once(advice.cannot_plan(belief, self._ready()[0].names))
         return Strategy(belief, plan, random_play(belief.known, generator(*key)))
 
     def _service_without_a_plan(self, belief: Belief, *, is_live: bool) -> OpenLoop | None:
         """None stands for the plant's controller. A callback that evaluates too early must not end the training."""
         if belief.plant.controller:
             return None
-        if self._is_learning and not is_live and not belief.plant.limits:
+        if self._is_learning and not is_live and not belief.plant.has_limits:
             return OpenLoop(np.clip(0, belief.known.action_low, belief.known.action_high)[None])
-        why = advice.cannot_plan(belief) or f"it has only {self._experience.size} transitions"
+        why = advice.cannot_plan(belief, self._ready()[0].names) or f"it has only {self._experience.size} transitions"
         raise ValueError(
             f"deterministic=True has nothing to plan on ({why}). Play a trial or observe a log first, or give a Plant "
             "a controller"
@@ -269,7 +274,7 @@ class Agent(SB3Model):
         belief = self._ready()[1]
         if is_over and not (trial.interface.stated or self._has_diagnosed) and (noise_shares(belief) > 0.5).any():
             self._has_diagnosed = True
-            self._say_once(plain_fault(belief))
+            self._say_once(plain_fault(belief, trial.interface.names))
 
     # What users call.
 
@@ -333,14 +338,28 @@ class Agent(SB3Model):
 
     def start_episode(self, deterministic: bool = False) -> Episode:
         """Draw and plan, or plan on the posterior mean. The result's `act(observation)` gives one action per step."""
-        index, on_mean = self._episodes_started, checks.flag("deterministic", deterministic)
-
-        def strategy(step: int) -> Strategy:
-            return self._strategy((self._entropy, Stream.AGENT, index, step), index + 1, on_mean=on_mean, is_live=True)
-
-        episode = Episode(self._ready()[0], strategy, redraw_every=self.settings.redraw_every)
-        self._episodes_started, self._own_episode = index + 1, OwnEpisode(episode)
+        episode = self._episode(self._episodes_started, on_mean=checks.flag("deterministic", deterministic))
+        self._episodes_started, self._own_episode = self._episodes_started + 1, OwnEpisode(episode)
         return episode
+
+    def resume_episode(self, path: File) -> Episode:
+        """Take up an episode in service, as after a restart. The plant's controller counts its steps from 0 again.
+
+        Args:
+            path: What `episode.save` wrote, with this agent or with one that it was loaded from.
+        """
+        task = self._ready()[0].task
+        saved = SavedEpisode.read(path, size=task.state_dim, actions=task.action_dim)
+        (episode := self._episode(saved.header.index, on_mean=True)).resume(saved)
+        return episode
+
+    def _episode(self, index: int, *, on_mean: bool, is_live: bool = True) -> Episode:
+        def strategy(step: int) -> Strategy:
+            return self._strategy(
+                (self._entropy, Stream.AGENT, index, step), index + 1, on_mean=on_mean, is_live=is_live
+            )
+
+        return Episode(self._ready()[0], strategy, redraw_every=self.settings.redraw_every)
 
     def observe(
         self, states: Any, actions: Any, next_states: Any, rewards: Any = None, *, terminated: Any = None
@@ -368,6 +387,44 @@ class Agent(SB3Model):
             self._interface.labels.remember(observation=states, action=actions)
         return self
 
+    def observe_frame(
+        self, frame: Any, observations: Sequence[str], actions: Sequence[str], time: str | None = None, step: Any = None
+    ) -> Self:
+        """Add a log with a row for each reading, whose action is the one that was played after it.
+
+        A gap or a missing value breaks the sequence there, and a warning says how many transitions were used. If the
+        log is refused, the agent is left as it was. Tables, figures and messages use the names from then on.
+
+        Args:
+            frame: A pandas frame, in the plant's units.
+            observations: Its columns for the observation, in the order of the coordinates.
+            actions: Its columns for the action.
+            time: Its column of numbers or date-times. By default the index, unless that only numbers the rows.
+            step: The controller's period, if the log is to be resampled: in the unit of `time`, in seconds for
+                date-times, or a duration such as "15s". Readings are taken at those instants, and actions averaged.
+        """
+        log = self._read_frame(frame, observations, actions, time, step)
+        if log.loss:
+            warnings.warn(log.loss, stacklevel=2)
+        self.observe(*log[:3])
+        if self._interface:
+            self._interface.labels.timing = {"time": None if time is None else str(time), "step": log.step}
+        return self
+
+    def _read_frame(self, frame: Any, *arguments: Any) -> Any:
+        from psrl_agent.agents.logs.frames import read_frame  # pandas is slow to import
+
+        plant, task = self.settings.plant or Plant(), self._interface and self._interface.task
+        log = read_frame(
+            frame, *arguments, stepwise=plant.angles + plant.outside, is_discrete=bool(task and task.discrete)
+        )
+        for name, table, size in (
+            (("observations", log.states, task.state_dim), ("actions", log.actions, task.action_dim)) if task else ()
+        ):
+            if table.shape[1] != size:
+                raise ValueError(f"{name} must name {size} columns, one for each coordinate; got {list(table.columns)}")
+        return log
+
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[Array, tuple[Array, ...]]:
@@ -384,16 +441,87 @@ class Agent(SB3Model):
             self._predictors[deterministic] = belief, Predictor(interface, episode)
         return self._predictors[deterministic][1](observation, state, episode_start)
 
-    def check(self, steps: int = 10) -> Check:
-        """How well the model predicts data that it has not seen, one step and `steps` ahead. Print the result."""
-        return cross_validated(self._ready()[1], checks.integer("steps", steps))
+    def check(self, steps: Any = 10, log: Any = None) -> Check:
+        """How well the model predicts data that it has not seen. Print the result.
 
-    def simulate(self, observations: Any, actions: Any) -> tuple[Array, Array]:
-        """A free run. From k consecutive observations, and the k − 1 + n actions that follow the first of them, the
-        means and standard deviations of the next n observations, each [n, size]. The latter have the noise in them.
+        Args:
+            steps: How far ahead to judge it, besides one step.
+            log: A second log to judge on, which is not learned from: a frame like the last of `observe_frame`, or a
+                tuple of states, actions and next states. It may come first. By default, stretches of the agent's own
+                data are held out in turn.
+        """
+        steps, log = (
+            (10, steps) if log is None and (hasattr(steps, "columns") or isinstance(steps, tuple)) else (steps, log)
+        )
+        (interface, belief), second = self._ready(), None
+        if hasattr(log, "columns"):
+            if not {"observation", "action"} <= (labels := interface.labels).known.keys():
+                raise ValueError("check reads a frame by the names that observe_frame was given; call that first")
+            log = self._read_frame(
+                log, labels.known["observation"], labels.known["action"], *map(labels.timing.get, ("time", "step"))
+            )[:3]
+        if log is not None:
+            if not isinstance(log, tuple | list) or len(log) != 3:
+                raise ValueError(f"log must be a frame, or (states, actions, next_states); got {type(log).__name__}")
+            second = interface.transitions(log[0], log[1], log[2], None, None)
+        return checked(belief, checks.integer("steps", steps), interface.names, second)
+
+    def simulate(self, observations: Any, actions: Any, preview: Any = None) -> tuple[Array, Array]:
+        """A free run of the model, in the plant's units.
+
+        Args:
+            observations: k consecutive ones, [k, size]. Before them the plant is taken to have been at rest.
+            actions: The k − 1 + n that follow the first of them, [k − 1 + n, actions].
+            preview: The set-points and disturbances in the next n observations, as for `act`. By default they hold.
+
+        Returns:
+            The means and the standard deviations of the next n observations, each [n, size]. The latter have the
+            noise in them.
         """
         interface, belief = self._ready()
-        return simulated(belief, interface.states(observations, "observations"), interface.actions(actions))
+        rows = None if preview is None else interface.preview(preview, belief.plant.outside)
+        return simulated(belief, interface.states(observations, "observations"), interface.actions(actions), rows)
+
+    def rehearse(
+        self,
+        observation: Any,
+        steps: int | None = None,
+        preview: Any = None,
+        runs: int = 20,
+        *,
+        deterministic: bool = True,
+        foreseen: bool = True,
+    ) -> Rehearsal:
+        """Play the agent, and the plant's controller, with posterior draws as the plant. The agent is not changed.
+
+        Args:
+            observation: The first reading, [size], at which the plant is taken to be at rest.
+            steps: The length of a run; by default the horizon.
+            preview: The set-points and disturbances from the next step on, as for `act`. By default they hold.
+            runs: The number of draws, from 2 to 10,000.
+            deterministic: True rehearses service, and False a trial that explores.
+            foreseen: False keeps `preview` from the agent, so that each change comes unannounced.
+        """
+        (interface, belief), on_mean = self._ready(), checks.flag("deterministic", deterministic)
+        task, first, columns = belief.known, interface.states(observation), belief.plant.outside
+        if task.is_bandit or not belief.can_plan:
+            raise ValueError("rehearse needs a model of dynamics and a reward; play a trial or observe a log first")
+        if len(first) != 1:
+            raise ValueError(f"observation must be a single observation, got {len(first)}")
+        steps = checks.integer(
+            "steps",
+            task.horizon if steps is None else steps,
+            most=LONGEST_HORIZON if task.outlasts_horizon else task.horizon,
+        )
+        return rehearsed(
+            belief,
+            lambda run: self._episode(self._episodes_started + 1 + run, on_mean=on_mean, is_live=False),
+            first[0],
+            interface.names,
+            outside=held(first[:, columns] if preview is None else interface.preview(preview, columns), steps),
+            is_foreseen=checks.flag("foreseen", foreseen) and preview is not None,
+            runs=checks.integer("runs", runs, least=2, most=10_000),
+        )
 
     @property
     def posterior(self) -> Any:

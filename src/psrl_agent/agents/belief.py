@@ -12,7 +12,7 @@ from gp_mdp_envs.functions.of_arrays import OfArrays
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.agents.experience import Experience, Transitions
-from psrl_agent.agents.plant import Plant
+from psrl_agent.agents.plant import COORDINATES, Plant
 from psrl_agent.agents.problem import Problem
 from psrl_agent.agents.settings import Settings
 from psrl_agent.models.choice import GPModel
@@ -58,7 +58,8 @@ class Belief:
             "physics", plant.physics, input_dim=task.input_dim, output_dim=task.state_dim
         )
         lags = Lags(task.state_dim, task.action_dim, history, history)
-        return Coordinates(lags, plant.angles, plant.setpoints, physics, is_reward=task.is_bandit)
+        angles, setpoints, disturbances = (tuple(sorted(getattr(plant, name))) for name in COORDINATES)
+        return Coordinates(lags, angles, setpoints, physics, disturbances, is_reward=task.is_bandit)
 
     def _first_posterior(self, fit: Fit | None) -> tuple[Any, bool]:
         """Before any data, and whether it is a `LearnedPosterior`."""
@@ -66,7 +67,8 @@ class Belief:
         ours = GPModel(**{name: getattr(settings, name) for name in ("posterior", "sampler", "features", "device")})
         if settings.prior is not None and not settings.fits_prior and not coordinates.is_plain:
             raise ValueError(
-                "prior is of the raw state, so it cannot go with a plant's angles, setpoints, history or physics"
+                "prior is of the raw state, so it cannot go with a plant's angles, setpoints, disturbances, "
+                "history or physics"
             )
         parts: dict[str, Any] = {}
         if coordinates.is_plain and (settings.model or task.prior):

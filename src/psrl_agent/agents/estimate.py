@@ -14,6 +14,7 @@ REMEMBERED = 65  # steps, which is more than any history
 FAST, SLOW = 0.25, 0.05  # gains of the two filters of the load
 SIGNIFICANT = 3.0  # standard deviations of the noise, within which a miss is small
 MOST_DOUBTED = 10  # readings in a row, after which the sensor is believed
+DISAGREEMENT_GAIN, DISAGREES = 0.05, 0.6  # of the share of steps that the model gets wrong: 18 in a row pass it
 INFORMATIVE = 0.05  # the model's variance at a row, as a share of the noise's, from which the row is worth learning
 
 
@@ -65,6 +66,14 @@ class StateEstimate:
     trusted: int
     """Readings in a row that were used; or, below 0, that were not."""
     load: Load
+    disagreement: float = 0.0
+    """The running share of steps that the model gets wrong. Once it has passed DISAGREES, it stays."""
+
+    @property
+    def alarm(self) -> str | None:
+        if self.disagreement > DISAGREES:
+            return "the model has stopped agreeing with the plant"
+        return f"{-self.trusted} readings in a row were missing or wild" if self.trusted <= -MOST_DOUBTED else None
 
     @classmethod
     def first(cls, belief: Belief, observation: Array, standing: Array | None) -> "StateEstimate":
@@ -97,11 +106,11 @@ class StateEstimate:
         A missing reading is bridged. If it `filters`, so is a wild one, noise is smoothed and the load is estimated.
         """
         x, is_missing = np.concatenate([self.state(belief), action]), ~np.isfinite(reading)
-        has_history, new = self.trusted > belief.lags.length, self._then(action, reading, max(0, self.trusted) + 1)
+        has_history, trusted = self.trusted > belief.lags.length, max(0, self.trusted) + 1
         if not (belief.has_mean and (filters or is_missing.any())):
             if is_missing.any():
                 raise ValueError(f"observation must be finite while there is no model to bridge it, got {reading}")
-            return new, (x, reading) if has_history else None
+            return self._then(action, reading, trusted), (x, reading) if has_history else None
         (predicted, std, noise), modelled = _prediction(belief, x), belief.coordinates.modelled
         predicted, miss = predicted + self.load.value, np.zeros(len(reading))
         miss[modelled] = belief.gap(np.where(is_missing, predicted, reading), predicted)[modelled]
@@ -109,24 +118,40 @@ class StateEstimate:
         is_wild = filters & (np.abs(miss) > SURPRISE * self.load.deviation(std, noise) + 3 * usual)
         if self.trusted < 0:  # a second one is real, unless it is far from anything seen
             is_wild &= (np.abs(miss) > 3 * np.ptp(self.extremes, axis=0)) & (self.trusted > -MOST_DOUBTED)
+        judged = (
+            self._judged(belief, action, miss / (np.hypot(std, noise) + 1e-300))
+            if filters and not is_missing.all()
+            else self
+        )
         if (is_bad := is_missing | is_wild).any():
-            return self._then(action, np.where(is_bad, predicted, reading), min(0, self.trusted) - 1), None
+            return judged._then(action, np.where(is_bad, predicted, reading), min(0, self.trusted) - 1), None
         if self.trusted <= belief.lags.observations:  # after a jump that was doubted, the next such one is not
             variance = np.maximum(self.load.variance, (self.trusted < 0) * (miss / SURPRISE) ** 2)
-            return replace(new, load=replace(self.load, variance=variance)), None
+            return replace(judged._then(action, reading, trusted), load=replace(self.load, variance=variance)), None
         is_informative, state = (std**2 >= INFORMATIVE * noise**2)[modelled].any(), reading.copy()
         if belief.learned and filters:
             is_noise = (np.abs(miss) < SIGNIFICANT * noise) * noise**2 / (noise**2 + std**2 + 1e-300)
             state[modelled] -= belief.learned.model.smoothing * (is_noise * miss)[modelled]
-        new = replace(self._then(action, state, self.trusted + 1), load=self.load.after(miss, std, noise))
+        new = replace(judged._then(action, state, self.trusted + 1), load=self.load.after(miss, std, noise))
         return new, (x, reading - self.load.value) if is_informative and has_history else None
+
+    def _judged(self, belief: Belief, action: Array, deviations: Array) -> "StateEstimate":
+        """A step is wrong if it is far from the prediction. So is one with an action at its bound and a load that is
+        larger than any change in the data: that is how a dead actuator or a stuck sensor ends up.
+        """
+        if self.disagreement > DISAGREES:
+            return self
+        is_spent = ((action <= belief.known.action_low) | (action >= belief.known.action_high)).any()
+        is_wrong = (np.abs(deviations) > SURPRISE).any() or (
+            is_spent and (np.abs(self.load.value) > belief.problem.largest_changes).any()
+        )
+        return replace(self, disagreement=self.disagreement + DISAGREEMENT_GAIN * (bool(is_wrong) - self.disagreement))
 
     def _then(self, action: Array, observation: Array, trusted: int) -> "StateEstimate":
         observations = np.concatenate([[observation], self.observations[:REMEMBERED]])
         extremes = np.array([np.minimum(self.extremes[0], observation), np.maximum(self.extremes[1], observation)])
-        return StateEstimate(
-            observations, np.concatenate([[action], self.actions[:REMEMBERED]]), extremes, trusted, self.load
-        )
+        actions = np.concatenate([[action], self.actions[:REMEMBERED]])
+        return StateEstimate(observations, actions, extremes, trusted, self.load, self.disagreement)
 
 
 def holding_action(belief: Belief, observation: Array) -> Array:

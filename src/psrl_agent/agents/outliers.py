@@ -49,7 +49,7 @@ def _gross(data: Transitions, task: Task, plant: Plant) -> Array:
     found[paid] = _apart(data.rewards[paid], REWARD_GAP)
     for actions, low, high in zip(data.actions.T, task.action_low, task.action_high, strict=True):
         found |= _apart(actions, GAP) & ((actions < 2 * low - high) | (actions > 2 * high - low))
-    for i in np.delete(np.arange(task.state_dim), plant.setpoints):
+    for i in np.delete(np.arange(task.state_dim), plant.outside):
         values = np.array([data.states[:, i], data.next_states[:, i]])
         far = _apart(values.ravel(), GAP).reshape(values.shape)
         if not (rows := far.any(0)).any() or rows.all():

@@ -1,11 +1,12 @@
 """`Plant`, checked."""
 
 import dataclasses
+import functools
 import math
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -14,41 +15,64 @@ from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
 from psrl_agent.agents.fields import described, validate
-from psrl_agent.planning.mpc.limits import Limit
 
-FUNCTIONS = {"physics": "physics(states, actions)", "controller": "controller(step, observation)"}
+FUNCTIONS = {
+    "physics": "physics(states, actions)",
+    "constraints": "constraints(states, actions)",
+    "controller": "controller(step, observation)",
+}
+COORDINATES = "angles", "setpoints", "disturbances"
 Index = Annotated[int, Meta(ge=0)]
 Indices = Annotated[tuple[Index, ...], described("a list of coordinates, such as [2]")]
 Rate = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 Cost = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
+MOST_CONSTRAINTS = 64
 PER_ACTION = "rate_limit", "move_cost"
+
+
+class Limit(NamedTuple):
+    """sign · state[coordinate] may not exceed sign · value."""
+
+    coordinate: int
+    sign: int
+    value: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plant:
-    """What is known of a real system before any trial. Indices count into the flattened observation.
+    """What is known of a real system before any trial.
 
-    angles: coordinates in radians, in which the dynamics are periodic.
-    setpoints: coordinates that are commanded from outside. They are not modelled, and plans take them to hold.
-    history: that many earlier observations and actions join the state, for hidden velocities and delays. By default
-        it is chosen from the data.
-    physics: a batched, rough `physics(states, actions)` that gives next states. The GP learns what it gets wrong.
-    limits: {coordinate: (lowest, highest)}, with None for no limit on that side.
-    risk: the accepted chance that a plan crosses a limit, under the posterior and the noise.
-    controller: `controller(step, observation)` gives an action. It plays until there are data to plan on, with a
-        small dither except in service; and where it keeps to the limits and no plan does. It is called at every step.
-    rate_limit: the most that an action may change from one step to the next; one number, or one per action.
-    move_cost: the cost of a squared change of action, in the reward's units; one number, or one per action.
+    Coordinates count from 0 into the flattened observation. Functions get arrays of states [n, size] and of actions
+    [n, actions], in the plant's own units.
+
+    Args:
+        angles: Coordinates in radians, in which the dynamics are periodic.
+        setpoints: Coordinates that are commanded from outside. Only the reward and constraints read them.
+        disturbances: Measured coordinates that come from outside. The model reads them, and does not predict them.
+            Plans take these and the set-points to hold, unless `act` is given a preview.
+        history: That many earlier observations and actions join the state, for hidden velocities and dead time. By
+            default it is chosen from the data.
+        physics: A rough `physics(states, actions)` that gives the next states. The model learns what it gets wrong.
+        limits: {coordinate: (lowest, highest)}, with None for no limit on that side.
+        constraints: `constraints(states, actions)` gives [n] or [n, k] numbers, which are kept at or below 0.
+        risk: The accepted chance that one plan crosses a limit or a constraint, under the posterior and the noise.
+        controller: `controller(step, observation)` gives one action. It plays until there are data to plan on, where
+            it is safe and no plan is, and after an alarm in service. It is called at every step.
+        rate_limit: The most that an action may change in a step; one number, or one per action.
+        move_cost: The cost of a squared change of action, in the reward's units; one number, or one per action. By
+            default it is small while much is at stake, and large once the plant has settled.
     """
 
     angles: Indices = ()
     setpoints: Indices = ()
+    disturbances: Indices = ()
     history: Annotated[Index | Literal["auto"], described('"auto" or an integer of at least 0')] = "auto"
     physics: Callable[[Array, Array], Any] | None = None
     limits: Annotated[
         dict[Index, tuple[float | None, float | None]],
         described("a dict such as {1: (None, 345.0)}, of coordinates and (lowest, highest), each a number or None"),
     ] = dataclasses.field(default_factory=dict)
+    constraints: Callable[[Array, Array], Any] | None = None
     risk: Annotated[float, Meta(gt=0, le=0.5), described("a chance above 0 and up to 0.5, such as 0.01")] = 0.01
     controller: Callable[[int, Array], Any] | None = None
     rate_limit: Annotated[Rate | tuple[Rate, ...] | None, described("a number above 0, or one per action")] = None
@@ -56,11 +80,13 @@ class Plant:
 
     def __post_init__(self) -> None:
         fields = vars(self)
-        fields |= {
-            name: none for name, none in (("angles", ()), ("setpoints", ()), ("limits", {})) if fields[name] is None
-        }
+        fields |= {name: {} if name == "limits" else () for name in (*COORDINATES, "limits") if fields[name] is None}
         validate(self)
-        fields |= {name: tuple(sorted(set(fields[name]))) for name in ("angles", "setpoints")}
+        fields |= {name: tuple(dict.fromkeys(fields[name])) for name in COORDINATES}  # a preview's order
+        for i in set(self.setpoints) & set(self.disturbances):
+            raise ValueError(
+                f"coordinate {i} is in both setpoints and disturbances; it is a disturbance if it acts on the plant"
+            )
         fields |= {name: tuple(np.ravel(fields[name]).tolist()) for name in PER_ACTION if fields[name] is not None}
         for name, form in FUNCTIONS.items():
             if fields[name] is not None:
@@ -68,11 +94,17 @@ class Plant:
         for i, (low, high) in self.limits.items():
             if not (-math.inf if low is None else low) < (math.inf if high is None else high):
                 raise ValueError(f"limits[{i}] must have its lowest value below its highest, got {(low, high)}")
-            if i in self.setpoints:
-                raise ValueError(f"limits has coordinate {i}, which is among setpoints, so no plan can change it")
+            if i in self.outside:
+                field = "setpoints" if i in self.setpoints else "disturbances"
+                raise ValueError(f"limits has coordinate {i}, which is among {field}, so no plan can change it")
             self.limits[i] = None if low == -math.inf else low, None if high == math.inf else high
 
     @property
+    def outside(self) -> tuple[int, ...]:
+        """The coordinates that no action changes, in the order of a preview's columns."""
+        return self.setpoints + self.disturbances
+
+    @functools.cached_property
     def sides(self) -> tuple[Limit, ...]:
         pairs = sorted(self.limits.items())
         return tuple(
@@ -80,19 +112,38 @@ class Plant:
         )
 
     @property
+    def has_limits(self) -> bool:
+        return bool(self.sides or self.constraints)
+
+    def overshoots(self, states: Array, actions: Array) -> Array:
+        """[..., size], [..., actions] -> [..., limits]: how far each side of a limit is passed, and each constraint."""
+        parts = [sign * (states[..., i, None] - value) for i, sign, value in self.sides]
+        if self.constraints:
+            rows = [each.reshape(-1, each.shape[-1]) for each in (states, actions)]
+            parts.append(
+                _checked(checks.batched_call("constraints", self.constraints, *map(np.copy, rows)), rows).reshape(
+                    *states.shape[:-1], -1
+                )
+            )
+        return np.concatenate(parts or [states[..., :0]], -1)
+
+    def is_past_a_limit(self, state: Array) -> bool:
+        return any(sign * (state[i] - value) > 0 for i, sign, value in self.sides)
+
+    @property
     def needs_mpc(self) -> bool:
-        return bool(self.sides or self.rate_limit or np.any(self.move_cost or 0))
+        return bool(self.has_limits or self.rate_limit or np.any(self.move_cost or 0))
 
     def require_fit(self, task: Task) -> None:
         if task.is_bandit:
             raise ValueError("plant describes a system with states, and a bandit has none; leave it out")
-        for name in ("angles", "setpoints", "limits"):
+        for name in (*COORDINATES, "limits"):
             if (last := max(getattr(self, name), default=0)) >= task.state_dim:
                 raise ValueError(
                     f"{name} has coordinate {last}, but the observation's run from 0 to {task.state_dim - 1}"
                 )
-        if len(self.setpoints) == task.state_dim:
-            raise ValueError("setpoints has every coordinate, which leaves nothing to control")
+        if len(self.outside) == task.state_dim:
+            raise ValueError("setpoints and disturbances have every coordinate, which leaves nothing to control")
         if self.history != "auto" and self.history > (most := (LARGEST_DIM - task.state_dim) // task.input_dim):
             raise ValueError(
                 f"history may be {most} at most here, for a state of {LARGEST_DIM} numbers; got {self.history}"
@@ -103,6 +154,23 @@ class Plant:
                     f"{name} is for Box actions, and must be one number or one for each of the {task.action_dim}; "
                     f"got {value}"
                 )
+
+
+def _checked(given: Any, rows: list[Array]) -> Array:
+    values, count = np.asarray(given), len(rows[0])
+    if (
+        values.dtype.kind not in "fiu"
+        or values.shape[:1] != (count,)
+        or values.ndim > 2
+        or not 0 < values.size <= MOST_CONSTRAINTS * count
+    ):
+        raise ValueError(
+            f"constraints must return numbers that are to stay at or below 0, of shape [n] or [n, k] with k up to "
+            f"{MOST_CONSTRAINTS}; for n = {count} it returned {values.dtype} of shape {values.shape}"
+        )
+    if not (finite := np.isfinite(values).reshape(count, -1).all(1)).all():
+        raise ValueError(f"constraints returned NaN or infinity at {np.hstack(rows)[finite.argmin()].tolist()}")
+    return values
 
 
 def as_plant(value: Any) -> Plant | None:

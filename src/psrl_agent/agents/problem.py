@@ -15,6 +15,7 @@ from gp_mdp_envs.mdp.scales import Scales, scales_of, scales_within
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.extent import prior_scales
 from gp_mdp_envs.planners.search import balanced_normals
+from psrl_agent.agents.constraints import limits_of
 from psrl_agent.agents.summary import DataSummary
 from psrl_agent.models.learned import bounds
 from psrl_agent.models.learned.model import TimeScales
@@ -75,17 +76,17 @@ class Problem:
         scored: list[Function],
         warm_start: dict[str, Array],
     ) -> Any:
-        planner, task, sides = self._planner, self.task, belief.plant.sides
+        planner, task = self._planner, self.task
         if hasattr(planner, "plan"):
             return planner.plan(mdp, rng, **{"warm_start": warm_start} if hasattr(planner, "starts_warm") else {})
-        judges = [self.function(belief.posterior.draw(each)) for each in rng.spawn(JUDGES * bool(sides))]
+        judges = [self.function(belief.posterior.draw(each)) for each in rng.spawn(JUDGES * belief.plant.has_limits)]
         if self._balances and not mdp.extra_controls and (regulator := surviving_regulator(mdp, self._x, rng)):
             return regulator
         scored = scored or [mdp.dynamics] * 2 * bool(task.terminal)  # noise can end an episode
-        times = (belief.fit and belief.fit.time_scales) or TimeScales()
-        limits = Limits(sides, self._conditions.scales, belief.plant.risk, times.stopping)
         seed = int(rng.integers(2**63))
-        policy = planner.policy(mdp, self._conditions, limits, times, seed=seed, scored=scored, judges=judges)
+        policy = planner.policy(
+            mdp, self._conditions, self._limits, self._times, seed=seed, scored=scored, judges=judges
+        )
         policy.warm_up(self._x)
         return policy
 
@@ -126,8 +127,20 @@ class Problem:
     @functools.cached_property
     def usual_changes(self) -> Array:
         """Root mean squares of each observed coordinate's change in a step."""
-        moves = self._belief.gap(self.summary.data.next_states, self.summary.data.states)
-        return np.sqrt(np.square(moves).mean(0)) if len(moves) else np.full(moves.shape[1], np.inf)
+        return np.sqrt(np.square(self._changes).mean(0))
+
+    @functools.cached_property
+    def largest_changes(self) -> Array:
+        return np.abs(self._changes).max(0)
+
+    @property
+    def _changes(self) -> Array:
+        data = self.summary.data
+        return (
+            self._belief.gap(data.next_states, data.states)
+            if data.size
+            else np.full((1, self._known.state_dim), np.inf)
+        )
 
     @functools.cached_property
     def _planner(self) -> Any:
@@ -142,7 +155,7 @@ class Problem:
             is_far |= is_bounded and bool(belief.plant.angles or swings)
             # On a grid, earlier observations would lie on a thin diagonal, and set-points would waste an axis.
             suits_grid = (is_far if belief.settings.plant else is_bounded) and not (
-                self._lags.length or belief.plant.setpoints
+                self._lags.length or belief.plant.outside
             )
             seeks_goal = constant is not None and (constant <= 0 if summary.terminal else belief.rewards is not None)
         ranges = np.diff(summary.extremes, axis=0)
@@ -162,7 +175,8 @@ class Problem:
     @property
     def _balances(self) -> bool:
         """Whether all that pays is to last, and nothing else asks for the MPC."""
-        is_free = self._belief.settings.planner == "auto" and not self._belief.plant.needs_mpc
+        plant = self._belief.plant
+        is_free = self._belief.settings.planner == "auto" and not (plant.needs_mpc or plant.outside)
         return bool(is_free and self.summary.terminal and (self.summary.constant_reward or 0) > 0)
 
     @functools.cached_property
@@ -182,6 +196,15 @@ class Problem:
             scales = dataclasses.replace(told, box=box or told.box, lengthscales=finest)
         return dataclasses.replace(scales, visited=self._x[:, : task.state_dim] if len(self._x) else None)
 
+    @property
+    def _times(self) -> TimeScales:
+        return (self._belief.fit and self._belief.fit.time_scales) or TimeScales()
+
+    @functools.cached_property
+    def _limits(self) -> Limits:
+        scales, steps = self._conditions.scales, self._times.stopping
+        return limits_of(self._belief.plant, self._known, self._lags, self.summary.data, scales=scales, steps=steps)
+
     @functools.cached_property
     def _conditions(self) -> Conditions:
         belief, lags, task, seen = self._belief, self._lags, self.task, self.summary.data.next_states
@@ -193,7 +216,7 @@ class Problem:
         def among(coordinates: Any) -> Array:
             return lags.at_rest(np.isin(range(size), coordinates), np.zeros(task.action_dim, dtype=bool))
 
-        moving = np.flatnonzero(~among(plant.setpoints))
+        moving = np.flatnonzero(~among(plant.outside))
         low, high = np.quantile(rewards, [0.05, 1]).tolist() if len(rewards) else (0.0, 0.0)
         move_costs = (
             MOVE_COST * (high - low) / half**2 * (not task.discrete) if plant.move_cost is None else plant.move_cost
@@ -204,9 +227,11 @@ class Problem:
             angles=list(plant.angles),
             moving=moving,
             observed=moving[moving < size],
-            read=self._read_by_reward(np.delete(lags.present, plant.setpoints)),
+            outside=list(plant.outside),
+            read=self._read_by_reward(np.delete(lags.present, plant.outside)),
             reward_range=(low, high),
             move_costs=np.full(len(half), move_costs),
+            settles_moves=plant.move_cost is None and not task.discrete,
             rate_limits=np.full(len(half), plant.rate_limit or np.inf),
         )
 

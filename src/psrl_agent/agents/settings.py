@@ -61,7 +61,8 @@ class Settings:
         object.__setattr__(self, "plant", as_plant(self.plant))
         if self.plant and self.plant.needs_mpc and not self.may_use_mpc:
             raise ValueError(
-                f'only planner="auto" or "mpc" heeds a plant\'s limits, rate_limit and move_cost, got {self.planner!r}'
+                f'only planner="auto" or "mpc" heeds a plant\'s limits, constraints, rate_limit and move_cost, '
+                f"got {self.planner!r}"
             )
         if self.sampler == "botorch" and self.posterior not in ("auto", "exact"):
             raise ValueError(f'sampler="botorch" draws from the exact posterior only; got posterior="{self.posterior}"')

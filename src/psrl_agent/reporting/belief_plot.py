@@ -8,6 +8,7 @@ from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.mdp.process import MDP
+from psrl_agent.agents.adapters.labels import Names
 from psrl_agent.agents.agent import Agent
 from psrl_agent.agents.belief import Belief
 from psrl_agent.models.learned.rows import spread as rows_spread
@@ -34,15 +35,15 @@ def plot_belief(agent: Agent, env: Any = None) -> "Figure":
     mean, spread = map(belief.problem.function, (belief.posterior.mean_function(), belief.posterior.std_function()))
     if truth and truth.task.input_dim == belief.problem.task.input_dim:
         return _beside_truth(truth, mean, spread, getattr(belief.posterior, "inputs", np.zeros((0, mean.input_dim))))
-    return _slices(belief, mean, spread)
+    return _slices(belief, mean, spread, agent._ready()[0].names)
 
 
-def _slices(belief: Belief, mean: Function, spread: Function) -> "Figure":
+def _slices(belief: Belief, mean: Function, spread: Function, given: Names) -> "Figure":
     from matplotlib.figure import Figure  # slow to import
 
     task, seen = belief.known, belief.seen.kept().inputs
     lags = belief.lags
-    names = [f"coordinate {i}" for i in range(task.state_dim)] + [f"action {i}" for i in range(task.action_dim)]
+    names = [name.replace("$", r"\$") for name in (*given.observations, *given.actions)]
     rows, columns = range(min(task.output_dim, MOST_ROWS)), range(task.input_dim)[-MOST_COLUMNS:]
     figure = Figure(figsize=(1 + 2.2 * len(columns), 0.8 + 1.8 * len(rows)), layout="constrained")
     panels = figure.subplots(len(rows), len(columns), sharex="col", sharey="row", squeeze=False)
@@ -56,7 +57,7 @@ def _slices(belief: Belief, mean: Function, spread: Function) -> "Figure":
         for row, axes in zip(rows, stack, strict=True):
             axes.plot(line[:, column], changes[:, row])
             axes.fill_between(line[:, column], *(changes[:, row] + np.outer([-1, 1], widths[:, row])), alpha=0.25)
-            axes.set(xlabel=names[column], ylabel="reward" if task.is_bandit else f"change in {row}")
+            axes.set(xlabel=names[column], ylabel="reward" if task.is_bandit else f"change in {names[row]}")
             axes.label_outer()
     figure.suptitle(f"Mean ± 2 std, from {len(seen)} transitions")
     return figure

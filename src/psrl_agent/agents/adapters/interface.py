@@ -15,7 +15,7 @@ from gp_mdp_envs.envs.base import Identity
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
 from gp_mdp_envs.planners.extent import is_sized_by_prior
 from psrl_agent.agents.adapters.flattening import NESTED, flattened, is_flattenable
-from psrl_agent.agents.adapters.labels import Labels
+from psrl_agent.agents.adapters.labels import Labels, Names, by_label
 from psrl_agent.agents.experience import Transitions, logged
 
 MOST_CHOICES = 32
@@ -58,6 +58,35 @@ class EnvInterface:
     def observation_shape(self) -> tuple[int, ...]:
         """After any flattening."""
         return tuple(_as_box(self.observation_space).shape)
+
+    @property
+    def names(self) -> Names:
+        task, known = self.task, self.labels.known
+        observations, actions = known.get("observation", ())[: task.state_dim], known.get("action", ())
+        is_given = len(observations) == task.state_dim and not isinstance(self.observation_space, NESTED)
+        return Names(
+            observations if is_given else tuple(f"coordinate {i}" for i in range(task.state_dim)),
+            actions if len(actions) == task.action_dim else tuple(f"action {i}" for i in range(task.action_dim)),
+            is_given,
+        )
+
+    def preview(self, given: Any, outside: tuple[int, ...]) -> Array:
+        """As rows [steps, outside]. A frame that has those coordinates' names is read by them."""
+        if not outside:
+            raise ValueError("preview is of a Plant's setpoints and disturbances, and this agent has neither")
+        wanted, columns = [self.names.observations[i] for i in outside], by_label(given) or {}
+        if any(name in self.names.observations for name in columns):
+            if lacking := [name for name in wanted if name not in columns]:
+                raise ValueError(f"preview has the labels {list(columns)}, but lacks {lacking}")
+            given = np.column_stack([columns[name] for name in wanted])
+        if len(outside) == 1 and np.ndim(given := np.asarray(given, dtype=object)) == 1:
+            given = given[:, None]
+        rows = checks.vectors("preview", given, len(outside))
+        if rows.ndim != 2 or not len(rows):
+            raise ValueError(
+                f"preview must have shape (steps, {len(outside)}), for {', '.join(wanted)}; got {rows.shape}"
+            )
+        return rows
 
     def in_order(self, observations: Any, name: str = "observation") -> Any:
         """With any parts or labelled numbers side by side, in the order of the state."""
@@ -115,9 +144,10 @@ class EnvInterface:
             slack = 0.05 * np.where(np.isfinite(high - low) & (high > low), high - low, size)  # for a sensor's noise
             slack *= 50 if self.stated else 1  # such an environment clips actions, so policies need not
             for row, i in np.argwhere((rows < low - slack) | (rows > high + slack))[:1]:
+                named = (self.names.observations if name == "state" else self.names.actions)[i]
                 return (
-                    f"{name} coordinate {i} is {rows[row, i]:g} here, but its space runs from {low[i]:g} "
-                    f"to {high[i]:g}; are the units the same?"
+                    f"{'state ' * named.startswith('coordinate ')}{named} is {rows[row, i]:g} here, but its space runs "
+                    f"from {low[i]:g} to {high[i]:g}; are the units the same?"
                 )
         return None
 

@@ -1,7 +1,7 @@
 """Readings whose numbers have names: pandas' series and frames, named tuples and structured arrays."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,15 @@ def by_label(value: Any) -> dict[str, Any] | None:
         return None
     if not value.axes[-1].is_unique:
         raise ValueError(f"the labels {list(value.axes[-1])} must all differ")
-    return {name: each.tolist() if hasattr(each, "iloc") else each for name, each in value.items()} or None
+    return {name: each.to_numpy() if hasattr(each, "iloc") else each for name, each in value.items()} or None
+
+
+class Names(NamedTuple):
+    """For tables, figures and messages."""
+
+    observations: tuple[str, ...]
+    actions: tuple[str, ...]
+    are_given: bool
 
 
 @dataclass
@@ -24,6 +32,8 @@ class Labels:
     """A Box names nothing. So the first labelled observation, or action, gives the order for all later ones."""
 
     known: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    timing: dict[str, str | float | None] = field(default_factory=dict)
+    """The `time` and `step` that the last frame was read with."""
 
     def remember(self, **by_role: Any) -> None:
         for role, value in by_role.items():
@@ -38,7 +48,9 @@ class Labels:
         order = known if set(known) == set(columns) else tuple(columns)
         if any(label in known and known.index(label) != i for i, label in enumerate(order)):
             raise ValueError(f"{name} has the labels {list(columns)}, but the agent knows {list(known)}")
-        return np.moveaxis(np.array([columns[label] for label in order], dtype=object), 0, -1)
+        parts = [columns[label] for label in order]
+        are_floats = all(getattr(part, "dtype", "") == "float64" for part in parts)  # a long log is not boxed
+        return np.moveaxis(np.array(parts, dtype=float if are_floats else object), 0, -1)
 
 
 def _first(value: Any) -> Any:

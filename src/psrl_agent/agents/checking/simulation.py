@@ -14,7 +14,7 @@ MOST_STEPS = 10**6
 REACH = 10  # ranges of the data, beyond which a run that diverges is held
 
 
-def simulated(belief: Belief, observations: Array, actions: Array) -> tuple[Array, Array]:
+def simulated(belief: Belief, observations: Array, actions: Array, preview: Array | None = None) -> tuple[Array, Array]:
     """The mean's run. Its standard deviation is that of posterior draws with noise about it, or the error of the
     held-out runs if that is larger.
     """
@@ -34,11 +34,11 @@ def simulated(belief: Belief, observations: Array, actions: Array) -> tuple[Arra
     functions = [posterior.mean_function(), *(posterior.draw(rng) for _ in range(DRAWS))]
     members, noise = side_by_side([*map(problem.function, functions)]), np.zeros((1 + DRAWS, 1, size))
     noise[1:] = np.broadcast_to(problem.task.noise_std, problem.task.state_dim)[:size]
-    seen, means, stds = np.r_[observations, problem.summary.extremes], [], []
-    reach = REACH * np.ptp(seen, axis=0) if belief.seen.size else np.inf
-    room = np.array([seen.min(0) - reach, seen.max(0) + reach])
-    for part in np.split(actions[given - 1 :], range(CHUNK, len(actions) - given + 1, CHUNK)):
-        x = free_run(members, states, part[:, None, None], room, lambda: noise * rng.standard_normal(noise.shape))
+    room, means, stds, columns = room_for(belief, observations), [], [], list(belief.plant.outside)
+    outside = held(observations[-1:, columns] if preview is None else preview, len(actions) - given + 1)
+    for first in range(0, len(outside), CHUNK):
+        part, values = actions[given - 1 :][first : first + CHUNK, None, None], (columns, outside[first:])
+        x = free_run(members, states, part, room, lambda: noise * rng.standard_normal(noise.shape), values)
         states, runs = x[-1, ..., : states.shape[-1]], x[1:, :, 0, :size]
         means.append(runs[:, 0])
         stds.append(np.sqrt(np.square(belief.gap(runs[:, 1:], runs[:, :1])).mean(1)))
@@ -50,3 +50,15 @@ def simulated(belief: Belief, observations: Array, actions: Array) -> tuple[Arra
         distances = (np.abs(belief.gap(mean, observations[-1])) / usual)[:, modelled]
         std[:, modelled] = np.maximum(std[:, modelled], held_out * np.maximum(1, distances))
     return mean, std
+
+
+def room_for(belief: Belief, observations: Array) -> Array:
+    """The lowest and highest observations of a run."""
+    seen = np.r_[observations, belief.problem.summary.extremes]
+    reach = REACH * np.ptp(seen, axis=0) if belief.seen.size else np.inf
+    return np.array([seen.min(0) - reach, seen.max(0) + reach])
+
+
+def held(preview: Array, steps: int) -> Array:
+    """That many rows, with the last one holding."""
+    return preview.take(np.arange(steps), 0, mode="clip")

@@ -1,4 +1,4 @@
-"""The container of a saved agent: a zip of one JSON header and NumPy arrays, with no pickle in it."""
+"""The container of a saved agent or episode: a zip of one JSON header and NumPy arrays, with no pickle in it."""
 
 import contextlib
 import io
@@ -7,24 +7,31 @@ import math
 import os
 import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.files import write_atomically
 
-FORMAT = "psrl-agent"
-VERSION = 3
 LARGEST_FILE = 2**31  # unpacked
 
 File = str | os.PathLike[str] | IO[bytes]
 
 
-def write_archive(target: File, header: dict[str, Any], arrays: dict[str, Array]) -> None:
+class Format(NamedTuple):
+    name: str
+    version: int
+    what: str
+
+
+AGENT = Format("psrl-agent", 3, "a saved agent")
+
+
+def write_archive(target: File, kind: Format, header: dict[str, Any], arrays: dict[str, Array]) -> None:
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr("header.json", json.dumps({"format": FORMAT, "version": VERSION} | header))
+        archive.writestr("header.json", json.dumps({"format": kind.name, "version": kind.version} | header))
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.lib.format.write_array(member, np.ascontiguousarray(array), version=(1, 0), allow_pickle=False)
@@ -35,7 +42,7 @@ def write_archive(target: File, header: dict[str, Any], arrays: dict[str, Array]
         getattr(target, "flush", lambda: None)()
 
 
-def read_archive(path: File) -> tuple[dict[str, Any], dict[str, Array]]:
+def read_archive(path: File, kind: Format) -> tuple[dict[str, Any], dict[str, Array]]:
     is_path = isinstance(path, str | os.PathLike)
     with _existing(path).open("rb") if is_path else contextlib.nullcontext(_binary(path, "read")) as file:
         try:
@@ -43,18 +50,18 @@ def read_archive(path: File) -> tuple[dict[str, Any], dict[str, Array]]:
                 if sum(member.file_size for member in archive.infolist()) > LARGEST_FILE:
                     raise ValueError(f"it unpacks to more than the limit of {LARGEST_FILE:,} bytes")
                 header = json.loads(archive.read("header.json"))
-                if header["format"] != FORMAT:
+                if header["format"] != kind.name:
                     raise ValueError(f"its format is {header['format']!r}")
-                if header["version"] <= VERSION:
+                if header["version"] <= kind.version:
                     names = [name for name in archive.namelist() if name.endswith(".npy")]
                     return header, {name.removesuffix(".npy"): _array(archive.read(name)) for name in names}
         except Exception as error:  # a damaged zip fails in a dozen ways
-            raise damaged(path, error) from error
-    raise ValueError(f"{path} has format version {header['version']}, newer than {VERSION}; upgrade gp-psrl to load it")
+            raise damaged(path, kind, error) from error
+    raise ValueError(f"{path} has format version {header['version']}, newer than {kind.version}; upgrade gp-psrl")
 
 
-def damaged(path: File, error: Exception) -> ValueError:
-    return ValueError(f"{path} is damaged or is not a saved agent ({type(error).__name__}: {error})")
+def damaged(path: File, kind: Format, error: Exception) -> ValueError:
+    return ValueError(f"{path} is damaged or is not {kind.what} ({type(error).__name__}: {error})")
 
 
 def _binary(file: Any, method: str) -> Any:

@@ -59,7 +59,7 @@ def decode(value: Any) -> Any:
 def encode_interface(interface: EnvInterface) -> dict[str, Any]:
     spaces = [_encode_space(space) for space in (interface.observation_space, interface.action_space)]
     data = {"spaces": spaces, "horizon": interface.horizon, "task": None}
-    data |= {"identity": interface.identity, "labels": interface.labels.known}
+    data |= {"identity": interface.identity, "labels": interface.labels.known, "timing": interface.labels.timing}
     if (task := interface.stated) is None:
         return data
     names = ("state_dim", "horizon", "action_low", "action_high", "noise_std", "reward_bound", "time_aware")
@@ -76,6 +76,7 @@ def decode_interface(data: dict[str, Any]) -> EnvInterface:
         task = dataclasses.replace(task, prior=dataclasses.replace(task.known_prior, mean=_missing_mean))
     identity = msgspec.convert(data.get("identity"), Identity | None)
     labels = Labels(msgspec.convert(data.get("labels", {}), dict[str, tuple[str, ...]]))
+    labels.timing = msgspec.convert(data.get("timing", {}), dict[str, str | float | None])
     return EnvInterface(observations, actions, data["horizon"], task, identity, labels)
 
 

@@ -15,7 +15,7 @@ from psrl_agent.agents.experience import Experience, Transitions
 from psrl_agent.agents.outliers import screened
 from psrl_agent.agents.plant import Plant
 from psrl_agent.agents.storage import plants
-from psrl_agent.agents.storage.archive import VERSION, File, damaged, read_archive, write_archive
+from psrl_agent.agents.storage.archive import AGENT, File, damaged, read_archive, write_archive
 from psrl_agent.agents.storage.migrations import MIGRATIONS
 from psrl_agent.agents.storage.plain_data import USERS_OWN, decode, decode_interface, encode, encode_interface
 from psrl_agent.models.learned.model import Fit
@@ -72,18 +72,18 @@ class Snapshot:
         }
         arrays = experience.data._asdict() if experience.size else {}
         arrays |= {WARM + name: array for name, array in self.warm_start.items()}
-        write_archive(file, header, arrays | {"batch_sizes": np.diff(experience.starts).astype(np.int64)})
+        write_archive(file, AGENT, header, arrays | {"batch_sizes": np.diff(experience.starts).astype(np.int64)})
 
     @classmethod
     def read(cls, file: File, reader: Lineage, *, given: dict[str, Any], at_hand: dict[str, Any]) -> "Snapshot":
         """`given` settings replace the saved ones. Those `at_hand` stand in only for code, which no file holds."""
-        header, arrays = read_archive(file)
+        header, arrays = read_archive(file, AGENT)
         try:
-            while header["version"] != VERSION:
+            while header["version"] != AGENT.version:
                 header = MIGRATIONS[header["version"]](header)
             saved = _decoded(header, arrays)
         except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
-            raise damaged(file, error) from error
+            raise damaged(file, AGENT, error) from error
         if not saved.lineage.is_akin(reader):
             name = [saved.lineage.algorithm, *saved.lineage.subclasses][-1]
             raise ValueError(f"{file} holds a {name} agent; load it with {name}.load")

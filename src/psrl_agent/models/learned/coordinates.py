@@ -18,7 +18,8 @@ SLACK = 0.3  # radians by which noise may take a wrapped angle out of its range
 @dataclass(frozen=True, eq=False)
 class Coordinates:
     """Inputs: the observation without set-points and with angles as sine and cosine, its earlier changes, and the
-    actions. Outputs: how far the next observation is from what `physics` expects, or else from the present one;
+    actions. Outputs: how far the next observation, less set-points and disturbances, is
+    from what `physics` expects, or else from the present one;
     or with `is_reward`, the reward.
     """
 
@@ -26,6 +27,7 @@ class Coordinates:
     angles: tuple[int, ...] = ()
     setpoints: tuple[int, ...] = ()
     physics: Function | None = None
+    disturbances: tuple[int, ...] = ()
     is_reward: bool = False
     box: Box | None = None
     """Bounds that cut transitions short."""
@@ -34,7 +36,7 @@ class Coordinates:
 
     @property
     def is_plain(self) -> bool:
-        return not (self.angles or self.setpoints or self.physics or self.lags.length)
+        return not (self.angles or self.setpoints or self.disturbances or self.physics or self.lags.length)
 
     @property
     def input_dim(self) -> int:
@@ -46,13 +48,15 @@ class Coordinates:
 
     @functools.cached_property
     def modelled(self) -> Array:
-        return np.delete(np.arange(1 if self.is_reward else self.lags.observation_dim), self.setpoints)
+        return np.delete(
+            np.arange(1 if self.is_reward else self.lags.observation_dim), self.setpoints + self.disturbances
+        )
 
     @functools.cached_property
     def recipes(self) -> Array:
         """For each input: its kind, its column of x, and the column that a change is measured from."""
         lags, size = self.lags, self.lags.observation_dim
-        read = [i for i in range(size) if i not in self.setpoints]
+        read = [i for i in range(size) if i not in self.setpoints + self.disturbances] + list(self.disturbances)
         rows = [(SINE if i in self.angles else PLAIN, i, 0) for i in read]
         rows += [(COSINE, i, 0) for i in read if i in self.angles]
         for start in range(0, lags.observed - size, size or 1):
@@ -130,6 +134,6 @@ class Coordinates:
                 seams[i] = -math.pi if both.min() < -SLACK else 0.0
         box = bounds.without(
             bounds.saturations(bounds.kinks(space, targets), inputs, targets),
-            np.isin(range(len(space[0])), self.angles + self.setpoints),
+            np.isin(range(len(space[0])), self.angles + self.setpoints + self.disturbances),
         )
         return replace(self, box=box, seams=tuple(seams.items()))

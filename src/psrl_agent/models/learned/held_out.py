@@ -48,7 +48,9 @@ class Folds:
 
         def misses_from(starts: Array, steps: int) -> tuple[Array, Array, Array]:
             rows, valid = log.stretches(starts, steps)
-            runs = free_run(paths, log.states(lags, starts), log.inputs[rows, size:], log.room(1))[1:, ..., :size]
+            measured = (columns := list(coordinates.disturbances)), log.targets[rows][..., columns]
+            runs = free_run(paths, log.states(lags, starts), log.inputs[rows, size:], log.room(1), outside=measured)
+            runs = runs[1:, ..., :size]
             return rows, valid, np.abs(coordinates.gap(log.targets[rows], runs)[..., coordinates.modelled])
 
         drift = np.zeros(len(noises))

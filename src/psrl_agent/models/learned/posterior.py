@@ -22,6 +22,7 @@ from psrl_agent.models.posterior import Posterior
 
 REFIT_GROWTH = 1.2  # so the number of fits grows with the logarithm of the data
 FREQUENCIES = 48
+MOST_FITTED = 100_000  # rows of a longer log
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,7 +46,12 @@ class Learner:
     def kind(self) -> str:
         """All that decides whether a stored fit still applies."""
         given = self.coordinates
-        parts = "auto" if self.chooses_history else given.lags.length, bool(given.physics), bool(self.solver)
+        parts: tuple[Any, ...] = (
+            "auto" if self.chooses_history else given.lags.length,
+            bool(given.physics),
+            bool(self.solver),
+        )
+        parts += (list(given.disturbances),) * bool(given.disturbances)
         return f"{list(given.angles)} {list(given.setpoints)} {parts}" * (self.given is None)
 
     def fit(self, log: Log) -> Fit:
@@ -72,7 +78,7 @@ class Learner:
         )
 
     def _credible(self, log: Log) -> tuple[Coordinates, Log]:
-        coordinates = self.coordinates.suited_to(*log, self.space)
+        coordinates, log = self.coordinates.suited_to(*log, self.space), log.sampled(MOST_FITTED)
         if not (self.is_robust and len(log.inputs)):
             return coordinates, log
         present = coordinates.with_history((0, 0))

@@ -9,11 +9,11 @@ from psrl_agent.models.learned.lags import Lags
 from psrl_agent.models.learned.rows import depths
 
 
-def free_run(members: Any, starts: Array, actions: Array, room: Array, noise: Any = None) -> Array:
+def free_run(members: Any, starts: Array, actions: Array, room: Array, noise: Any = None, outside: Any = None) -> Array:
     """x [steps + 1, members, n, inputs], from states [members, n, ds] and actions [steps, members, n, da].
 
     `room` holds the lowest and highest observations, where a model that runs away is held. `noise()` is added to
-    the observations.
+    the observations. `outside` is a pair of coordinates and their values after each step, [steps, ..., coordinates].
     """
     ds, size = starts.shape[-1], room.shape[1]
     x = np.zeros((len(actions) + 1, *starts.shape[:2], ds + actions.shape[-1]))
@@ -24,6 +24,8 @@ def free_run(members: Any, starts: Array, actions: Array, room: Array, noise: An
         if noise:
             observations += noise()
         np.minimum(np.maximum(observations, room[0]), room[1], out=observations)
+        if outside and len(outside[0]):
+            observations[..., outside[0]] = outside[1][step]
     return x
 
 
@@ -41,6 +43,13 @@ class Log(NamedTuple):
         """The observations' range, with that many times its width on either side."""
         both = np.r_[self.inputs[:, : self.targets.shape[1]], self.targets]
         return np.array([both.min(0), both.max(0)]) + ranges * np.outer([-1, 1], np.ptp(both, axis=0))
+
+    def sampled(self, most: int) -> "Log":
+        """No more rows than that, in evenly spaced stretches of a fiftieth each."""
+        if len(self.inputs) <= most:
+            return self
+        rows = (np.linspace(0, len(self.inputs) - most // 50, 50).astype(int)[:, None] + np.arange(most // 50)).ravel()
+        return Log(self.inputs[rows], self.targets[rows])
 
     def stretches(self, starts: Array, steps: int) -> tuple[Array, Array]:
         """Rows [steps, ...] from each start on, and whether they follow from it."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.planning import act_with_memory
-from psrl_agent.planning.mpc.planner import Moment, MPCPolicy
+from psrl_agent.planning.mpc.planner import Decision, Moment, MPCPolicy
 
 
 @dataclass(frozen=True)
@@ -16,9 +16,12 @@ class Checked:
     policy: Any
     mpc: MPCPolicy
 
-    def decide(self, now: Moment, last: Any, proposals: Sequence[Array | None]) -> tuple[Array, Any]:
+    def decide(self, now: Moment, last: Any, proposals: Sequence[Array | None]) -> Decision:
         (memory, plan), task = last or (None, None), self.mpc.objective.mdp.task
         step = now.step if now.step < task.horizon else 0
         actions, memory = act_with_memory(self.policy, step, now.state[None].copy(), memory)
-        action, plan = self.mpc.decide(now, plan, [actions[0].clip(task.action_low, task.action_high), *proposals])
-        return action, (memory, plan)
+        own = actions[0].clip(task.action_low, task.action_high)
+        decision = self.mpc.decide(
+            now, plan, [each for first in proposals for each in [own] * (first is None) + [first]]
+        )
+        return decision._replace(memory=(memory, decision.memory))

@@ -25,14 +25,18 @@ class Conditions:
     """Whether it is an angle that may jump by a turn."""
     angles: list[int]
     moving: Array
-    """The coordinates that are not set-points."""
+    """The coordinates that do not come from outside."""
     observed: Array
     """Those of them that are the present observation."""
+    outside: list[int]
+    """The present ones that do, in the order of a preview's columns."""
     read: Array
     """The columns of x that the reward depends on."""
     reward_range: tuple[float, float]
     move_costs: Array
     """Of a squared change of each action."""
+    settles_moves: bool
+    """Whether those rise once the plant has settled."""
     rate_limits: Array
 
 
@@ -67,7 +71,7 @@ class Objective:
 
     def scores(self, x: Array, previous: Array) -> Array:
         """[steps + 1, ..., inputs] -> [...], after the action `previous`, which is NaN if it is not known."""
-        rewards, states = self._rewards(x), x[..., : self.mdp.task.state_dim]
+        rewards, states = self.rewards(x), x[..., : self.mdp.task.state_dim]
         speeds, stakes = self._speeds(x, rewards)
         rewards[1:] -= stakes * (1 - 1 / (1 + np.einsum("...i,...i", speeds, speeds)))
         if self.whirl and self.conditions.angles:
@@ -103,7 +107,7 @@ class Objective:
         G[:-1] += weights * of_speeds.mT @ of_speeds
         return g / unit[:, None], np.divide(G, unit[:, None, None], out=G)
 
-    def _rewards(self, x: Array) -> Array:
+    def rewards(self, x: Array) -> Array:
         rows = x.reshape(-1, x.shape[-1])[:, : self.mdp.task.input_dim]
         return self.mdp.reward.evaluate(torch.from_numpy(rows)).numpy().reshape(x.shape[:-1])
 
@@ -138,7 +142,7 @@ class Objective:
         """
         read, count = self.conditions.read, len(self.conditions.read)
         stencil, pairs = _stencil(count)
-        values = self._rewards(x[:, :, None] + stencil @ np.diag(self.scales)[read])
+        values = self.rewards(x[:, :, None] + stencil @ np.diag(self.scales)[read])
         here, up, down = values[..., :1], values[..., 1 : 1 + len(stencil) // 2], values[..., 1 + len(stencil) // 2 :]
         bends, diagonal = up + down - 2 * here, np.arange(count)
         axes = bends[..., : len(NUDGES) * count].reshape(*x.shape[:2], len(NUDGES), count) / NUDGES[:, None] ** 2

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from psrl_agent.planning.mpc.compiled import riccati
 from psrl_agent.planning.mpc.limits import Limits
 from psrl_agent.planning.mpc.objective import Conditions, Objective
 from psrl_agent.planning.mpc.search import Plans, Search
+from psrl_agent.planning.mpc.settling import RECENT, settled_move_costs
 
 REACH = 30  # scales from the start. A model that runs away is held there, so that users' functions see sane states
 LONGEST_LOOKAHEAD = 2000
@@ -83,7 +84,19 @@ class Moment(NamedTuple):
     surprise: Array
     """The part of the last miss that the model had ruled out. Limits are judged with that much more noise."""
     seen: Array
-    """The lowest and highest observations so far."""
+    """The episode's latest rows x, the present one first."""
+    preview: Array | None = None
+    """What comes from outside after each step, [steps, coordinates]. The last row holds."""
+
+
+class Decision(NamedTuple):
+    action: Array
+    memory: Any
+    proposal: Array | None
+    is_safe: bool
+    risk: float
+    predicted: Array
+    """The plan's next states."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,28 +110,34 @@ class MPCPolicy:
     normals: Array
     seed: int
 
-    def decide(self, now: Moment, last: Plans | None, proposals: Sequence[Array | None]) -> tuple[Array, Plans]:
+    def decide(self, now: Moment, last: Plans | None, proposals: Sequence[Array | None]) -> Decision:
         """The first proposal that begins a safe plan, and that plan. None stands for the planner's own choice.
 
         If none is safe, the plan with the least overshoot brings the plant back.
         """
-        task, tried = self.objective.mdp.task, []
-        rng, last = np.random.default_rng([self.seed, now.step]), self._continued(now, last)
+        objective, conditions, task, tried = self.objective, self.objective.conditions, self.objective.mdp.task, []
+        rng, begun = np.random.default_rng([self.seed, now.step]), self._continued(now, last)
+        if conditions.settles_moves and len(now.seen) >= RECENT and not objective.mdp.extra_controls:
+            unchanging = self._search(objective, now._replace(preview=None), None)  # moves for what is to come show up
+            costs = conditions.move_costs + settled_move_costs(unchanging, begun, now.seen)
+            objective = replace(objective, conditions=replace(conditions, move_costs=costs))
         for first in proposals:
-            plan, danger = self._search(now, first).best(last, rng)
-            tried.append((danger, plan))
-            if danger == 0:
+            tried.append((*self._search(objective, now, first).best(begun, rng), first))
+            if tried[-1][1] == 0:
                 break
-        plan = min(tried, key=lambda each: each[0])[1]
-        return plan.x[0, 0, task.state_dim : task.input_dim], plan
+        plan, danger, chance, first = min(tried, key=lambda each: each[1])
+        states, actions = np.split(plan.x[:, 0, : task.input_dim], [task.state_dim], 1)
+        return Decision(actions[0], plan, first, danger == 0, min(1.0, chance), states[1:])
 
     def act_with_memory(self, step: int, states: Array, paths: Array | None) -> tuple[Array, Array]:
         """As other planners' policies act: from the states alone, with no load and no last action."""
         actions, plans = [], []
         for i, state in enumerate(states):
-            now = Moment(step, state, None, np.zeros(1), np.zeros(1), state[None])
+            now = Moment(
+                step, state, None, np.zeros(1), np.zeros(1), np.r_[state, self.objective.mdp.task.action_low][None]
+            )
             last = None if paths is None else self._continued(now, None)._replace(x=paths[i])
-            action, plan = self.decide(now, last, [None])
+            action, plan, *_ = self.decide(now, last, [None])
             actions.append(action)
             plans.append(plan.x)
         return np.array(actions), np.array(plans)
@@ -128,19 +147,23 @@ class MPCPolicy:
         if not riccati.signatures and len(seen):
             self.act_with_memory(0, seen[:1, : self.normals.shape[-1]], None)
 
-    def _search(self, now: Moment, first: Array | None) -> Search:
-        objective, conditions, mdp = self.objective, self.objective.conditions, self.objective.mdp
+    def _search(self, objective: Objective, now: Moment, first: Array | None) -> Search:
+        conditions, mdp = objective.conditions, objective.mdp
         actuators = np.tile([[math.nan], [math.inf], [math.nan], [0]], len(mdp.control_box[0]))
         for row, values in enumerate((now.previous, conditions.rate_limits, first, mdp.task.discrete)):
             if values is not None:
                 actuators[row, : mdp.task.action_dim] = values
-        reach = REACH * conditions.scales
-        for i, _, value in self.limits.sides:  # or a plan could never be seen to cross
-            reach[i] = max(reach[i], 2 * abs(value - now.state[i]))
+        reach, limited = REACH * conditions.scales, self.limits.columns[self.limits.columns < len(now.state)]
+        if self.limits.count:  # or a plan could never be seen to cross
+            reach[limited] *= max(1, 2 * np.abs(self.limits.function(now.seen[0])).max() / REACH)
         states = np.array([now.state - reach, now.state + reach]).clip(*or_infinite(mdp.task.state_bounds, len(reach)))
         shocks, judges = self.normals * mdp.task.noise_std, np.s_[:, 1 + self.scored :, : len(now.surprise)]
         shocks[judges] += self.normals[judges] * now.surprise
         shocks[..., : len(now.load)] += now.load
+        if now.preview is not None:  # the model holds these coordinates, so their changes enter as a load does
+            rows = np.r_[[now.state[conditions.outside]], now.preview.take(range(len(shocks)), 0, mode="clip")]
+            shocks[..., conditions.outside] = np.diff(rows, axis=0)[:, None]
+            states[:, ~np.isin(range(len(reach)), conditions.moving)] += np.ptp(rows) * np.array([[-1], [1]])
         return Search(
             objective=objective,
             limits=self.limits,
@@ -158,13 +181,14 @@ class MPCPolicy:
     def _continued(self, now: Moment, last: Plans | None) -> Plans:
         steps, low, high = len(self.normals), *self.objective.mdp.control_box
         shape = steps + 1, 1, len(now.state) + len(low)
-        if last is not None and last.x.shape == shape:
+        shapes = shape, (steps, 1, len(low), shape[-1]), (steps, 1, self.limits.count)
+        if last is not None and tuple(part.shape for part in last) == shapes:
             return last.later()
         actions = (low + high) / 2
         if now.previous is not None:
             actions[: len(now.previous)] = now.previous
         x = np.tile(np.concatenate([now.state, actions]), (*shape[:2], 1))
-        return Plans(x, np.zeros((steps, 1, len(low), shape[-1])), np.zeros((steps, 1, len(self.limits.sides))))
+        return Plans(x, *map(np.zeros, shapes[1:]))
 
 
 @functools.lru_cache(maxsize=4)

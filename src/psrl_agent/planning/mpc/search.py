@@ -8,7 +8,7 @@ import numpy as np
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.planners.icem import colouring
 from psrl_agent.planning.mpc.compiled import riccati, steer
-from psrl_agent.planning.mpc.limits import Limits
+from psrl_agent.planning.mpc.limits import Limits, excess
 from psrl_agent.planning.mpc.objective import Objective
 
 SAMPLED_STEPS, FEWEST_SAMPLED = 2304, 24  # of all sampled plans together; and plans
@@ -56,13 +56,18 @@ class Search:
     trespass: float
     """The cost of a step that goes a scale into that stretch."""
 
-    def best(self, last: Plans, rng: np.random.Generator) -> tuple[Plans, float]:
-        """One plan, and its danger, which is 0 if it keeps to the limits. If none does, it overshoots least."""
+    def best(self, last: Plans, rng: np.random.Generator) -> tuple[Plans, float, float]:
+        """One plan, its danger (0 if it is safe) and its chance of crossing. If none is safe, it overshoots least."""
         rounds = next(counts for most, counts in EFFORTS.items() if last.x[1:].size <= most)
         kept = self._sampled(last, rng)
         for count in rounds:
-            kept, dangers = self._refined(kept.first(count), rng)
-        return kept.first(1), float(dangers[0])
+            kept, dangers, chances = self._refined(kept.first(count), rng)
+        return kept.first(1), float(dangers[0]), float(chances[0])
+
+    def replayed(self, plan: Plans, offsets: Array) -> Array:
+        """x [steps + 1, offsets, inputs]: its actions plus each offset, on the nominal function with no feedback."""
+        parents, steps = np.zeros((len(offsets), 2), dtype=np.int64), np.tile(offsets, (len(self.shocks), 1, 1))
+        return self._played(self.nominal, 1, plan, parents, steps)[:, 0]
 
     def _sampled(self, last: Plans, rng: np.random.Generator) -> Plans:
         """The last plan, and in their order the best of its variants and the best fresh plan."""
@@ -79,8 +84,8 @@ class Search:
         chosen = [0, order[0], order[(order < near) != (order[0] < near)][0]]
         return Plans(x[:, chosen], last.gains * has_feedback[chosen, None, None], last.margins[:, [0, 0, 0]])
 
-    def _refined(self, kept: Plans, rng: np.random.Generator) -> tuple[Plans, Array]:
-        """Each plan's best variant, the best first."""
+    def _refined(self, kept: Plans, rng: np.random.Generator) -> tuple[Plans, Array, Array]:
+        """Each plan's best variant, the best first, with their dangers and chances of crossing."""
         objective, count, members = self.objective, kept.x.shape[1], self.shocks.shape[1]
         steps, gains = self._improvements(kept, rng)
         both = Plans(np.concatenate([kept.x, kept.x], 1), np.concatenate([gains, kept.gains], 1), kept.margins)
@@ -95,18 +100,26 @@ class Search:
             order = self._ranked(self._played(self.nominal, 1, both, parents, offsets)[:, 0], kept.margins[:, plans])
             best = order[np.argsort(plans[order], kind="stable")].reshape(count, -1)[:, :SHORTLIST]
             # Near limits only a small move is safe with an untried action, and the mean sees nothing in it.
-            always = (variants == 0) | (bool(self.limits.sides) & (variants == np.argmax(NOISE_SIZES > 0)))
+            always = (variants == 0) | (bool(self.limits.count) & (variants == np.argmax(NOISE_SIZES > 0)))
             short = np.union1d(best, np.flatnonzero(always))
             plans, parents, offsets = plans[short], parents[short], offsets[:, short]
         x, margins = self._played(self.members, members, both, parents, offsets), kept.margins[:, plans]
         scores, dangers = objective.scores(x[:, : 1 + self.scored], self.actuators[0]).mean(0), np.zeros(len(plans))
-        if self.limits.sides:
-            dangers, margins = self.limits.dangers(x[1:, 0], x[1:, 1 + self.scored :])
+        chances = dangers
+        if self.limits.count:
+            # Each later action will be chosen within its constraints, so feedback is not held against a plan.
+            x[:, 1:, :, len(self.start) :] = x[:, :1, :, len(self.start) :]
+            overshoots = self.limits.overshoots(x)
+            chances, dangers, margins = self.limits.risks(overshoots[:, 0], overshoots[:, 1 + self.scored :])
             margins, weights = np.maximum(margins, self.unexplored), objective.discount ** np.arange(1, len(x))
-            scores -= self.trespass * weights @ self.limits.excess(x[1:, 0], self.unexplored)
+            scores -= self.trespass * weights @ excess(overshoots[:, 0], self.unexplored)
         order = np.lexsort((-scores, dangers))
         chosen = order[np.sort(np.unique(plans[order], return_index=True)[1])]
-        return Plans(x[:, 0, chosen], both.gains[:, parents[chosen, 0]], margins[:, chosen]), dangers[chosen]
+        return (
+            Plans(x[:, 0, chosen], both.gains[:, parents[chosen, 0]], margins[:, chosen]),
+            dangers[chosen],
+            chances[chosen],
+        )
 
     def _choices(self, actions: Array, rng: np.random.Generator) -> Array:
         """Offsets to discrete actions [steps, plans, 1], whose values need have no order: a few stretches get any."""
@@ -123,7 +136,9 @@ class Search:
     def _ranked(self, x: Array, margins: Array) -> Array:
         """On the nominal function alone."""
         scores = self.objective.scores(x, self.actuators[0])
-        return np.lexsort([-scores, *([self.limits.excess(x[1:], margins).sum(0)] if self.limits.sides else [])])
+        return np.lexsort(
+            [-scores, *([excess(self.limits.overshoots(x), margins).sum(0)] if self.limits.count else [])]
+        )
 
     def _improvements(self, plans: Plans, rng: np.random.Generator) -> tuple[Array, Array]:
         """Steps and gains of LQR, in the environment's units."""
@@ -131,8 +146,8 @@ class Search:
         stride = -(-len(self.shocks) // MOST_SLOPES)
         slopes = np.repeat(self._slopes(plans.x[:-1:stride]), stride, 0)[: len(self.shocks)]
         g, G = objective.expansion(plans.x, self.actuators[0], slopes)
-        if self.limits.sides:
-            self.limits.penalise(plans.x[1:], plans.margins, g[1:], G[1:])
+        if self.limits.count:
+            self.limits.penalise(plans.x, scales, plans.margins, g, G)
         room = np.ascontiguousarray((self.room[:, None, None, ds:] - plans.x[:-1, :, ds:]) / scales[ds:])
         damping = np.column_stack([np.full(count, TRACKING), DAMPING * np.exp(rng.standard_normal(count))])
         steps, gains = riccati(slopes, *map(np.ascontiguousarray, (g, G)), room, damping, objective.discount)

@@ -1,0 +1,1 @@
+"""From an exported log to transitions."""

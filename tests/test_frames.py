@@ -1,0 +1,187 @@
+"""Logs as they come."""
+
+import io
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.signal import lfilter
+
+from psrl_agent import GPPSRL, Plant
+from psrl_agent.agents.logs.frames import read_frame
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+NAMES = {"observations": ["T"], "actions": ["Q"]}
+
+
+def clean(rows=200, seed=0):
+    rng = np.random.default_rng(seed)
+    heat = rng.uniform(0, 100, rows).round(1)
+    warmth = 20 + lfilter([0, 0.05], [1, -0.9], heat) + 0.02 * rng.normal(size=rows)
+    return pd.DataFrame({"Time": 30.0 * np.arange(rows), "Q": heat, "T": warmth, "note": "ok"})
+
+
+def read(frame, time="Time", step=None, **more):
+    log = read_frame(frame, ["T"], ["Q"], time, step, **{"stepwise": (), "is_discrete": False} | more)
+    return np.hstack(log[:3])
+
+
+def expected(frame, every=1):
+    warmth, count = frame["T"].to_numpy()[::every], (len(frame) - 1) // every
+    return np.c_[warmth[:-1], frame["Q"].to_numpy()[: count * every].reshape(count, every).mean(1), warmth[1:]]
+
+
+def dated(frame, start="2026-06-01", zone=None):
+    return frame.assign(Time=pd.Timestamp(start, tz=zone) + pd.to_timedelta(frame["Time"], unit="s"))
+
+
+def local(frame, start):
+    aware = dated(frame, start, "Europe/Berlin")
+    return aware.assign(Time=aware["Time"].dt.tz_localize(None))
+
+
+def as_csv(frame):
+    return pd.read_csv(io.StringIO(frame.to_csv(index=False)))
+
+
+SPRING, AUTUMN = "2026-03-29 01:20", "2026-10-25 01:50"
+FORMS = {
+    "as it is": lambda f: f,
+    "epoch seconds": lambda f: f.assign(Time=f["Time"] + 1.8e9),
+    "jitter": lambda f: f.assign(Time=f["Time"] + np.random.default_rng(0).uniform(-7, 7, len(f))),
+    "newest first": lambda f: f[::-1],
+    "shuffled": lambda f: f.sample(frac=1, random_state=0),
+    "halves swapped": lambda f: pd.concat([f[100:], f[:100]]),
+    "every row twice": lambda f: f.loc[f.index.repeat(2)],
+    "exports that overlap": lambda f: pd.concat([f[:120], f[80:]]),
+    "a row sent again, corrected": lambda f: pd.concat([f[:51].assign(T=f["T"].where(f.index < 50, 99)), f[50:]]),
+    "dates": dated,
+    "dates as text": lambda f: as_csv(dated(f)),
+    "durations": lambda f: f.assign(Time=pd.to_timedelta(f["Time"], unit="s")),
+    "an index": lambda f: f.set_index("Time"),
+    "spring, with offsets as text": lambda f: as_csv(dated(f, SPRING, "Europe/Berlin")),
+    "autumn, with a zone": lambda f: dated(f, AUTUMN, "Europe/Berlin"),
+    "spring, local": lambda f: local(f, SPRING),
+    "autumn, local": lambda f: local(f, AUTUMN),
+    "autumn, local and newest first": lambda f: local(f, AUTUMN)[::-1],
+    "spaces in the header": lambda f: f.rename(columns=lambda name: f" {name}"),
+    "nullable": lambda f: f.convert_dtypes(),
+    "objects": lambda f: f.astype(object),
+    "an empty last line": lambda f: f.reindex(range(len(f) + 1)),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("every", [None, 1, 5])
+def test_each_form_gives_the_rows_of_the_clean_log(form, every):
+    assert read(FORMS[form](clean()), step=every and 30 * every) == pytest.approx(
+        expected(clean(), every or 1), rel=1e-14
+    )
+
+
+def test_without_a_time_column_the_index_or_the_order_tells():
+    frame = clean()
+    for other in (
+        frame,
+        frame.set_index("Time")[::-1],
+        dated(frame).set_index("Time").rename_axis(None),
+        frame.set_axis([0] * 200),
+    ):
+        assert np.array_equal(read(other, time=None), expected(frame))
+    assert len(read(frame.drop(index=[50, 51]), time=None)) == 196
+    assert np.array_equal(read(dated(frame), step="1min"), read(frame, step=60))
+
+
+@given(
+    st.sets(st.integers(1, 198), max_size=12),
+    st.sets(st.integers(0, 199), max_size=9),
+    st.sets(st.integers(0, 199), max_size=9),
+    st.sampled_from([None, 30]),
+)
+def test_gaps_and_missing_values_cost_only_the_transitions_that_they_touch(dropped, unread, unplayed, step):
+    frame = clean()
+    frame.loc[list(unread), "T"], frame.loc[list(unplayed), "Q"] = np.nan, np.nan
+    lost = dropped | unread | unplayed | {row - 1 for row in dropped | unread}
+    assert np.array_equal(
+        read(frame.drop(index=list(dropped)), step=step), expected(clean())[[i not in lost for i in range(199)]]
+    )
+
+
+def test_an_hour_that_is_really_missing_is_a_gap_and_two_runs_stay_apart():
+    frame, other = clean(400), clean(400, seed=1)
+    assert len(read(dated(frame).drop(index=range(120, 240)))) == 399 - 121
+    assert np.array_equal(read(pd.concat([frame, other])), np.r_[expected(frame), expected(other)])
+
+
+def test_resampling_bridges_a_short_hole_and_takes_uneven_rows():
+    frame = clean(201)
+    holed = frame.assign(T=frame["T"].where(frame.index != 43), Q=frame["Q"].where(frame.index != 43))
+    assert len(read(holed, step=600)) == 10 and len(read(frame.drop(index=range(43, 53)), step=600)) == 9
+    times = np.cumsum(np.random.default_rng(0).exponential(1, 3000))
+    rows = read(pd.DataFrame({"Time": times, "T": 2 * times, "Q": times}), step=50)
+    assert rows[:, 2] - rows[:, 0] == pytest.approx(100) and rows[:, 1] == pytest.approx(rows[:, 0] / 2 + 24, abs=0.8)
+    wrapping = pd.DataFrame({"Time": range(40), "T": np.tile([3.0, -3.0], 20), "Q": 1})
+    assert set(read(wrapping, step=2.5, stepwise=[0])[:, 0]) == {3, -3}
+
+
+def new_agent(**fields):
+    agent = GPPSRL(seed=0, horizon=10, reward=lambda s, a: -abs(s[:, 0] - 40), plant=Plant(**fields))
+    return agent.setup(observation_space=gym.spaces.Box(0, 90, (1,)), action_space=gym.spaces.Box(0, 100, (1,)))
+
+
+def test_the_agent_says_how_much_it_used_and_keeps_the_names():
+    agent, file = new_agent(), io.BytesIO()
+    with pytest.warns(UserWarning, match="195 transitions of the log were used, from 197 rows.* cost 4"):
+        agent.observe_frame(clean().drop(index=[7, 8, 9]), **NAMES, time="Time")
+    agent.save(file)
+    agent = GPPSRL.load(io.BytesIO(file.getvalue()), reward=agent.settings.reward)
+    assert list(agent.check().table.index) == ["T"] and agent.check().figure().axes[0].get_title() == "T"
+    with pytest.warns(UserWarning, match="^T is 300 here"):
+        agent.start_episode().act([300.0])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            {"observations": ["Temp"], "frame": clean().rename(columns={"T": "temp 1"})},
+            "'Temp'.* did you mean 'temp 1'",
+        ),
+        (
+            {"frame": clean().astype({"Q": object}).replace({"Q": {clean()["Q"][5]: "3,5"}})},
+            "'Q' has '3,5' in row 5.*decimal",
+        ),
+        ({"frame": clean().replace({"T": {clean()["T"][9]: np.inf}})}, "'T' has inf in row 9"),
+        ({"frame": clean().assign(Time="01.02.2026 10:00")}, "'Time' has '01.02.2026 10:00' in row 0"),
+        ({"frame": clean().rename(columns={"Q": "T"})}, "2 such columns"),
+        ({"frame": clean().to_numpy()}, "frame must be a pandas DataFrame"),
+        ({"frame": clean()[:1]}, "no transition"),
+        ({"frame": clean()[:0]}, "no transition"),
+        ({"frame": clean().assign(T=np.nan)}, "no transition"),
+        ({"observations": ["T", "Time"]}, "observations must name 1 columns"),
+        ({"step": 10}, "step is 10, but the log has a row only every 30"),
+        ({"step": -1}, "step must be"),
+        ({"step": "soon"}, "step must be"),
+        ({"step": 60, "time": None}, "step needs the rows' times"),
+        ({"step": 60, "frame": clean().replace({"Time": {5970: 1e12}})}, "is one of them wrong"),
+    ],
+)
+def test_a_bad_log_is_named_and_changes_nothing(change, message):
+    agent = new_agent()
+    with pytest.raises((TypeError, ValueError), match=message):
+        agent.observe_frame(**{"frame": clean(), "time": "Time"} | NAMES | change)
+    assert "0 transitions" in repr(agent) and not agent._interface.labels.known
+
+
+def test_check_judges_a_second_log_and_draws_its_free_run():
+    agent, second = new_agent().observe_frame(clean(), **NAMES, time="Time"), clean(seed=1).drop(index=[99])
+    good, changed = agent.check(log=second[::-1]), agent.check(second.assign(Q=0.8 * second["Q"]))
+    assert good.table.loc["T", "free_run"] == pytest.approx(0.02, abs=0.01) and len(good.changes) == 197
+    assert (
+        changed.table.loc["T", "free_run"] == pytest.approx(0.2 * 0.5 * 50, rel=0.2)
+        and "second log" in changed.causes[0]
+    )
+    assert np.array_equal(good.figure().axes[2].lines[0].get_ydata(), read(second)[:, 2]) and "199 tr" in repr(agent)
