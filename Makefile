@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test
+.PHONY: demo docs quick test
 
 demo: .venv/installed
 	$(BIN)/psrl bench
+
+docs: .venv/installed
+	$(BIN)/mkdocs build --strict
 
 quick: .venv/installed
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"

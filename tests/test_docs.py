@@ -1,8 +1,12 @@
 """The manual's samples run, its commands parse and its links lead somewhere."""
 
+import importlib
+import inspect
 import os
+import pkgutil
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,6 +38,7 @@ def samples(language):
 def test_python_samples_print_what_they_say(code, tmp_path):
     """Each `print` ends in a comment with the number to expect, as "about 3.1", "above 5" or "below 0.2"."""
     one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+    shutil.copy(ROOT / "examples" / "tclab_rig.py", tmp_path)
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=one_thread, text=True)
     claims = re.findall(r"(?m)^print\(.*# .*?(about|above|below) (-?[\d.]+\d|-?\d)", code)
     for (relation, number), line in zip(claims, printed.splitlines(), strict=True):
@@ -65,3 +70,19 @@ def test_links_lead_to_files_and_headings(path):
         headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(file, ""))
         assert file.exists(), target
         assert not anchor or anchor in (re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)
+
+
+def test_the_reference_has_every_public_name_and_describes_its_arguments():
+    listed = re.findall(r"(?m)^- `([\w.]+)`(.*)", PAGES[ROOT / "docs" / "reference.md"])
+    found = {name: pkgutil.resolve_name(name) for name, _ in listed}
+    for package in map(importlib.import_module, {name.rpartition(".")[0] for name in found}):
+        assert all(getattr(package, name) in found.values() for name in getattr(package, "__all__", ()))
+    members = [getattr(found[name], member) for name, rest in listed for member in re.findall(r"`(\w+)`", rest)]
+    for each in (*found.values(), *members):
+        is_made_by_users = inspect.isroutine(each) or "Args:" in each.__doc__
+        for name in set(inspect.signature(each).parameters if is_made_by_users else ()) - {
+            "self",
+            "misplaced",
+            "unknown",
+        }:
+            assert name.startswith("_") or f"{name}: " in each.__doc__, (each, name)

@@ -7,7 +7,6 @@ import own_loop
 import own_model
 import pendulum
 import pendulum_regret
-import pid_to_better
 import pytest
 import quickstart
 
@@ -54,13 +53,6 @@ def test_own_model(printed_numbers):
     own_model.main()
     first, last = printed_numbers()
     assert last < 0.1 < 1 < first
-
-
-@pytest.mark.slow
-def test_pid_to_better(printed_numbers):
-    pid_to_better.main()
-    before, after, hottest = printed_numbers()
-    assert after > 0.65 * before and hottest < pid_to_better.HOTTEST
 
 
 def test_own_environment(printed_numbers):

@@ -15,9 +15,14 @@ from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
 
 
 class MDPEnv(TaskEnv):
-    """s₁ from the task's start, and s′ ~ N(f(s, a), σ²). A step pays r(s, a), and step H sets `terminated`.
+    """A Gymnasium environment for any `MDP`: s₁ from the task's start, and s′ ~ N(f(s, a), σ²).
 
-    `time_aware` appends the share of the episode that is left to the observation.
+    A step pays r(s, a), and step H sets `terminated`.
+
+    Args:
+        mdp: Its task needs a reward and a `noise_std`.
+        time_aware: Whether the share of the episode that is left is appended to the observation.
+        render_mode: None, "rgb_array" or "human".
     """
 
     success_reward: float | None = None
@@ -39,11 +44,21 @@ class MDPEnv(TaskEnv):
         self.observation_space = gym.spaces.Box(*corners, dtype=np.float64)
 
     def dynamics(self, states: Any, actions: Any) -> Array:
-        """The true mean next state, for oracles and plots. Actions are clipped as in `step`."""
+        """The true mean next states [..., ds], for oracles and plots.
+
+        Args:
+            states: [..., ds].
+            actions: [..., da]. They are clipped as in `step`.
+        """
         return self._function(self.task.inputs_of(states, actions))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
-        """The option `mdp_seed` changes the MDP from now on, and `state` is where this episode starts."""
+        """Start an episode.
+
+        Args:
+            seed: Of start states and noise.
+            options: `mdp_seed` changes the MDP from now on, and `state` [ds] is where this episode starts.
+        """
         options = checked_options(options, *["mdp_seed"] * (self.mdp_seed is not None), "state")
         start = checked_start(options["state"], self.task) if "state" in options else None
         super().reset(seed=seed)

@@ -37,7 +37,11 @@ class Function(ABC):
 
     @abstractmethod
     def evaluate(self, x: Tensor) -> Tensor:
-        """[n, input_dim] -> [n, output_dim], in x's dtype, with gradients if x requires them."""
+        """The values, [n, output_dim], in x's dtype and with gradients if x requires them.
+
+        Args:
+            x: [n, input_dim].
+        """
 
     def tabulate(self, states: Tensor, actions: Tensor) -> Tensor:
         """Values at every pair: [S, ds], [A, da] -> [output_dim, S, A]."""

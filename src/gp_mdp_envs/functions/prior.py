@@ -20,12 +20,15 @@ from gp_mdp_envs.functions.spectral import draw_shared_spectral_sum, draw_spectr
 
 @dataclass(frozen=True)
 class Prior:
-    """Each output is an independent draw from GP(mean, kernel), seen through noise of `noise_std`.
+    """Each output is an independent draw from GP(mean, kernel), seen through Gaussian noise.
 
-    kernel: a family's name, which `lengthscale` and `signal_std` complete, or a GPyTorch kernel.
-    mean: "zero"; "state" for the state itself; or a batched `mean(states, actions)`, such as known physics.
-    noise_std: None leaves it to the environment.
-    blocks: states and actions split into that many equal, independent blocks. The kernel is that of one block.
+    Args:
+        kernel: "rbf", "matern12", "matern32", "matern52", "linear", or a GPyTorch kernel.
+        lengthscale: Of a named kernel, in the inputs' units: one number, or one per state and action coordinate.
+        signal_std: Of a named kernel, in the states' units.
+        mean: "zero"; "state" for the state itself; or `mean(states, actions)`, from [n, ds] and [n, da] to [n, ds].
+        noise_std: In the states' units. None leaves it to the environment.
+        blocks: States and actions split into that many equal, independent blocks. The kernel is that of one block.
     """
 
     kernel: Any = "rbf"

@@ -9,13 +9,27 @@ from gp_mdp_envs.mdp.process import MDP
 
 
 class Policy(Protocol):
+    """Anything that can act. It need not subclass this."""
+
     def act(self, step: int, states: Array) -> Array:
-        """[n, state_dim] -> [n, action_dim]. Steps count from 0."""
+        """The actions, [n, da].
+
+        Args:
+            step: Of the episode, from 0.
+            states: [n, ds].
+        """
 
 
 class Planner(Protocol):
+    """Anything that can plan. It need not subclass this."""
+
     def plan(self, mdp: MDP, rng: np.random.Generator) -> Policy:
-        """A time-indexed policy for `mdp`."""
+        """A policy for a whole episode.
+
+        Args:
+            mdp: What to plan for.
+            rng: The source of all random numbers.
+        """
 
 
 def act_with_memory(policy: Policy, step: int, states: Array, memory: Array | None) -> tuple[Array, Array | None]:

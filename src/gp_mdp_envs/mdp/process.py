@@ -20,9 +20,12 @@ from gp_mdp_envs.mdp.task import Task
 class MDP:
     """A task, and its mean next state as a function of state and action.
 
-    The function takes a tensor x, or two NumPy arrays as `dynamics(states, actions)`.
-    Any inputs of the function beyond state and action are extra controls in [−1, 1]. The planner chooses them along
-    with the action; the reward and the real environment never see them. `scales` are by default the task's.
+    Args:
+        task: What is known of the problem.
+        dynamics: `dynamics(states, actions)`, from arrays [n, ds] and [n, da] to [n, ds]; or a function of one
+            tensor x [n, ds + da]. Any further inputs of a `Function` are extra controls in [−1, 1]. The planner
+            chooses them with the action, and the reward and the real environment never see them.
+        scales: Where states lie and how fast the dynamics change, for planners; by default the task's.
     """
 
     def __init__(self, task: Task, dynamics: Any, scales: Scales | None = None) -> None:
@@ -48,6 +51,7 @@ class MDP:
 
     @property
     def control_box(self) -> Box:
+        """The lowest and the highest controls, each [da + extra controls]."""
         ones = np.ones(self.extra_controls)
         return np.concatenate([self.task.action_low, -ones]), np.concatenate([self.task.action_high, ones])
 
@@ -66,9 +70,15 @@ class MDP:
         return self.dynamics.within(low - room, high + room, state_dim=self.task.state_dim)
 
     def step(self, states: Tensor, controls: Tensor, normals: Tensor) -> tuple[Tensor, Tensor]:
-        """The next states [..., ds], and the weight [...] of all that is paid after them.
+        """One step of many episodes, on tensors.
 
-        States and controls have the same leading axes, against which the standard normal numbers are broadcast.
+        Args:
+            states: [..., ds].
+            controls: [..., da + extra controls].
+            normals: Standard normal numbers, which are broadcast against `states`.
+
+        Returns:
+            The next states [..., ds], and the weight [...] of all that is paid after them.
         """
         means = self.dynamics.evaluate(torch.cat([states, controls], -1).flatten(0, -2))
         reached = self.task.arrive(means.reshape(states.shape), normals)

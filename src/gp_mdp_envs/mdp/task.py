@@ -20,7 +20,25 @@ LONGEST_HORIZON = 100_000
 class Task:
     """All that is known about an environment before the first episode. It holds no way to the dynamics.
 
-    What is not known is None. A bandit has `state_dim` 0, and its unknown function is its reward.
+    What is not known is None. A bandit has no states, and its unknown function is its reward.
+
+    Args:
+        state_dim: ds, the number of state coordinates.
+        horizon: The steps of an episode.
+        action_low: The lowest action, [da].
+        action_high: The highest action, [da].
+        discrete: Whether actions are the whole numbers between those bounds. A policy's are then rounded.
+        prior: Over the dynamics.
+        noise_std: Of a step, in the states' units: one number, or one per coordinate.
+        start_mean: Of the first state, likewise; by default 0.
+        start_std: Of the first state, likewise; by default `noise_std`.
+        reward: `reward(states, actions)`, from [n, ds] and [n, da] to [n].
+        reward_bound: The largest magnitude of a reward.
+        time_aware: Whether observations end with the share of the episode that is left.
+        terminal: `terminal(states)`, from [n, ds] to n booleans. Such a state pays its reward once, and is the last.
+        state_bounds: The lowest and highest states, each [ds], which states cannot pass.
+        discount: Of each further step in a plan.
+        outlasts_horizon: True of a real system, which still needs steering at the last step.
     """
 
     state_dim: int
@@ -28,24 +46,17 @@ class Task:
     action_low: Array
     action_high: Array
     discrete: bool = False
-    """Whether actions are the whole numbers between those bounds."""
     prior: Prior | None = None
     noise_std: Any = None
-    """One number, or one per state coordinate."""
     start_mean: Any = None
     start_std: Any = None
-    """Episodes start at N(start_mean, start_std²), each one number or one per coordinate; by default N(0, σ²)."""
     reward: Any = None
-    """Given as `reward(states, actions)`, and kept as a `Reward`."""
     reward_bound: float = np.inf
     time_aware: bool = False
     terminal: Any = None
-    """Given as `terminal(states)`, and kept as a `Terminal`. Such a state pays its reward once, and is the last."""
     state_bounds: Box | None = None
-    """Limits that states cannot pass."""
     discount: float = 1.0
     outlasts_horizon: bool = False
-    """True of a real system, which still needs steering at the last step."""
 
     def __post_init__(self) -> None:
         checks.integer("state_dim", self.state_dim, least=0)
@@ -141,7 +152,12 @@ class Task:
         return checks.vectors(name, observations, size)[..., : self.state_dim]
 
     def inputs_of(self, states: Any, actions: Any) -> Array:
-        """x = (state, action), with the actions clipped as the environment clips them."""
+        """x = (state, action), [..., ds + da].
+
+        Args:
+            states: [..., ds].
+            actions: [..., da]. They are broadcast against the states, and clipped as the environment clips them.
+        """
         x = checks.pairs(self.states_of(states), actions, state_dim=self.state_dim, action_dim=self.action_dim)
         x[..., self.state_dim :] = x[..., self.state_dim :].clip(self.action_low, self.action_high)
         return x

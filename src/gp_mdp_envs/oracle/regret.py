@@ -22,11 +22,13 @@ UNSCORED = (
 class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Records the regret of each finished episode in `regrets`, and in `info["regret"]` on its last step.
 
-    The regret is Σ_h V*_h(s_h) − Q*_h(s_h, a_h), never clipped at zero. Where the solution is not exact, it is
-    its value minus the episode's return. It is taken from the states, actions and rewards of the unwrapped
-    environment, so wrappers that rescale the first two may go on either side. A time limit must go inside.
+    The regret is Σ_h V*_h(s_h) − Q*_h(s_h, a_h), never clipped at zero. Where the solution is not exact, it is its
+    value minus the episode's return.
 
-    `solution` saves solving again, if you have `solve`'s result for the same MDP.
+    Args:
+        env: One of this package's environments. Regret is of the unwrapped one, so wrappers that rescale states or
+            actions may go on either side. A time limit must go inside.
+        solution: What `solve` gave for the same MDP, which saves solving again.
     """
 
     def __init__(self, env: gym.Env, solution: Solution | None = None) -> None:
@@ -50,6 +52,7 @@ class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     @property
     def regrets(self) -> Array:
+        """[episodes], in the reward's units."""
         if self._solution:
             self._solution.require_unrefuted()
         if self._abandoned and not self._regrets:

@@ -29,11 +29,12 @@ class Refuted(ValueError):
 
 
 class Solution(ABC):
-    """The best that can be done in an environment. Steps count from 0; they and the states are batched alike.
+    """What `solve` returns: the best that can be done in an environment, in the reward's units.
 
-    value: the mean of V*₁ over start states.
-    error: the estimated absolute error of `value`.
-    exact: False where `value` is only a strong planner's return, or a solve has failed its checks.
+    Attributes:
+        value: The mean of V*₁ over start states.
+        error: The estimated absolute error of `value`.
+        exact: False where `value` is only a strong planner's return, or a solve has failed its checks.
     """
 
     exact = True
@@ -51,15 +52,31 @@ class Solution(ABC):
         return f"Solution(value={self.value:.4f}, error={self.error:.2g}, exact={self.exact})"
 
     def v(self, step: Any, states: Any) -> Array:
-        """The best expected return from `states` at `step`. It is 0 at the horizon."""
+        """The best expected returns [...], which are 0 at the horizon.
+
+        Args:
+            step: From 0; one number, or one per state.
+            states: [..., ds].
+        """
         return self._by_step(self._v, step, self._task.states_of(states), last=self._task.horizon)
 
     def q(self, step: Any, states: Any, actions: Any) -> Array:
-        """The expected return of `actions` followed by the best play."""
+        """The expected returns [...] of the actions, followed by the best play.
+
+        Args:
+            step: From 0; one number, or one per state.
+            states: [..., ds].
+            actions: [..., da].
+        """
         return self._by_step(self._q, step, self._task.inputs_of(states, actions), last=self._task.horizon - 1)
 
     def act(self, step: Any, states: Any) -> Array:
-        """The best actions."""
+        """The best actions, [..., da].
+
+        Args:
+            step: From 0; one number, or one per state.
+            states: [..., ds].
+        """
         rows, shape = self._task.states_of(states), (self._task.action_dim,)
         return self._by_step(self._act, step, rows, last=self._task.horizon - 1, shape=shape).astype(np.float32)
 

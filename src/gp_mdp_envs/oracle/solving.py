@@ -31,9 +31,11 @@ _CHANGE_RETURNS = "NormalizeReward", "RepeatAction", "MaxAndSkipObservation"  # 
 
 
 def solve(env: Any, *, resolution: float = 1.0) -> Solution:
-    """The best achievable values in an `MDP`, or in one of this package's environments, which keeps the result.
+    """The best achievable values.
 
-    `resolution` multiplies the grid's points per axis, or the search's budget where there is no grid.
+    Args:
+        env: An `MDP`, or one of this package's environments, which keeps the result.
+        resolution: Multiplies the grid's points per axis, or the search's budget where there is no grid.
     """
     resolution = checks.positive("resolution", resolution)
     if isinstance(env, MDP):

@@ -18,10 +18,12 @@ EPISODES_AT_ONCE = 1024
 
 
 class VectorRecordRegret(gym.vector.VectorWrapper):
-    """`RecordRegret` for a native vector, or a `SyncVectorEnv`, of this package's environments.
+    """`RecordRegret` for many copies. `info["regret"]` has the regrets of the episodes that a step ends.
 
-    `regrets` is [episodes, copies], and `info["regret"]` has those of the episodes that a step ends. An MDP is solved
-    when it is first needed, once for all its copies.
+    An MDP is solved when it is first needed, once for all its copies.
+
+    Args:
+        env: A native vector, or a `SyncVectorEnv`, of this package's environments.
     """
 
     def __init__(self, env: gym.vector.VectorEnv) -> None:
@@ -40,7 +42,7 @@ class VectorRecordRegret(gym.vector.VectorWrapper):
 
     @property
     def regrets(self) -> Array:
-        """Of as many episodes as every copy has finished."""
+        """[episodes, copies], of as many episodes as every copy has finished."""
         for solution in self._solutions.values():
             solution.require_unrefuted()
         count = min(map(len, self._regrets))

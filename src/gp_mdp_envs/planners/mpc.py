@@ -20,13 +20,17 @@ LARGEST_ROLLOUT = 2**27  # numbers held for one real state
 class SamplingPlanner:
     """At each step, search for the open-loop actions with the best mean return under noise; play the first.
 
-    lookahead: steps of reward that a plan is scored on, never past the end of the episode. By default 4 where
-        one step can reach anywhere, and 16 where steps add up (`mean="state"`).
-    population, elites, iterations: plans tried per round, plans that the next round starts from, and rounds.
-    particles: noise sequences per plan. All plans share them, so luck does not decide between plans. The first
-        half of the rounds spend the same effort on that many times more plans, without noise.
-    colour: the exponent of the power law that plans are perturbed by. By default 0 (white noise), and 2 (smooth)
-        where steps add up.
+    Args:
+        lookahead: Steps of reward that a plan is scored on, never past the end of the episode. By default 4 where
+            one step can reach anywhere, and 16 where steps add up (`mean="state"`).
+        population: Plans tried in each round.
+        elites: Plans that the next round starts from.
+        iterations: Rounds.
+        particles: Noise sequences per plan. All plans share them, so luck does not decide between plans. The first
+            half of the rounds spend the same effort on that many times more plans, without noise.
+        colour: The exponent of the power law that plans are perturbed by. By default 0 (white noise), and 2 (smooth)
+            where steps add up.
+        device: "cpu" or "cuda".
     """
 
     lookahead: int | None = None

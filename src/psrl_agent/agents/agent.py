@@ -47,9 +47,37 @@ DEFAULT_EPISODES = 50
 
 
 class Agent(SB3Model):
-    """A subclass defines `believe` or `policy`. Arguments of its own go in `own_settings`, so that they are saved.
+    """What all agents share. A subclass defines `believe` or `policy`.
 
-    Every random number depends only on the seed and the episode.
+    All arguments are optional keywords. The environment goes to `learn` or `setup`.
+
+    Args:
+        seed: Decides the agent's draws and the seed of every reset, by streams unrelated to any `mdp_seed`. Without
+            it, resets are not seeded.
+        prior: A `Prior` to use instead of the task's, a dict of changes to it, or "fit" to learn one and the noise.
+            It changes the model only: the planner's grid and noise stay the environment's.
+        reward: `reward(states, actions)`, from arrays [n, size] and [n, actions] to [n]; otherwise it is learned.
+        terminal: `terminal(states)`, from [n, size] to n booleans; otherwise it is learned. Planners pay a terminal
+            state's reward once and stop.
+        model: `model(task)` returns a `Posterior` of your own, before any data.
+        plant: A `Plant`, with what is known of a real system.
+        horizon: Steps per episode, where the environment states none. A shorter time limit overrules it.
+        redraw_every: Steps after which to condition on the episode so far, and to draw and plan again.
+        update_every: Steps after which to do so with the same random numbers; by default never, but 1 for a plant's
+            MPC.
+        draws: The functions that the MPC scores a plan on, beside their mean; by default one alone, and six with a
+            plant.
+        planner: "auto", "grid", "value", "mpc", a dict of a name and arguments, or a `Planner`.
+        posterior: "auto", "exact", "sparse" or "local".
+        sampler: "auto", or "botorch" for BoTorch's Matheron paths.
+        features: The random frequencies in a draw, up to 16,384.
+        screen_outliers: False has the model believe every transition.
+        device: "cpu" or "cuda".
+        tensorboard_log: A folder.
+
+    Attributes:
+        history: A dict of `episode`, `steps` and `return` for each finished episode.
+        own_settings: A subclass keeps its own arguments here, so that they are saved.
     """
 
     _bandits_only = False
@@ -78,25 +106,6 @@ class Agent(SB3Model):
         tensorboard_log: str | None = None,
         **unknown: Any,
     ) -> None:
-        """All arguments are optional keywords. The environment goes to `learn` or `setup`.
-
-        seed: decides the agent's draws and the seed of every reset.
-        prior: a `Prior` to use instead of the task's, a dict of changes to it, or "fit" to learn one.
-        reward, terminal: batched functions `reward(states, actions)` and `terminal(states)`; otherwise learned.
-        model: `model(task)` returns a `Posterior` of your own, before any data.
-        plant: a `Plant`, with what is known of a real system.
-        horizon: steps per episode, where the environment states none.
-        redraw_every: steps after which to draw and plan again within an episode.
-        update_every: steps after which the episode's draw follows its data; by default 1 for a plant's MPC.
-        draws: the functions that the MPC scores a plan on; by default one, and several with a plant.
-        planner: "auto", "grid", "value", "mpc", a dict of a name and arguments, or an object with `plan(mdp, rng)`.
-        posterior: "auto", "exact", "sparse" or "local".
-        sampler: "auto" or "botorch".
-        features: the number of random frequencies in a draw.
-        screen_outliers: False has the model believe every transition.
-        device: "cpu" or "cuda".
-        tensorboard_log: a folder.
-        """
         arguments, name = locals(), type(self).__name__
         if misplaced or "env" in unknown:
             raise TypeError(f"{name} takes keyword arguments only, and no env; write {name}(seed=0).learn(env)")
@@ -139,9 +148,14 @@ class Agent(SB3Model):
     # The algorithm.
 
     def policy(self, posterior: Any, rng: np.random.Generator, episode: int) -> Any:
-        """What to play in one episode, counted from 1: a plan, or any object with `act(step, states)`.
+        """What to play in one episode: a `Plan`, or any `Policy`.
 
         Under `update_every` it is called again within the episode, with the same random numbers.
+
+        Args:
+            posterior: Over the dynamics, given all data so far.
+            rng: The source of all random numbers.
+            episode: Counted from 1.
         """
         is_own = (
             self._has_own_reward and self._present_round().belief.known.is_bandit
@@ -150,19 +164,33 @@ class Agent(SB3Model):
         return self.plan(self._present_round().believed(lambda each: believe(posterior, each, episode), rng), rng)
 
     def plan(self, dynamics: Any, rng: np.random.Generator, *, bonus: Callable[[Tensor], Any] | None = None) -> Plan:
-        """The agent's planner's policy for `dynamics`, with its expected return there as `value`.
+        """The agent's planner's policy for some dynamics, with its expected return there as `value`.
 
-        dynamics: a function from tensors [n, inputs] to next states [n, state_dim].
-        bonus: a function from tensors [n, inputs] to [n], which is added to the reward in this plan alone.
+        Args:
+            dynamics: A function from tensors [n, ds + da] to next states [n, ds].
+            rng: The generator that `policy` was given.
+            bonus: A function from tensors [n, ds + da] to [n], which is added to the reward in this plan alone.
         """
         return self._present_round().plan(dynamics, rng, bonus)
 
     def believe(self, posterior: Any, rng: np.random.Generator, episode: int) -> Function:
-        """The dynamics to treat as true for one episode; by default a draw. A callable on tensors will do."""
+        """The dynamics to treat as true for one episode; by default a draw. A callable on tensors will do.
+
+        Args:
+            posterior: Over the dynamics, given all data so far.
+            rng: The source of all random numbers.
+            episode: Counted from 1.
+        """
         return posterior.draw(rng)
 
     def believe_reward(self, posterior: Any, rng: np.random.Generator, episode: int) -> Function:
-        """The same for the reward. Its posterior is a GP whatever `model` is, and has no spread if it is known."""
+        """The same for the reward. Its posterior is a GP whatever `model` is, and has no spread if it is known.
+
+        Args:
+            posterior: Over the reward, given all data so far.
+            rng: The source of all random numbers.
+            episode: Counted from 1.
+        """
         return posterior.draw(rng) if self.settings.model else self.believe(posterior, rng, episode)
 
     @property
@@ -287,9 +315,14 @@ class Agent(SB3Model):
         callback: Any = None,
         progress_bar: bool | None = None,
     ) -> Self:
-        """Play `total_timesteps` more steps or `episodes` more episodes; 50 episodes if neither is given.
+        """Play and learn, by default for 50 episodes. Returns the agent.
 
-        The progress bar shows on a terminal, unless `progress_bar` says otherwise.
+        Args:
+            env: A Gymnasium environment or vector, or a Stable-Baselines3 `VecEnv`.
+            total_timesteps: That many more steps.
+            episodes: Or that many more episodes.
+            callback: One of Stable-Baselines3's, a list of them, or a function as it takes.
+            progress_bar: By default it shows on a terminal.
         """
         if total_timesteps is not None and episodes is not None:
             raise ValueError(f"give total_timesteps or episodes, not both; got {total_timesteps} and {episodes}")
@@ -314,7 +347,13 @@ class Agent(SB3Model):
         return self
 
     def setup(self, env: Any = None, *, observation_space: Any = None, action_space: Any = None) -> Self:
-        """Read the spaces, horizon and task without playing. With no environment, give the two spaces."""
+        """Read the spaces, horizon and task without playing. Returns the agent.
+
+        Args:
+            env: As for `learn`. Without one, give the two spaces here and `horizon` to the agent.
+            observation_space: A Box, or a Dict or Tuple of Box and Discrete parts.
+            action_space: A bounded Box, or Discrete.
+        """
         if env is not None:
             interface = adapt(env).interface(self.settings.horizon)
         else:
@@ -337,7 +376,11 @@ class Agent(SB3Model):
         return self
 
     def start_episode(self, deterministic: bool = False) -> Episode:
-        """Draw and plan, or plan on the posterior mean. The result's `act(observation)` gives one action per step."""
+        """Draw and plan. The result's `act(observation)` gives one action per step.
+
+        Args:
+            deterministic: True is service: it plans on the posterior mean, and never explores.
+        """
         episode = self._episode(self._episodes_started, on_mean=checks.flag("deterministic", deterministic))
         self._episodes_started, self._own_episode = self._episodes_started + 1, OwnEpisode(episode)
         return episode
@@ -364,7 +407,15 @@ class Agent(SB3Model):
     def observe(
         self, states: Any, actions: Any, next_states: Any, rewards: Any = None, *, terminated: Any = None
     ) -> Self:
-        """Add logged transitions, one or a batch. If they are refused, the agent is left as it was."""
+        """Add logged transitions in their order, one or a batch. If they are refused, the agent is left as it was.
+
+        Args:
+            states: Observations [n, size], in the environment's units.
+            actions: [n, actions].
+            next_states: [n, size].
+            rewards: [n]. They are needed unless the reward is known.
+            terminated: [n], whether each step ended its episode.
+        """
         log = states, actions, next_states, rewards, terminated
         if self._interface is None:
             if isinstance(states[0] if isinstance(states, list | tuple) and states else states, Mapping):
@@ -428,10 +479,14 @@ class Agent(SB3Model):
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[Array, tuple[Array, ...]]:
-        """`(action, state)`, as in Stable-Baselines3. The step travels in `state`; without it, it is step 0.
+        """`(action, state)`, as in Stable-Baselines3. It never changes later learning.
 
-        `deterministic=True` plans on the posterior mean. Otherwise the agent plans as it would in an episode,
-        on one draw that lasts until it has new data. Learning is not affected either way.
+        Args:
+            observation: One [size], or a batch [n, size].
+            state: What the last call returned, which carries the episode so far. Without it, this is step 0.
+            episode_start: For each observation, whether it begins an episode.
+            deterministic: True plans on the posterior mean. Otherwise the agent plans as it would in an episode, on
+                one draw that lasts until it has new data.
         """
         (interface, belief), deterministic = self._ready(), bool(deterministic)
         if self._predictors.get(deterministic, (None,))[0] is not belief:
@@ -525,6 +580,7 @@ class Agent(SB3Model):
 
     @property
     def posterior(self) -> Any:
+        """The `Posterior` over the dynamics. Ours also have `inputs`, `targets` and `information_gain`."""
         return self._ready()[1].posterior
 
     @property
@@ -533,7 +589,11 @@ class Agent(SB3Model):
         return list(self._experience.outliers)
 
     def save(self, path: File) -> None:
-        """Write the agent to a binary file object, or atomically to exactly this path. No pickle is used."""
+        """Write the agent, with no pickle and no code.
+
+        Args:
+            path: Written atomically, under exactly this name; or a binary file object.
+        """
         if self._early_logs:
             raise RuntimeError("call setup(env) before save, so that the observed transitions have an environment")
         Snapshot(
@@ -551,9 +611,12 @@ class Agent(SB3Model):
 
     @classmethod_with_instance
     def load(cls: Any, instance: Any, /, path: File, **settings: Any) -> Any:
-        """Read a saved agent. Pass again any functions or objects of your own that it was given.
+        """Read a saved agent. Called on an agent that has no data, it also turns that agent into the saved one.
 
-        Called on an agent that has no data, it also turns that agent into the saved one.
+        Args:
+            path: What `save` wrote, or a binary file object.
+            **settings: Any functions or objects of your own that the agent was given; and changes to its other
+                arguments.
         """
         at_hand = {} if instance is None else vars(instance.settings) | instance.own_settings
         saved = Snapshot.read(path, Lineage.of(cls), given=settings, at_hand=at_hand)

@@ -18,10 +18,14 @@ Beta = float | Callable[[int], float]
 
 
 class GPPSRL(Agent):
-    """Posterior sampling. Each episode: draw one f from the posterior, find the optimal policy of the drawn MDP,
-    follow it to the end, and condition on what was seen. An unknown reward is drawn in the same way.
+    """Posterior sampling.
 
-    It plans on mean + exploration × (draw − mean). At 1 that is the analysed algorithm.
+    Each episode: draw one f from the posterior, find the optimal policy of the drawn MDP, follow it to the end, and
+    condition on what was seen. An unknown reward is drawn in the same way.
+
+    Args:
+        exploration: It plans on mean + exploration × (draw − mean). At 1 that is the analysed algorithm.
+        **settings: Those of `Agent`.
     """
 
     _needs: tuple[str, ...] = ("draw",)
@@ -43,7 +47,13 @@ class GPPSRL(Agent):
 
 
 class OnlinePSRL(GPPSRL):
-    """GP-PSRL with a narrower draw, which follows the data at every step. The regret bound does not cover it."""
+    """GP-PSRL with a narrower draw, which follows the data at every step. The regret bound does not cover it.
+
+    Args:
+        exploration: As for `GPPSRL`.
+        update_every: The steps between updates within an episode.
+        **settings: Those of `Agent`.
+    """
 
     def __init__(
         self, *misplaced: Any, exploration: float = 0.5, update_every: int | None = 1, **settings: Any
@@ -52,7 +62,13 @@ class OnlinePSRL(GPPSRL):
 
 
 class GPBestDraw(GPPSRL):
-    """Plans on `candidates` draws, and plays the plan of highest value."""
+    """Plans on several draws, and plays the plan of highest value.
+
+    Args:
+        candidates: The number of draws, up to 64.
+        exploration: As for `GPPSRL`.
+        **settings: Those of `Agent`.
+    """
 
     def __init__(self, *misplaced: Any, candidates: int = 4, exploration: float = 0.3, **settings: Any) -> None:
         super().__init__(*misplaced, exploration=exploration, **settings)
@@ -64,7 +80,7 @@ class GPBestDraw(GPPSRL):
 
 
 class GPGreedy(Agent):
-    """Plans on the posterior mean, so it explores only by accident."""
+    """Plans on the posterior mean, so it explores only by accident. Its arguments are those of `Agent`."""
 
     _needs: tuple[str, ...] = ("mean_function",)
 
@@ -76,7 +92,13 @@ class GPGreedy(Agent):
 
 
 class GPBonus(GPGreedy):
-    """Plans on the posterior mean, with the reward r + λ‖σ‖₂ and λ = weight / episode^decay (SOMBRL)."""
+    """Plans on the posterior mean, with the reward r + λ‖σ‖₂ (SOMBRL).
+
+    Args:
+        weight: λ in the first episode, in units of reward per unit of state.
+        decay: λ is weight / episode^decay.
+        **settings: Those of `Agent`.
+    """
 
     _needs = ("mean_function", "std_function")
 
@@ -91,7 +113,13 @@ class GPBonus(GPGreedy):
 
 
 class GPNoisyGreedy(GPGreedy):
-    """Plans on the posterior mean, and adds Gaussian noise of noise / episode^decay half ranges to each action."""
+    """Plans on the posterior mean, and adds Gaussian noise to each action.
+
+    Args:
+        noise: Its standard deviation in the first episode, as a share of half the action's range.
+        decay: Later it is noise / episode^decay.
+        **settings: Those of `Agent`.
+    """
 
     def __init__(self, *misplaced: Any, noise: float = 1.0, decay: float = 1.0, **settings: Any) -> None:
         super().__init__(*misplaced, **settings)
@@ -107,7 +135,7 @@ def _schedule(name: str, first: float, decay: float) -> dict[str, float]:
 
 
 class GPTS(GPPSRL):
-    """Thompson sampling for bandits: play the maximiser of one posterior draw."""
+    """Thompson sampling for bandits: play the maximiser of one posterior draw. Its arguments are `GPPSRL`'s."""
 
     _bandits_only = True
 
@@ -141,7 +169,9 @@ class _Optimist(Agent):
 class GPUCB(_Optimist):
     """Upper confidence bounds for bandits: play the maximiser of μ + βσ.
 
-    `beta` is a number, or a function of the round, counted from 1.
+    Args:
+        beta: A number, or a function of the round, counted from 1.
+        **settings: Those of `Agent`.
     """
 
     _bandits_only = True
@@ -153,8 +183,10 @@ class GPUCB(_Optimist):
 class GPUCRL(_Optimist):
     """Optimism: follow the best policy over all dynamics with ‖f − μ‖₂ ≤ β‖σ‖₂.
 
-    `beta` is a number, or a function of the episode, counted from 1.
-    `region="box"` takes H-UCRL's |f_i − μ_i| ≤ βσ_i instead of the ball.
+    Args:
+        beta: A number, or a function of the episode, counted from 1.
+        region: "ball", or "box" for H-UCRL's |f_i − μ_i| ≤ βσ_i.
+        **settings: Those of `Agent`.
     """
 
     def __init__(self, *misplaced: Any, beta: Beta = 1.0, region: str = "ball", **settings: Any) -> None:

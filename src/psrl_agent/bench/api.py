@@ -29,7 +29,12 @@ AnyAgent = str | AgentSpec | Callable[..., Any]
 
 
 class RunsFailed(RuntimeError):
-    """Raised once every other run has finished. `results` is the frame of those."""
+    """Raised once every other run has finished.
+
+    Args:
+        message: Names the runs that failed.
+        results: The frame of the others.
+    """
 
     def __init__(self, message: str, results: pd.DataFrame | None = None) -> None:
         super().__init__(message)
@@ -55,12 +60,23 @@ def benchmark(
 ) -> pd.DataFrame:
     """Do what `psrl bench` does, and return the rows of results.csv for the runs that were asked for.
 
-    An agent is a name, an `AgentSpec` or a function `factory(env, seed)`. A mapping gives their labels.
-    `agents`, `seeds`, `first_seed` and `episodes` override those of `config` or an `EnvSpec`.
-    Runs and the report are kept only if `out` names a folder, and with `trajectories` so are their steps.
-    `columns` has functions of an episode's `Trajectory`, each of which gives a column of that name.
-    `suite` plays a suite's tasks instead of `env`. With `evaluate_every`, the column `exploit_regret` has the regret of
-    a further episode with `deterministic=True`, after every so many.
+    Args:
+        env: An id or an `EnvSpec`, or a list of them.
+        agents: Names, `AgentSpec`s, subclasses of `Agent` or functions `factory(env, seed)`. A mapping gives their
+            labels.
+        config: A TOML file, instead of `env`.
+        suite: A suite's name, instead of `env`.
+        seeds: The number of MDPs. Like the next two, it overrides that of `config` or an `EnvSpec`.
+        first_seed: The first `mdp_seed`.
+        episodes: Of a run.
+        trajectories: Whether `out` keeps every step.
+        columns: By name, functions from an episode's `Trajectory` to a number.
+        evaluate_every: After every so many episodes, the column `exploit_regret` gets the regret of a further one
+            with `deterministic=True`.
+        out: A folder for the runs and the report. Without it nothing is kept.
+        workers: Processes; by default one per core.
+        scheduler: The address of a Dask cluster, instead of `workers`.
+        progress_bar: By default it shows on a terminal.
     """
     sizes = {"seeds": seeds, "first_seed": first_seed, "episodes": episodes}
     if trajectories and out is None:
@@ -86,16 +102,24 @@ def benchmark(
 
 
 def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """The rows of every finished run in a benchmark's folder, and a suite's reference runs.
+    """The rows of every finished run, and of a suite's reference runs. A warning names any that are missing.
 
-    A warning names any that are missing.
+    Args:
+        folder: A benchmark's.
     """
     store = Store(Path(folder))
     return _frame_with_warnings(with_reference_runs(read_results(store)), store.look())
 
 
 def load_trajectories(folder: str | os.PathLike[str], env: str, agent: str, mdp_seed: int) -> list[Trajectory]:
-    """One run's episodes, if it was asked to keep them. `env` and `agent` are labels, as `load_results` has them."""
+    """One run's episodes, if it was asked to keep them.
+
+    Args:
+        folder: A benchmark's.
+        env: The environment's label, as `load_results` has it.
+        agent: The agent's label.
+        mdp_seed: The run's.
+    """
     store, key = Store(Path(folder)), (env, agent, int(mdp_seed))
     if not (record := store.stored(key)).get("trajectories"):
         why = record.get("failure", "run the benchmark with --trajectories")

@@ -20,11 +20,20 @@ class Posterior(ABC):
 
     @abstractmethod
     def conditioned(self, inputs: Array, targets: Array) -> "Posterior":
-        """This belief after some new transitions, [n, inputs] and [n, outputs]."""
+        """This belief after some new transitions.
+
+        Args:
+            inputs: [n, ds + da].
+            targets: The next states, [n, ds].
+        """
 
     @abstractmethod
     def draw(self, rng: np.random.Generator) -> Function:
-        """One function from the posterior, which can be evaluated anywhere."""
+        """One function from the posterior, which can be evaluated anywhere.
+
+        Args:
+            rng: The source of all random numbers.
+        """
 
     def mean_function(self) -> Function:
         """Optional: greedy and optimistic agents need it."""
@@ -35,13 +44,27 @@ class Posterior(ABC):
         raise NotImplementedError(f"{type(self).__name__} has no std_function()")
 
     def mean(self, x: Any) -> Array:
+        """Of the next state, [..., ds].
+
+        Args:
+            x: [..., ds + da].
+        """
         return _values(self.mean_function(), x)
 
     def std(self, x: Any) -> Array:
+        """Of f alone, without the noise, [..., ds].
+
+        Args:
+            x: [..., ds + da].
+        """
         return _values(self.std_function(), x)
 
     def predictive_std(self, x: Any) -> Array:
-        """Of what will be observed: `std` and the noise together. It needs a `noise_std`."""
+        """Of what will be observed, [..., ds]: `std` and the noise together. It needs a `noise_std`.
+
+        Args:
+            x: [..., ds + da].
+        """
         if (noise_std := getattr(self, "noise_std", None)) is None:
             raise NotImplementedError(f"{type(self).__name__} has no noise_std")
         return np.hypot(self.std(x), np.asarray(noise_std))

@@ -17,7 +17,14 @@ SIMULATED_STEPS, MOST_EPISODES = 640, 32  # for the value of a policy that has n
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A planner's policy for `mdp`, made at `step` of an episode. `starts()` are the states that it may begin at."""
+    """What `Agent.plan` returns: a planner's policy, and its value.
+
+    Attributes:
+        policy: The planner's own.
+        mdp: What it was planned for, with any bonus in its reward.
+        step: Of the episode, at which it was made.
+        starts: Gives the states [n, ds] that it may begin at.
+    """
 
     policy: Any
     mdp: MDP
@@ -25,7 +32,12 @@ class Plan:
     starts: Callable[[], Array]
 
     def act(self, step: int, states: Array) -> Array:
-        """[n, state_dim] -> [n, action_dim]."""
+        """The actions, [n, da].
+
+        Args:
+            step: Of the episode, from 0.
+            states: [n, ds].
+        """
         return self.act_with_memory(step, states, None)[0]
 
     def act_with_memory(self, step: int, states: Array, memory: Array | None) -> tuple[Array, Array | None]:

@@ -21,10 +21,13 @@ MOST_ROWS, MOST_COLUMNS = 8, 10
 
 
 def plot_belief(agent: Agent, env: Any = None) -> "Figure":
-    """Save the result with `savefig`.
+    """A Matplotlib figure of what an agent believes.
 
-    Given one of our environments: the true f, the posterior mean and its standard deviation, over the first two
-    inputs. Otherwise: how each coordinate is believed to change as one input varies, from the most central transition.
+    Args:
+        agent: One that has been set up.
+        env: Given one of ours, it shows the true f, the posterior mean and its standard deviation, over the first
+            two inputs. Otherwise it shows how each coordinate is believed to change as one input varies, from the
+            most central transition.
     """
     belief = agent._ready()[1]
     if missing := missing_methods(belief.posterior, "mean_function", "std_function"):

@@ -59,6 +59,12 @@ def drawing(frame: pd.DataFrame, axes: Axes | None) -> Iterator[Canvas]:
 
 
 def plot_cumulative(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
+    """Each agent's mean total so far, by episode, with 95% intervals.
+
+    Args:
+        frame: The results of one environment, from `benchmark` or `load_results`.
+        axes: To draw on, and to return; by default new ones.
+    """
     with drawing(frame, axes) as canvas:
 
         def curve_of(rows: pd.DataFrame) -> tuple[Array, Array]:
@@ -70,7 +76,12 @@ def plot_cumulative(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
 
 
 def plot_per_episode(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
-    """Means over spans of episodes, which lengthen along the run."""
+    """Means over spans of episodes, which lengthen along the run.
+
+    Args:
+        frame: The results of one environment, from `benchmark` or `load_results`.
+        axes: To draw on, and to return; by default new ones.
+    """
     with drawing(frame, axes) as canvas:
 
         def curve_of(rows: pd.DataFrame) -> tuple[Array, Array]:
@@ -81,7 +92,12 @@ def plot_per_episode(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
 
 
 def plot_exploit_regret(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
-    """What `evaluate_every` measured."""
+    """What `evaluate_every` measured.
+
+    Args:
+        frame: The results of one environment, from `benchmark` or `load_results`.
+        axes: To draw on, and to return; by default new ones.
+    """
     if EXPLOIT not in frame or frame[EXPLOIT].isna().all():
         raise ValueError(f"frame has no {EXPLOIT}; run the benchmark with evaluate_every")
     with drawing(frame, axes) as canvas:
@@ -95,6 +111,12 @@ def plot_exploit_regret(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
 
 
 def plot_wall_time(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
+    """As `plot_per_episode`, against the seconds since a run began.
+
+    Args:
+        frame: The results of one environment, from `benchmark` or `load_results`.
+        axes: To draw on, and to return; by default new ones.
+    """
     with drawing(frame, axes) as canvas:
 
         def curve_of(rows: pd.DataFrame) -> tuple[Array, Array]:
@@ -108,7 +130,12 @@ def plot_wall_time(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
 
 
 def plot_spread(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
-    """Each run's total, with the quartiles and the range."""
+    """Each run's total, with the quartiles and the range.
+
+    Args:
+        frame: The results of one environment, from `benchmark` or `load_results`.
+        axes: To draw on, and to return; by default new ones.
+    """
     with drawing(frame, axes) as canvas:
         agents, box = canvas.agents(), dict[str, Any](whis=(0, 100), orientation="horizontal", manage_ticks=False)
         for row, (label, rows) in enumerate(agents.items()):
@@ -120,7 +147,13 @@ def plot_spread(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
 
 
 def plot_differences(frame: pd.DataFrame, axes: Axes | None = None, *, reference: str | None = None) -> Axes:
-    """Each agent's total less the reference's, paired by MDP. The reference is by default the first agent."""
+    """Each agent's total less the reference's, paired by MDP.
+
+    Args:
+        frame: The results of one environment, from `benchmark` or `load_results`.
+        axes: To draw on, and to return; by default new ones.
+        reference: An agent's label; by default the first.
+    """
     with drawing(frame, axes) as canvas:
         totals = {label: canvas.table(rows).sum(axis=1) for label, rows in canvas.agents().items()}
         known = {shown_label(label, canvas.notes.labels): label for label in totals} | {

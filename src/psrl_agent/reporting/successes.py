@@ -12,7 +12,13 @@ NEVER = 2.2  # times the budget: the height of the runs that never succeed
 
 
 def plot_first_success(frame: pd.DataFrame, parameter: str, axes: Axes | None = None) -> Axes:
-    """A dot for each run and a line through the medians. Runs that never succeed are counted in a band at the top."""
+    """A dot for each run and a line through the medians. Runs that never succeed are counted in a band at the top.
+
+    Args:
+        frame: The results of a sweep.
+        parameter: The swept column.
+        axes: To draw on, and to return; by default new ones.
+    """
     with drawing(frame, axes) as canvas:
         draw_first_success(canvas, parameter)
         canvas.legend()

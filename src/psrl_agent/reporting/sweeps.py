@@ -19,7 +19,13 @@ MOST_PANELS, MOST_TICKS = 24, 8
 
 
 def plot_sweep(frame: pd.DataFrame, parameter: str, axes: Axes | None = None) -> Axes:
-    """One line per agent, with 95% intervals. An agent that does not have the parameter is a level line."""
+    """One line per agent, with 95% intervals. An agent that does not have the parameter is a level line.
+
+    Args:
+        frame: The results of a sweep.
+        parameter: The swept column.
+        axes: To draw on, and to return; by default new ones.
+    """
     with drawing(frame, axes) as canvas:
         draw_totals(canvas, parameter)
         canvas.legend()

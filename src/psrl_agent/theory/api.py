@@ -19,7 +19,16 @@ def check_claims(
     scheduler: str | None = None,
     progress_bar: bool | None = None,
 ) -> list[Finding]:
-    """Do what `psrl theory` does. Claims go by number, from 1, or by name. The same call resumes."""
+    """Do what `psrl theory` does, and return a `Finding` for each claim. The same call resumes.
+
+    Args:
+        claims: By number, from 1, or by name; by default all.
+        quick: Whether to use the small sizes.
+        out: The folder for the runs and the report.
+        workers: Processes; by default one per core.
+        scheduler: The address of a Dask cluster, instead of `workers`.
+        progress_bar: By default it shows on a terminal.
+    """
     from psrl_agent.theory import report  # Matplotlib is slow to import
     from psrl_agent.theory.claims import CLAIMS
 

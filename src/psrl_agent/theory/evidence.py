@@ -14,7 +14,16 @@ SLACK = 0.05  # in an exponent, so that a bound which is met exactly can be agre
 
 @dataclass(frozen=True)
 class Check:
-    """One measured quantity with its 95% interval, and what a claim says of it. NaN stands for not measurable."""
+    """One measured quantity, and what a claim says of it. NaN stands for not measurable.
+
+    Attributes:
+        quantity: What was measured.
+        value: Its estimate.
+        low: The lower end of its 95% interval.
+        high: The upper end.
+        expected: What the claim says of it.
+        verdict: Whether the data agree, disagree or cannot decide.
+    """
 
     quantity: str
     value: float
@@ -26,6 +35,16 @@ class Check:
 
 @dataclass(frozen=True)
 class Finding:
+    """What the data say of one claim.
+
+    Attributes:
+        number: The claim's, from 1.
+        name: The claim's.
+        statement: What it says.
+        checks: What was measured.
+        notices: What a reader must know before trusting them.
+    """
+
     number: int
     name: str
     statement: str

@@ -22,6 +22,13 @@ def information_gain_bounds(
     The lower is the gain of points chosen greedily among `candidates` in the ball. Gain is submodular, so no T of
     those candidates gain more than the first t greedy ones plus T times the next one's gain, for any t: that is the
     upper. It does not allow for points between the candidates.
+
+    Args:
+        prior: With a `noise_std`.
+        input_dim: The dimension of the ball.
+        radius: R, in the inputs' units.
+        points: The largest T. Both estimates have that many entries, in nats.
+        candidates: The number of points to choose among.
     """
     if not isinstance(prior, Prior) or prior.noise_std is None:
         raise ValueError(f"prior must be a Prior with a noise_std, such as Prior(noise_std=0.1), got {prior!r}")

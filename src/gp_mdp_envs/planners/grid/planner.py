@@ -18,9 +18,12 @@ from gp_mdp_envs.planners.grid.sizes import planning_resolution
 class GridPlanner:
     """Backward induction over a grid of states, for up to three state and three action dimensions.
 
-    state_points, action_points: per axis; by default from the noise and the MDP's scales.
-    radius: half the width of the grid; by default the grid is the scales' box.
-    lookahead: plan at most this many steps ahead; by default to the end of the episode.
+    Args:
+        state_points: Per axis; by default from the noise and the MDP's scales.
+        action_points: Likewise.
+        radius: Half the width of the grid, in the states' units; by default the grid is the scales' box.
+        lookahead: The most steps to plan ahead; by default to the end of the episode.
+        device: "cpu" or "cuda".
     """
 
     state_points: int | None = None

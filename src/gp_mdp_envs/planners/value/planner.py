@@ -30,11 +30,13 @@ class ValuePlanner:
 
     So it counts on correcting for noise later.
 
-    samples: states at which actions are searched in each round; by default 100 per state coordinate, from 800
-        to 3,200.
-    rounds: by default 20, or 8 past four states or two controls unless steps add up (`mean="state"`). Where the
-        horizon has more steps, the backups between rounds keep their actions.
-    waves: the size of the fit.
+    Args:
+        samples: States at which actions are searched in each round; by default 100 per state coordinate, from 800 to
+            3,200.
+        rounds: By default 20, or 8 past four states or two controls unless steps add up (`mean="state"`). Where the
+            horizon has more steps, the backups between rounds keep their actions.
+        waves: The number of Fourier features in the fit.
+        device: "cpu" or "cuda".
     """
 
     samples: int | None = None

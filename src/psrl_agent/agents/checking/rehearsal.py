@@ -137,12 +137,13 @@ def rehearsed(
         played.setdefault("agent", []).append(
             plant(functools.partial(_agents_action, episode, outside if is_foreseen else None))
         )
-        if present:
-            act = functools.partial(controller.action_of, controller.independent(present), task=belief.known)
+        if fresh := present and controller.independent(present):
+            act = functools.partial(controller.action_of, fresh, task=belief.known)
             played.setdefault("controller", []).append(plant(act))
     by_player = {name: Runs(*map(np.array, zip(*each, strict=True))) for name, each in played.items()}
-    theirs = by_player["controller"][2:] if present else (None, None)
-    return Rehearsal(*by_player["agent"], *theirs, by_player, names, belief.plant.limits)
+    ours, theirs = by_player["agent"], by_player.get("controller")
+    outcomes = (theirs.returns, theirs.crossed) if theirs else (None, None)
+    return Rehearsal(*ours, *outcomes, by_player, names, belief.plant.limits)
 
 
 def _agents_action(episode: Episode, outside: Array | None, step: int, observation: Array) -> Array:
@@ -175,7 +176,7 @@ def _plant(
         draw = shrunk(draw, function(belief.posterior.mean_function()), WIDENING)
     noise = misses.take(rng.integers(len(misses)) + np.arange(len(outside)), 0, mode="wrap")
     noise *= rng.choice([-1, 1]) * np.exp(NOISE_DOUBT * rng.standard_normal())
-    reward = task.reward or (belief.rewards and LearnedReward(belief.rewards.draw(rng), task.state_dim))
+    reward: Any = task.reward or (belief.rewards and LearnedReward(belief.rewards.draw(rng), task.state_dim))
     members, room, terminal = side_by_side([draw]), room_for(belief, first[None]), belief.problem.summary.terminal
     start, columns = StateEstimate.first(belief, first, None).state(belief)[None, None], list(belief.plant.outside)
 
@@ -195,7 +196,7 @@ def _plant(
                 break
         states, played = seen[: step + 2], actions[: step + 1]
         crossed = (belief.plant.overshoots(states[:-1], played) > 0).any() or belief.plant.is_past_a_limit(states[-1])
-        return Runs(seen, actions, reward(states[:-1], played).sum(), crossed)
+        return Runs(seen, actions, reward(states[:-1], played).sum(), np.asarray(crossed))
 
     return play
 

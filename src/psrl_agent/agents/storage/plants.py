@@ -10,7 +10,7 @@ def apart(settings: dict[str, Any]) -> dict[str, Any]:
     if (plant := as_plant(settings.get("plant"))) is None:
         return settings
     functions = {name: getattr(plant, name) for name in FUNCTIONS if getattr(plant, name) is not None}
-    data = dataclasses.replace(plant, **dict[str, Any].fromkeys(FUNCTIONS))
+    data = dataclasses.replace(plant, physics=None, constraints=None, controller=None)
     others = {name: value for name, value in settings.items() if name != "plant"}
     # One that holds only functions is their carrier, and does not wipe out the saved limits.
     return functions | others | ({} if functions and data == Plant() else {"plant": data})

@@ -23,7 +23,16 @@ WIDE_SEEDS = 63  # bits
 
 @dataclass(frozen=True)
 class EnvSpec:
-    """An environment, and how much of it to play. `episodes` is by default 50 on our ids and otherwise 10."""
+    """An environment, and how much of it to play.
+
+    Args:
+        id: As for `gym.make`.
+        arguments: For `gym.make`.
+        episodes: Of a run; by default 50 on our ids and otherwise 10.
+        seeds: The number of runs for each agent.
+        first_seed: The `mdp_seed` of the first.
+        label: Its name in results; by default the id.
+    """
 
     id: str
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -32,7 +41,6 @@ class EnvSpec:
     seeds: int = 4
     first_seed: int = 0
     label: str = ""
-    """Its name in results; by default the id."""
     _registration: Any = field(default=None, compare=False, repr=False)
     """Gymnasium's own spec, for workers in which the id has not been registered."""
     _swept: tuple[str, ...] = field(default=(), compare=False, repr=False)
@@ -62,14 +70,20 @@ class EnvSpec:
 
 @dataclass(frozen=True)
 class AgentSpec:
+    """An agent with settings.
+
+    Args:
+        name: A built-in agent's name, or module:factory.
+        settings: Its keywords, which may be functions or objects too.
+        label: Its name in results; by default `name`.
+        factory: Called instead of whatever `name` names.
+    """
+
     name: str
-    """A built-in agent's name, or module:factory."""
     settings: dict[str, Any] = field(default_factory=dict)
     _: KW_ONLY
     label: str = ""
-    """Its name in results; by default `name`."""
     factory: Callable[..., Any] | None = field(default=None, compare=False)
-    """Called instead of whatever `name` names."""
     _swept: tuple[str, ...] = field(default=(), compare=False, repr=False)
     _given: tuple[str, ...] | None = field(default=None, compare=False, repr=False)
     """Of a baseline: the settings that the user gave. The rest are defaults, which yield to a folder's."""

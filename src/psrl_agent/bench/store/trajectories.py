@@ -12,7 +12,13 @@ from gp_mdp_envs.checks import Array
 
 
 class Trajectory(NamedTuple):
-    """One episode of T steps: flattened observations [T + 1, size], actions [T, size] and rewards [T]."""
+    """One episode of T steps.
+
+    Attributes:
+        observations: [T + 1, size], flattened, as the agent saw them.
+        actions: [T, actions].
+        rewards: [T].
+    """
 
     observations: Array
     actions: Array

@@ -1,0 +1,48 @@
+site_name: gp-psrl
+theme: readthedocs
+use_directory_urls: false
+validation: { omitted_files: warn, anchors: warn, unrecognized_links: warn }
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
+markdown_extensions: [tables, fenced_code]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            members: false
+            members_order: source
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            docstring_options: { warn_missing_types: false }
+nav:
+  - Home: index.md
+  - Tutorials:
+      - For engineers: tutorial_engineers.md
+      - For researchers: tutorial_researchers.md
+  - Guides:
+      - Real plants: plants.md
+      - Agents: agents.md
+      - Environments: environments.md
+      - Your own problem: own_problems.md
+      - Extending: extending.md
+      - Benchmarks: benchmarks.md
+      - Theory: theory.md
+  - Measurements:
+      - Results: results.md
+      - Performance: performance.md
+  - Reference:
+      - API: reference.md
+      - The learner: learner.md
+      - Formats and limits: formats.md
+      - Changelog: CHANGELOG.md
+  - Development:
+      - Contributing: CONTRIBUTING.md
+      - Architecture: architecture.md
