@@ -31,14 +31,14 @@ class Rig:
 
 
 class PI:
-    """From an observation (T1, T2, SP1, SP2) to the heaters, with an integral time of 150 s."""
+    """From (T1, T2, SP1, SP2) to the heaters. Its integral has a time of 150 s, and begins at `start`."""
 
-    def __init__(self, gain: float = 4.0) -> None:
-        self.gain, self.integral = gain, np.zeros(2)
+    def __init__(self, gain: float = 4.0, start: np.ndarray | float = 0.0) -> None:
+        self.gain, self.start, self.integral = gain, start, np.zeros(2)
 
     def __call__(self, step: int, observation: np.ndarray) -> np.ndarray:
         push = self.gain * (observation[2:] - observation[:2])
-        self.integral = np.clip((self.integral if step else 0) + push * STEP / 150, 0, 100)
+        self.integral = np.clip((self.integral if step else self.start) + push * STEP / 150, 0, 100)
         return np.clip(push + self.integral, 0, 100)
 
 

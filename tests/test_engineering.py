@@ -132,6 +132,7 @@ def test_a_settled_plant_is_left_alone_and_an_explicit_cost_stays_as_it_is():
         ),
         (lambda: new_agent(setpoints=[], disturbances=[]).start_episode().act([0, 0, 0], preview=[[1]]), "has neither"),
         (lambda: trained().start_episode().act([0, 0, 0], preview=log()[["target"]]), "lacks .'inflow'"),
+        (lambda: trained().start_episode().act([0, 0, 0], preview=pd.DataFrame({"a": [0], "b": 0})), "lacks"),
         (lambda: new_agent().rehearse([0, 0, 0]), "rehearse needs a model"),
         (lambda: trained().rehearse([0, 0, 0], steps=10**5, runs=10**4), "runs × steps × inputs"),
         (lambda: trained().start_episode(True).save(io.BytesIO()), "after its first action"),
@@ -144,8 +145,9 @@ def test_bad_input_is_named_before_any_action(act, message):
 
 def test_a_labelled_preview_is_read_by_its_names():
     frame = pd.DataFrame({"inflow": [0.5], "Time": 3, "target": 0.1})
-    first, second = (trained().start_episode(True).act([0, 0, 0], preview=rows) for rows in (frame, [[0.1, 0.5]]))
-    assert first == second
+    row = log().iloc[0]
+    first = trained().start_episode(True).act(row[::-1], preview=frame)
+    assert first == trained().start_episode(True).act(row.to_numpy()[:3], preview=[[0.1, 0.5]])
 
 
 def test_the_status_tells_who_acted_and_what_is_predicted():
@@ -180,6 +182,21 @@ def test_an_outage_hands_over_until_the_sensor_is_back():
     )
     assert [step for step, each in enumerate(statuses) if each.source == "controller"] == list(range(14, 20))
     assert "15 readings in a row" in statuses[19].alarm and statuses[20].alarm is None
+
+
+@pytest.mark.parametrize("frozen", [0.4, -3.0])
+def test_a_stuck_sensor_is_noticed_before_the_plant_is_driven_over_its_limit(frozen):
+    statuses = []
+    act = serving(trained(limits={0: (None, 1.2)}), statuses=statuses)
+    seen, _ = run(lambda step, seen: act(step, [frozen, *seen[1:]] if step > 14 else seen), steady(40))
+    assert "stuck" in statuses[-1].alarm and not statuses[-1].reading_used and seen[:, 0].max() < 1.2
+
+
+def test_a_coarse_sensor_that_rests_under_a_load_is_not_stuck():
+    statuses, agent, rounded = [], new_agent(), log().assign(level=(log()["level"] / 0.1).round() * 0.1)
+    act = serving(agent.observe_frame(rounded, ["level", "inflow", "target"], ["flow"]), statuses=statuses)
+    seen, _ = run(lambda step, seen: act(step, [0.1 * round(seen[0] / 0.1), 0, 0.5]), steady(150) + np.array([0, 0.4]))
+    assert all(each.reading_used for each in statuses) and seen[-50:, 0].mean() == pytest.approx(0.5, abs=0.05)
 
 
 def test_an_unsafe_controller_is_not_handed_the_plant():

@@ -163,6 +163,8 @@ def test_the_agent_says_how_much_it_used_and_keeps_the_names():
         ({"frame": clean().assign(T=np.nan)}, "no transition"),
         ({"observations": ["T", "Time"]}, "observations must name 1 columns"),
         ({"step": 10}, "step is 10, but the log has a row only every 30"),
+        ({"frame": clean().assign(Time=clean()["Time"] // 120)}, "as if it had been rounded"),
+        ({"frame": clean().assign(T=clean()["T"][::9])}, "'T' is blank in 177.*ffill"),
         ({"step": -1}, "step must be"),
         ({"step": "soon"}, "step must be"),
         ({"step": 60, "time": None}, "step needs the rows' times"),
@@ -174,6 +176,18 @@ def test_a_bad_log_is_named_and_changes_nothing(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
         agent.observe_frame(**{"frame": clean(), "time": "Time"} | NAMES | change)
     assert "0 transitions" in repr(agent) and not agent._interface.labels.known
+
+
+def test_a_log_that_overlaps_counts_once_and_one_with_another_step_is_refused():
+    agent = new_agent().observe_frame(clean()[:80], **NAMES, time="Time")
+    for rows, repeated in ((120, 79), (120, 119)):
+        with pytest.warns(UserWarning, match=f"{repeated} transitions of the log are left out"):
+            agent.observe_frame(clean()[:rows], **NAMES, time="Time")
+    assert np.array_equal(np.c_[agent.posterior.inputs, agent.posterior.targets], expected(clean()[:120]))
+    with pytest.raises(ValueError, match="a step of 60, and the agent's earlier ones of 30"):
+        agent.observe_frame(clean(seed=1)[::2], **NAMES, time="Time")
+    with pytest.raises(ValueError, match="no transitions that are new"):
+        agent.check(log=clean()[:100])
 
 
 def test_check_judges_a_second_log_and_draws_its_free_run():

@@ -60,7 +60,13 @@ def test_the_objectives_slopes_point_where_its_scores_rise():
     task, both = Task(state_dim=2, horizon=9, action_low=[-1], action_high=[1], reward=reward), np.arange(2)
     fixed = {"scales": np.ones(2), "wraps": np.zeros(2, bool), "angles": [], "moving": both, "observed": both}
     conditions = Conditions(
-        **fixed, read=np.arange(3), reward_range=(0, 1), move_costs=np.full(1, 0.3), rate_limits=both
+        **fixed,
+        outside=[],
+        settles_moves=False,
+        read=np.arange(3),
+        reward_range=(0, 1),
+        move_costs=np.full(1, 0.3),
+        rate_limits=both,
     )
     objective, previous = Objective(MDP(task, lambda x: x[:, :2]), conditions, 0.9, 0.0, 0.0), np.array([0.4])
     actions, change = rng.uniform(-1, 1, (2, 6))

@@ -210,6 +210,6 @@ def test_acting_or_logging_in_other_units_warns_on_a_stated_task_too():
     agent.observe(states, 2 * actions, reached).start_episode().act([4.0])
     with pytest.warns(UserWarning, match="is 3000 here.*units"):
         agent.start_episode().act([3000.0])
-    with pytest.warns(UserWarning, match="action coordinate 0.*units"):
+    with pytest.warns(UserWarning, match="action 0.*units"):
         agent.observe(states, 100 * actions, reached)
     GPPSRL(seed=0).setup(gym.make("GPMDP-1D-v0", kernel="linear")).start_episode().act([3000.0])

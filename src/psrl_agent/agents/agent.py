@@ -29,7 +29,7 @@ from psrl_agent.agents.checking.rehearsal import Rehearsal, rehearsed
 from psrl_agent.agents.checking.result import Check
 from psrl_agent.agents.checking.simulation import held, simulated
 from psrl_agent.agents.episode import Episode, Strategy, try_functions
-from psrl_agent.agents.experience import Experience, logged
+from psrl_agent.agents.experience import Experience, Transitions, logged
 from psrl_agent.agents.outliers import screened
 from psrl_agent.agents.own_loop import OwnEpisode
 from psrl_agent.agents.plant import Plant
@@ -124,6 +124,7 @@ class Agent(SB3Model):
         self._mark_progress()
         self._experience = Experience()
         self._early_logs: list[tuple[Any, ...]] = []
+        self._early_timing: dict[str, Any] = {}
         self._interface: EnvInterface | None = None
         self._belief: Belief | None = None
         self._predictors: dict[bool, tuple[Belief, Predictor]] = {}
@@ -372,6 +373,7 @@ class Agent(SB3Model):
         for log in self._early_logs:
             experience = self._with_log(experience, interface, log)
             interface.labels.remember(observation=log[0], action=log[1])
+            interface.labels.timing = self._early_timing
         self._interface, self._belief, self._experience, self._early_logs = interface, belief, experience, []
         return self
 
@@ -454,16 +456,20 @@ class Agent(SB3Model):
             step: The controller's period, if the log is to be resampled: in the unit of `time`, in seconds for
                 date-times, or a duration such as "15s". Readings are taken at those instants, and actions averaged.
         """
-        log = self._read_frame(frame, observations, actions, time, step)
+        known = self._experience.data if self._experience.size else None
+        log = self._read_frame(frame, observations, actions, time, step, known=known)
         if log.loss:
             warnings.warn(log.loss, stacklevel=2)
         self.observe(*log[:3])
-        if self._interface:
-            self._interface.labels.timing = {"time": None if time is None else str(time), "step": log.step}
+        self._timing.update(log.timing)
         return self
 
-    def _read_frame(self, frame: Any, *arguments: Any) -> Any:
-        from psrl_agent.agents.logs.frames import read_frame  # pandas is slow to import
+    @property
+    def _timing(self) -> dict[str, Any]:
+        return self._interface.labels.timing if self._interface else self._early_timing
+
+    def _read_frame(self, frame: Any, *arguments: Any, known: Transitions | None) -> Any:
+        from psrl_agent.agents.logs.frames import fitted_to, read_frame  # pandas is slow to import
 
         plant, task = self.settings.plant or Plant(), self._interface and self._interface.task
         log = read_frame(
@@ -474,7 +480,7 @@ class Agent(SB3Model):
         ):
             if table.shape[1] != size:
                 raise ValueError(f"{name} must name {size} columns, one for each coordinate; got {list(table.columns)}")
-        return log
+        return fitted_to(log, self._timing, known)
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
@@ -513,12 +519,17 @@ class Agent(SB3Model):
             if not {"observation", "action"} <= (labels := interface.labels).known.keys():
                 raise ValueError("check reads a frame by the names that observe_frame was given; call that first")
             log = self._read_frame(
-                log, labels.known["observation"], labels.known["action"], *map(labels.timing.get, ("time", "step"))
+                log,
+                labels.known["observation"],
+                labels.known["action"],
+                *map(labels.timing.get, ("time", "step")),
+                known=belief.seen.data if belief.seen.size else None,
             )[:3]
         if log is not None:
             if not isinstance(log, tuple | list) or len(log) != 3:
                 raise ValueError(f"log must be a frame, or (states, actions, next_states); got {type(log).__name__}")
-            second = interface.transitions(log[0], log[1], log[2], None, None)
+            if not (second := interface.transitions(log[0], log[1], log[2], None, None)).size:
+                raise ValueError("log has no transitions that are new to the agent; give check another, or none")
         return checked(belief, checks.integer("steps", steps), interface.names, second)
 
     def simulate(self, observations: Any, actions: Any, preview: Any = None) -> tuple[Array, Array]:

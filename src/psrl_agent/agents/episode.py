@@ -139,15 +139,17 @@ class Episode:
         interface = self._interface
         if self.step >= interface.horizon and not interface.task.outlasts_horizon:
             raise RuntimeError(f"the episode ended after {self.step} steps; call start_episode() for the next")
-        states = interface.states(observation, may_be_missing=self.step > 0)
+        name = "observation" if self.step else "an episode's first observation"
+        states = interface.states(observation, name, may_be_missing=self.step > 0)
+        played = None if applied is None else interface.actions(applied)
         if len(states) != 1:
             raise ValueError(f"observation must be a single observation, got {len(states)}; predict takes batches")
-        if not self._has_warned and (doubt := interface.doubt_of_units(states)):
+        if not self._has_warned and (doubt := interface.doubt_of_units(states, played)):
             warnings.warn(doubt, stacklevel=2)
             self._has_warned = True
         rows = None if preview is None else interface.preview(preview, self._belief.plant.outside)
-        if applied is not None:
-            self._action = interface.actions(applied)[0]
+        if played is not None:
+            self._action = played[0]
         paid = None if reward is None else checks.vectors("reward", np.ravel(reward), 1)[0]
         action = self.act_at(states[0], paid, rows)
         interface.labels.remember(observation=observation, action=applied)
@@ -260,8 +262,9 @@ class Episode:
                 self._rest if previous is None else previous, (len(estimate.observations), task.action_dim)
             )
             seen = np.c_[belief.lags.at_rest(estimate.observations, actions), actions]
+            load = estimate.load
             now = Moment(
-                self.step, state, previous, estimate.load.value, np.atleast_1d(estimate.load.surprise), seen, preview
+                self.step, state, previous, load.value, np.atleast_1d(load.surprise), seen, preview, load.has_settled
             )
             made = self.policy.decide(now, self._memory, proposals)
             self._memory, source = made.memory, source_of(made.proposal) if made.is_safe else "recovery"

@@ -13,8 +13,10 @@ from psrl_agent.models.posterior import missing_methods
 REMEMBERED = 65  # steps, which is more than any history
 FAST, SLOW = 0.25, 0.05  # gains of the two filters of the load
 SIGNIFICANT = 3.0  # standard deviations of the noise, within which a miss is small
+STANDS_OUT, SETTLED = 1.5, 0.2  # deviations of the miss. Noise alone gives the fast filter 0.4
 MOST_DOUBTED = 10  # readings in a row, after which the sensor is believed
 DISAGREEMENT_GAIN, DISAGREES = 0.05, 0.6  # of the share of steps that the model gets wrong: 18 in a row pass it
+STUCK = 20.0  # standard deviations. Half a step of a coarse sensor, missed for ever, adds up to 17
 INFORMATIVE = 0.05  # the model's variance at a row, as a share of the noise's, from which the row is worth learning
 
 
@@ -29,6 +31,12 @@ class Load:
     last_miss: Any = 0.0
     surprise: Any = 0.0
     """How far that was beyond what the model allowed for."""
+    pending: Any = 0.0
+    """About how much of a load that stood out the slow filter has still to take over, in deviations of the miss."""
+
+    @property
+    def has_settled(self) -> bool:
+        return bool(np.max(self.pending) < SETTLED)
 
     @property
     def value(self) -> Array:
@@ -47,12 +55,32 @@ class Load:
         variance = np.maximum(noise**2, 0.9 * self.variance + 0.1 * np.minimum(miss**2, 4 * deviation**2))
         surprise = np.maximum(0, np.abs(miss) - 2 * np.hypot(std, noise))
         slow = self.slow + SLOW * share * rest.clip(-SIGNIFICANT * noise, SIGNIFICANT * noise)
+        standing = np.abs(self.fast) / (deviation + 1e-300)
         return Load(
             slow,
             self.fast + FAST * (share * rest - np.where(rest * self.fast > 0, share, 1) * self.fast),
             variance,
             miss,
             surprise,
+            np.maximum((1 - SLOW) * self.pending, standing * (standing > STANDS_OUT)),
+        )
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """What tells a stuck sensor: its reading stays exactly the same while the model expects it to move."""
+
+    reading: Array
+    misses: Any = 0.0
+    """Their fading sum since it last changed, ..."""
+    load: Any = 0.0
+    """... under the load of that time, since the estimate would explain them away."""
+
+    def after(self, reading: Array, miss: Array, load: Array) -> "Repeats":
+        is_same = reading == self.reading
+        misses = np.where(is_same, 0.9 * self.misses + miss + load - self.load, miss)
+        return Repeats(
+            np.where(np.isfinite(reading), reading, self.reading), misses, np.where(is_same, self.load, load)
         )
 
 
@@ -66,6 +94,7 @@ class StateEstimate:
     trusted: int
     """Readings in a row that were used; or, below 0, that were not."""
     load: Load
+    repeats: Repeats
     disagreement: float = 0.0
     """The running share of steps that the model gets wrong. Once it has passed DISAGREES, it stays."""
 
@@ -73,7 +102,9 @@ class StateEstimate:
     def alarm(self) -> str | None:
         if self.disagreement > DISAGREES:
             return "the model has stopped agreeing with the plant"
-        return f"{-self.trusted} readings in a row were missing or wild" if self.trusted <= -MOST_DOUBTED else None
+        return (
+            f"{-self.trusted} readings in a row were missing, wild or stuck" if self.trusted <= -MOST_DOUBTED else None
+        )
 
     @classmethod
     def first(cls, belief: Belief, observation: Array, standing: Array | None) -> "StateEstimate":
@@ -89,7 +120,9 @@ class StateEstimate:
         if standing is not None:
             actions = np.r_[[standing], actions[1:]]
         both = np.r_[belief.problem.summary.extremes, [observation]]
-        return cls(observations, actions, np.array([both.min(0), both.max(0)]), len(observations), Load())
+        return cls(
+            observations, actions, np.array([both.min(0), both.max(0)]), len(observations), Load(), Repeats(observation)
+        )
 
     def state(self, belief: Belief) -> Array:
         """With the history that the model has. Before the oldest reading the plant is taken to have been at rest."""
@@ -103,7 +136,8 @@ class StateEstimate:
     ) -> tuple["StateEstimate", tuple[Array, Array] | None]:
         """One step later; and that step's x and target, if the model should learn from it.
 
-        A missing reading is bridged. If it `filters`, so is a wild one, noise is smoothed and the load is estimated.
+        A missing reading is bridged. If it `filters`, so is a wild or stuck one, noise is smoothed and the load is
+        estimated.
         """
         x, is_missing = np.concatenate([self.state(belief), action]), ~np.isfinite(reading)
         has_history, trusted = self.trusted > belief.lags.length, max(0, self.trusted) + 1
@@ -118,11 +152,11 @@ class StateEstimate:
         is_wild = filters & (np.abs(miss) > SURPRISE * self.load.deviation(std, noise) + 3 * usual)
         if self.trusted < 0:  # a second one is real, unless it is far from anything seen
             is_wild &= (np.abs(miss) > 3 * np.ptp(self.extremes, axis=0)) & (self.trusted > -MOST_DOUBTED)
-        judged = (
-            self._judged(belief, action, miss / (np.hypot(std, noise) + 1e-300))
-            if filters and not is_missing.all()
-            else self
-        )
+        repeats, deviation = self.repeats.after(reading, miss, self.load.value), np.hypot(std, noise) + 1e-300
+        is_stuck = filters & (reading == self.repeats.reading) & (np.abs(repeats.misses) > STUCK * deviation)
+        is_missing, judged = is_missing | is_stuck, replace(self, repeats=repeats)
+        if filters and not is_missing.any():
+            judged = judged._judged(belief, action, miss / deviation)
         if (is_bad := is_missing | is_wild).any():
             return judged._then(action, np.where(is_bad, predicted, reading), min(0, self.trusted) - 1), None
         if self.trusted <= belief.lags.observations:  # after a jump that was doubted, the next such one is not
@@ -151,7 +185,7 @@ class StateEstimate:
         observations = np.concatenate([[observation], self.observations[:REMEMBERED]])
         extremes = np.array([np.minimum(self.extremes[0], observation), np.maximum(self.extremes[1], observation)])
         actions = np.concatenate([[action], self.actions[:REMEMBERED]])
-        return StateEstimate(observations, actions, extremes, trusted, self.load, self.disagreement)
+        return StateEstimate(observations, actions, extremes, trusted, self.load, self.repeats, self.disagreement)
 
 
 def holding_action(belief: Belief, observation: Array) -> Array:

@@ -71,11 +71,11 @@ class EnvInterface:
         )
 
     def preview(self, given: Any, outside: tuple[int, ...]) -> Array:
-        """As rows [steps, outside]. A frame that has those coordinates' names is read by them."""
+        """As rows [steps, outside]. A frame is read by the coordinates' names, if they have any."""
         if not outside:
             raise ValueError("preview is of a Plant's setpoints and disturbances, and this agent has neither")
         wanted, columns = [self.names.observations[i] for i in outside], by_label(given) or {}
-        if any(name in self.names.observations for name in columns):
+        if columns and self.names.are_given:
             if lacking := [name for name in wanted if name not in columns]:
                 raise ValueError(f"preview has the labels {list(columns)}, but lacks {lacking}")
             given = np.column_stack([columns[name] for name in wanted])

@@ -33,7 +33,7 @@ class Labels:
 
     known: dict[str, tuple[str, ...]] = field(default_factory=dict)
     timing: dict[str, str | float | None] = field(default_factory=dict)
-    """The `time` and `step` that the last frame was read with."""
+    """The `time` and `step` that the last frame was read with, and the `period` of its transitions."""
 
     def remember(self, **by_role: Any) -> None:
         for role, value in by_role.items():
@@ -45,7 +45,7 @@ class Labels:
         if (columns := by_label(value)) is None:
             return [self.in_order(role, row, name) for row in value] if by_label(_first(value)) else value
         known = self.known.get(role, ())
-        order = known if set(known) == set(columns) else tuple(columns)
+        order = known if known and set(known) <= set(columns) else tuple(columns)
         if any(label in known and known.index(label) != i for i, label in enumerate(order)):
             raise ValueError(f"{name} has the labels {list(columns)}, but the agent knows {list(known)}")
         parts = [columns[label] for label in order]

@@ -38,8 +38,11 @@ def numbers_in(values: pd.Series) -> Array:
     return found
 
 
-def bad_row(values: pd.Series, row: int, wanted: str) -> ValueError:
+def bad_row(values: pd.Series, row: int, wanted: str, hint: str = "") -> ValueError:
     value = values.iloc[row]
-    hint = '. If that is a decimal comma, read the file with decimal=","' * (isinstance(value, str) and "," in value)
+    remedy = (
+        'a decimal comma, read the file with decimal=","' if "," in str(value) else "missing, list it in na_values="
+    )
+    hint = hint or f"If that is {remedy}"
     shown = float(value) if isinstance(value, numbers.Real) else value
-    return ValueError(f"the column {values.name!r} has {shown!r} in row {row}, which is not {wanted}{hint}")
+    return ValueError(f"the column {values.name!r} has {shown!r} in row {row}, which is not {wanted}. {hint}")

@@ -1,16 +1,18 @@
 """A frame with a row for each reading, as transitions. A row's action is the one that was played after its reading."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gp_mdp_envs.checks import Array
+from psrl_agent.agents.experience import Transitions
 from psrl_agent.agents.logs.columns import column, numbers_in
 from psrl_agent.agents.logs.times import clock_of, duration, stretches, ticks_of, usual_interval
 
 BRIDGED = 0.2  # of a step. A hole that is shorter costs nothing
+OVERLAP = 8  # transitions in a row, nearly all different. Fewer repeat by chance on a coarse sensor
 MOST_STEPS = 10**7
 
 
@@ -18,7 +20,8 @@ class FrameLog(NamedTuple):
     states: pd.DataFrame
     actions: pd.DataFrame
     next_states: pd.DataFrame
-    step: float | None
+    timing: dict[str, Any]
+    """As `Labels` keeps it."""
     loss: str | None
     """A warning's text, if some of the log could not be used."""
 
@@ -53,14 +56,63 @@ def read_frame(
     kept = np.concatenate([np.zeros((0, values.shape[1] + size)), *(each for each, _ in found)])
     possible = sum(count for _, count in found)
     if not len(kept):
-        raise ValueError(f"the frame's {len(frame):,} rows give no transition: no two whole readings are a step apart")
+        blanks = dict(zip((*observations, *actions), np.isnan(values).sum(0), strict=True))
+        name = max(blanks, key=blanks.__getitem__)
+        why = f"{name!r} is blank in {blanks[name]:,}; if it is logged only on change, use ffill()"
+        why = why if blanks[name] else f"they span less than a step of {step or usual:g}"
+        raise ValueError(f"the frame's {len(frame):,} rows give no transition: {why}")
+    if (
+        clock
+        and step is None
+        and sum(len(times) for times, _ in parts)
+        < 0.6 * len(pd.DataFrame(np.c_[clock.times, values]).drop_duplicates())
+    ):
+        raise ValueError(
+            "most rows share their time with others, as if it had been rounded; leave out time=, or give step="
+        )
     loss = (
         f"{len(kept):,} transitions of the log were used, from {len(frame):,} rows. Gaps, uneven times or missing "
         f"values cost {possible - len(kept):,}"
     )
     tables = zip(np.split(kept, [size, values.shape[1]], 1), (observations, actions, observations), strict=True)
     before, played, after = (pd.DataFrame(table, columns=[*map(str, names)]) for table, names in tables)
-    return FrameLog(before, played, after, step, loss if len(kept) < possible else None)
+    timing = {"time": None if time is None else str(time), "step": step, "period": clock and (step or usual)}
+    return FrameLog(before, played, after, timing, loss if len(kept) < possible else None)
+
+
+def fitted_to(log: FrameLog, timing: Mapping[str, Any], known: Transitions | None) -> FrameLog:
+    """Without the stretches that are among the `known` transitions, as when exports overlap. A model would take their
+    noise for the plant's own. `timing` is that of the last log.
+    """
+    if (old := timing.get("period")) and (new := log.timing["period"]) and abs(new / old - 1) > 0.1:
+        raise ValueError(
+            f"this log has a step of {new:.3g}, and the agent's earlier ones of {old:.3g}; resample it with step="
+        )
+    log = log._replace(timing=log.timing | {"period": log.timing["period"] or old})
+    if known is None or min(known.size, len(log.actions)) < OVERLAP:
+        return log
+    ours, theirs = (_windows(each[:3]) for each in (log, known))
+    weights = np.arange(1, 2 * OVERLAP, 2, dtype=np.uint64)
+    is_varied = (np.diff(np.sort(ours, axis=1), axis=1) != 0).sum(1) >= OVERLAP - 2
+    is_known = np.convolve(np.isin(ours @ weights, theirs @ weights) & is_varied, np.ones(OVERLAP)) > 0
+    said = f"{is_known.sum():,} transitions of the log are left out, as the agent has them already"
+    return (
+        FrameLog(
+            log.states[~is_known],
+            log.actions[~is_known],
+            log.next_states[~is_known],
+            log.timing,
+            ". ".join(filter(None, [log.loss, said])),
+        )
+        if is_known.any()
+        else log
+    )
+
+
+def _windows(tables: Sequence[Any]) -> Array:
+    """Hashes of OVERLAP transitions in a row, from each on. The order of the columns does not matter."""
+    rows = pd.DataFrame(np.hstack([np.sort(each, axis=1) for each in tables]))
+    return np.lib.stride_tricks.sliding_window_view(pd.util.hash_pandas_object(rows, index=False).to_numpy(), OVERLAP)
 
 
 def _names(role: str, given: Any) -> list[Any]:

@@ -42,7 +42,7 @@ def clock_of(frame: pd.DataFrame, time: Any) -> Clock | None:
         return Clock(times - times[np.isfinite(times)][:1].sum())
     instants = pd.to_datetime(values, format="ISO8601", utc=True, errors="coerce")
     if len(rows := np.flatnonzero(instants.isna() & values.notna())):
-        raise bad_row(values, rows[0], "a number or an ISO 8601 time; convert the column with pd.to_datetime")
+        raise bad_row(values, rows[0], "a number or an ISO 8601 time", "Convert it with pd.to_datetime and its format=")
     start = instants.min()
     is_local = pd.notna(start) and pd.Timestamp(first).tzinfo is None
     times = (instants - start).dt.total_seconds().to_numpy(float, na_value=np.nan)

@@ -87,6 +87,8 @@ class Moment(NamedTuple):
     """The episode's latest rows x, the present one first."""
     preview: Array | None = None
     """What comes from outside after each step, [steps, coordinates]. The last row holds."""
+    has_settled_load: bool = True
+    """While the load is still being estimated, gentle moves would leave an offset."""
 
 
 class Decision(NamedTuple):
@@ -117,7 +119,7 @@ class MPCPolicy:
         """
         objective, conditions, task, tried = self.objective, self.objective.conditions, self.objective.mdp.task, []
         rng, begun = np.random.default_rng([self.seed, now.step]), self._continued(now, last)
-        if conditions.settles_moves and len(now.seen) >= RECENT and not objective.mdp.extra_controls:
+        if conditions.settles_moves and now.has_settled_load and len(now.seen) >= RECENT:
             unchanging = self._search(objective, now._replace(preview=None), None)  # moves for what is to come show up
             costs = conditions.move_costs + settled_move_costs(unchanging, begun, now.seen)
             objective = replace(objective, conditions=replace(conditions, move_costs=costs))

@@ -20,7 +20,7 @@ def settled_move_costs(search: Search, last: Plans, seen: Array) -> Array:
     objective, task = search.objective, search.objective.mdp.task
     read = np.intersect1d(objective.conditions.read, objective.conditions.observed)
     noise = np.broadcast_to(task.noise_std, task.state_dim)[read]
-    if not (len(read) and noise.all()):
+    if not (len(read) and noise.all()) or objective.mdp.extra_controls:
         return np.zeros(task.action_dim)
     sizes = NUDGE * objective.scales[task.state_dim :]
     steps = np.diag(np.where(last.x[0, 0, task.state_dim :] > search.room[:, task.state_dim :].mean(0), -sizes, sizes))
