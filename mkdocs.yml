@@ -15,6 +15,8 @@ plugins:
           paths: [src]
           options:
             heading_level: 3
+            preload_modules: [gp_mdp_envs]
+            inherited_members: true
             members: false
             members_order: source
             show_bases: false

@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,24 +12,19 @@ from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.functions.prior import Prior
-from gp_mdp_envs.mdp.task import LONGEST_HORIZON
 from gp_mdp_envs.seeding import Stream, derived_seed, generator
 from psrl_agent.agents import advice
 from psrl_agent.agents.adapters import adapt, old_api
 from psrl_agent.agents.adapters.base import Adapter
 from psrl_agent.agents.adapters.callbacks import Reporter
-from psrl_agent.agents.adapters.interface import EnvInterface, check_spaces, rows_of
+from psrl_agent.agents.adapters.interface import EnvInterface, check_spaces
 from psrl_agent.agents.adapters.prediction import Predictor
 from psrl_agent.agents.adapters.sb3_model import SB3Model, classmethod_with_instance
 from psrl_agent.agents.belief import Belief
 from psrl_agent.agents.checking.causes import noise_shares, plain_fault
-from psrl_agent.agents.checking.held_out import checked
-from psrl_agent.agents.checking.rehearsal import Rehearsal, rehearsed
-from psrl_agent.agents.checking.result import Check
-from psrl_agent.agents.checking.simulation import held, simulated
-from psrl_agent.agents.episode import Episode, Strategy, try_functions
-from psrl_agent.agents.experience import Experience, Transitions, logged
-from psrl_agent.agents.outliers import screened
+from psrl_agent.agents.checking.methods import Checking
+from psrl_agent.agents.episode import Episode, Strategy
+from psrl_agent.agents.experience import Experience
 from psrl_agent.agents.own_loop import OwnEpisode
 from psrl_agent.agents.plant import Plant
 from psrl_agent.agents.rounds import Occasion, Round
@@ -46,7 +40,7 @@ from psrl_agent.planning.plan import Plan
 DEFAULT_EPISODES = 50
 
 
-class Agent(SB3Model):
+class Agent(Checking, SB3Model):
     """What all agents share. A subclass defines `believe` or `policy`.
 
     All arguments are optional keywords. The environment goes to `learn` or `setup`.
@@ -406,82 +400,6 @@ class Agent(SB3Model):
 
         return Episode(self._ready()[0], strategy, redraw_every=self.settings.redraw_every)
 
-    def observe(
-        self, states: Any, actions: Any, next_states: Any, rewards: Any = None, *, terminated: Any = None
-    ) -> Self:
-        """Add logged transitions in their order, one or a batch. If they are refused, the agent is left as it was.
-
-        Args:
-            states: Observations [n, size], in the environment's units.
-            actions: [n, actions].
-            next_states: [n, size].
-            rewards: [n]. They are needed unless the reward is known.
-            terminated: [n], whether each step ended its episode.
-        """
-        log = states, actions, next_states, rewards, terminated
-        if self._interface is None:
-            if isinstance(states[0] if isinstance(states, list | tuple) and states else states, Mapping):
-                raise ValueError(
-                    "call setup(env) before observe, so that the parts of a Dict observation have an order"
-                )
-            parts = {"states": (states, states), "actions": (actions, actions), "next_states": (next_states, states)}
-            before, played, after = (rows_of(name, part, np.shape(like)[-1:]) for name, (part, like) in parts.items())
-            logged(before, played, after, rewards, terminated)
-            self._early_logs.append(deepcopy(log))
-        else:
-            belief = self._ready()[1]
-            experience = self._with_log(self._experience, self._interface, log)
-            belief = belief.caught_up(experience)
-            if self._own_episode and experience is not self._experience:
-                self.num_timesteps += self._own_episode.credit(
-                    experience.batches[-1], belief.known.reward, self.history
-                )
-            self._experience, self._belief = experience, belief
-            self._interface.labels.remember(observation=states, action=actions)
-        return self
-
-    def observe_frame(
-        self, frame: Any, observations: Sequence[str], actions: Sequence[str], time: str | None = None, step: Any = None
-    ) -> Self:
-        """Add a log with a row for each reading, whose action is the one that was played after it.
-
-        A gap or a missing value breaks the sequence there, and a warning says how many transitions were used. If the
-        log is refused, the agent is left as it was. Tables, figures and messages use the names from then on.
-
-        Args:
-            frame: A pandas frame, in the plant's units.
-            observations: Its columns for the observation, in the order of the coordinates.
-            actions: Its columns for the action.
-            time: Its column of numbers or date-times. By default the index, unless that only numbers the rows.
-            step: The controller's period, if the log is to be resampled: in the unit of `time`, in seconds for
-                date-times, or a duration such as "15s". Readings are taken at those instants, and actions averaged.
-        """
-        known = self._experience.data if self._experience.size else None
-        log = self._read_frame(frame, observations, actions, time, step, known=known)
-        if log.loss:
-            warnings.warn(log.loss, stacklevel=2)
-        self.observe(*log[:3])
-        self._timing.update(log.timing)
-        return self
-
-    @property
-    def _timing(self) -> dict[str, Any]:
-        return self._interface.labels.timing if self._interface else self._early_timing
-
-    def _read_frame(self, frame: Any, *arguments: Any, known: Transitions | None) -> Any:
-        from psrl_agent.agents.logs.frames import fitted_to, read_frame  # pandas is slow to import
-
-        plant, task = self.settings.plant or Plant(), self._interface and self._interface.task
-        log = read_frame(
-            frame, *arguments, stepwise=plant.angles + plant.outside, is_discrete=bool(task and task.discrete)
-        )
-        for name, table, size in (
-            (("observations", log.states, task.state_dim), ("actions", log.actions, task.action_dim)) if task else ()
-        ):
-            if table.shape[1] != size:
-                raise ValueError(f"{name} must name {size} columns, one for each coordinate; got {list(table.columns)}")
-        return fitted_to(log, self._timing, known)
-
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[Array, tuple[Array, ...]]:
@@ -501,93 +419,6 @@ class Agent(SB3Model):
             episode = Episode(interface, lambda step: strategy, redraw_every=None)
             self._predictors[deterministic] = belief, Predictor(interface, episode)
         return self._predictors[deterministic][1](observation, state, episode_start)
-
-    def check(self, steps: Any = 10, log: Any = None) -> Check:
-        """How well the model predicts data that it has not seen. Print the result.
-
-        Args:
-            steps: How far ahead to judge it, besides one step.
-            log: A second log to judge on, which is not learned from: a frame like the last of `observe_frame`, or a
-                tuple of states, actions and next states. It may come first. By default, stretches of the agent's own
-                data are held out in turn.
-        """
-        steps, log = (
-            (10, steps) if log is None and (hasattr(steps, "columns") or isinstance(steps, tuple)) else (steps, log)
-        )
-        (interface, belief), second = self._ready(), None
-        if hasattr(log, "columns"):
-            if not {"observation", "action"} <= (labels := interface.labels).known.keys():
-                raise ValueError("check reads a frame by the names that observe_frame was given; call that first")
-            log = self._read_frame(
-                log,
-                labels.known["observation"],
-                labels.known["action"],
-                *map(labels.timing.get, ("time", "step")),
-                known=belief.seen.data if belief.seen.size else None,
-            )[:3]
-        if log is not None:
-            if not isinstance(log, tuple | list) or len(log) != 3:
-                raise ValueError(f"log must be a frame, or (states, actions, next_states); got {type(log).__name__}")
-            if not (second := interface.transitions(log[0], log[1], log[2], None, None)).size:
-                raise ValueError("log has no transitions that are new to the agent; give check another, or none")
-        return checked(belief, checks.integer("steps", steps), interface.names, second)
-
-    def simulate(self, observations: Any, actions: Any, preview: Any = None) -> tuple[Array, Array]:
-        """A free run of the model, in the plant's units.
-
-        Args:
-            observations: k consecutive ones, [k, size]. Before them the plant is taken to have been at rest.
-            actions: The k − 1 + n that follow the first of them, [k − 1 + n, actions].
-            preview: The set-points and disturbances in the next n observations, as for `act`. By default they hold.
-
-        Returns:
-            The means and the standard deviations of the next n observations, each [n, size]. The latter have the
-            noise in them.
-        """
-        interface, belief = self._ready()
-        rows = None if preview is None else interface.preview(preview, belief.plant.outside)
-        return simulated(belief, interface.states(observations, "observations"), interface.actions(actions), rows)
-
-    def rehearse(
-        self,
-        observation: Any,
-        steps: int | None = None,
-        preview: Any = None,
-        runs: int = 20,
-        *,
-        deterministic: bool = True,
-        foreseen: bool = True,
-    ) -> Rehearsal:
-        """Play the agent, and the plant's controller, with posterior draws as the plant. The agent is not changed.
-
-        Args:
-            observation: The first reading, [size], at which the plant is taken to be at rest.
-            steps: The length of a run; by default the horizon.
-            preview: The set-points and disturbances from the next step on, as for `act`. By default they hold.
-            runs: The number of draws, from 2 to 10,000.
-            deterministic: True rehearses service, and False a trial that explores.
-            foreseen: False keeps `preview` from the agent, so that each change comes unannounced.
-        """
-        (interface, belief), on_mean = self._ready(), checks.flag("deterministic", deterministic)
-        task, first, columns = belief.known, interface.states(observation), belief.plant.outside
-        if task.is_bandit or not belief.can_plan:
-            raise ValueError("rehearse needs a model of dynamics and a reward; play a trial or observe a log first")
-        if len(first) != 1:
-            raise ValueError(f"observation must be a single observation, got {len(first)}")
-        steps = checks.integer(
-            "steps",
-            task.horizon if steps is None else steps,
-            most=LONGEST_HORIZON if task.outlasts_horizon else task.horizon,
-        )
-        return rehearsed(
-            belief,
-            lambda run: self._episode(self._episodes_started + 1 + run, on_mean=on_mean, is_live=False),
-            first[0],
-            interface.names,
-            outside=held(first[:, columns] if preview is None else interface.preview(preview, columns), steps),
-            is_foreseen=checks.flag("foreseen", foreseen) and preview is not None,
-            runs=checks.integer("runs", runs, least=2, most=10_000),
-        )
 
     @property
     def posterior(self) -> Any:
@@ -675,32 +506,6 @@ class Agent(SB3Model):
             )
         checks.function(belief.posterior.conditioned, "conditioned(inputs, targets)")
         return belief
-
-    def _with_log(self, experience: Experience, interface: EnvInterface, log: tuple[Any, ...]) -> Experience:
-        if not (batch := interface.transitions(*log)).size:
-            return experience
-        experience = self._reviewed(experience.extended(batch), interface, is_log=True)
-        kept = experience.kept(-1)
-        actions = interface.actions(log[1], clipped=False) if interface.stated else kept.actions
-        if doubt := interface.doubt_of_units(np.concatenate([kept.states, kept.next_states]), actions):
-            warnings.warn(doubt, stacklevel=3)
-        return experience
-
-    def _reviewed(self, experience: Experience, interface: EnvInterface, *, is_log: bool) -> Experience:
-        """With the outliers that its last batch shows. The user is told what else it does."""
-        if self.settings.screen_outliers:
-            experience = screened(experience, interface.task, self.settings.plant, is_log=is_log)
-        if self._belief and (batch := experience.kept(-1)).size:
-            if is_log:
-                try_functions(self._belief, batch.inputs[:256])
-            if self._episodes_started and self._belief.can_plan and advice.ENDS_ON_PURPOSE not in self._said:
-                self._say_once(advice.ending_pays(self._belief.known, experience))
-        return experience
-
-    def _say_once(self, warning: str | None) -> None:
-        if warning and warning not in self._said:
-            self._said.add(warning)
-            warnings.warn(warning, stacklevel=2)
 
     def _reset_seed(self) -> int | None:
         seeded = self.settings.seed is not None

@@ -24,7 +24,6 @@ from psrl_agent.agents.rounds import Occasion
 from psrl_agent.agents.status import Source, Status, predicted_path
 from psrl_agent.agents.storage.archive import File
 from psrl_agent.agents.storage.episodes import Header, SavedEpisode
-from psrl_agent.planning.mpc.planner import Moment
 from psrl_agent.planning.mpc.search import Plans
 from psrl_agent.planning.plan import Plan
 
@@ -248,25 +247,13 @@ class Episode:
         elif estimate and estimate.alarm and self._strategy.service is not None:
             proposals.reverse()
         state = estimate.state(belief) if estimate and self.policy else observation
-        previous = estimate.actions[0] if estimate and len(estimate.actions) else None
 
         def source_of(proposal: Any) -> Source:
-            return (
-                "controller"
-                if advised is not None and proposal is not None and (is_first or proposal is advised)
-                else "plan"
-            )
+            is_advice = advised is not None and proposal is not None and (is_first or proposal is advised)
+            return "controller" if is_advice else "plan"
 
         if estimate and self._is_mpc:
-            actions = np.broadcast_to(
-                self._rest if previous is None else previous, (len(estimate.observations), task.action_dim)
-            )
-            seen = np.c_[belief.lags.at_rest(estimate.observations, actions), actions]
-            load = estimate.load
-            now = Moment(
-                self.step, state, previous, load.value, np.atleast_1d(load.surprise), seen, preview, load.has_settled
-            )
-            made = self.policy.decide(now, self._memory, proposals)
+            made = self.policy.decide(estimate.moment(belief, self.step, state, preview), self._memory, proposals)
             self._memory, source = made.memory, source_of(made.proposal) if made.is_safe else "recovery"
             return made.action, source, made.risk, made.predicted[:, : task.state_dim].view
         if self.policy and preview is not None:
@@ -276,7 +263,8 @@ class Episode:
             action, self._memory = act_with_memory(self.policy, step, state[None].copy(), self._memory)
             return action, "plan", 0.0, functools.partial(predicted_path, belief, self.policy, step, state, action)
         rate, action = np.array(belief.plant.rate_limit or np.inf), proposals[0]
-        action = action if previous is None else np.clip(action, previous - rate, previous + rate)
+        if estimate and len(estimate.actions):
+            action = np.clip(action, estimate.actions[0] - rate, estimate.actions[0] + rate)
         risk = math.nan if belief.plant.has_limits else 0.0
         return action, source_of(action), risk, functools.partial(np.zeros, (0, task.state_dim))
 

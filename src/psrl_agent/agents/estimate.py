@@ -9,6 +9,7 @@ from gp_mdp_envs.checks import Array
 from psrl_agent.agents.belief import Belief
 from psrl_agent.models.learned.noise import SURPRISE
 from psrl_agent.models.posterior import missing_methods
+from psrl_agent.planning.mpc.planner import Moment
 
 REMEMBERED = 65  # steps, which is more than any history
 FAST, SLOW = 0.25, 0.05  # gains of the two filters of the load
@@ -130,6 +131,13 @@ class StateEstimate:
         if len(actions) < min(lags.actions, len(self.observations)):
             actions = np.r_[actions, [holding_action(belief, self.observations[-1])]]
         return lags.state(self.observations, actions) if lags.length else self.observations[0]
+
+    def moment(self, belief: Belief, step: int, state: Array, preview: Array | None) -> Moment:
+        task, load, previous = belief.known, self.load, self.actions[0] if len(self.actions) else None
+        standing = np.clip(0, task.action_low, task.action_high) if previous is None else previous
+        actions = np.tile(standing, (len(self.observations), 1))
+        seen = np.concatenate([belief.lags.at_rest(self.observations, actions), actions], 1)
+        return Moment(step, state, previous, load.value, np.atleast_1d(load.surprise), seen, preview, load.has_settled)
 
     def after(
         self, belief: Belief, action: Array, reading: Array, *, filters: bool

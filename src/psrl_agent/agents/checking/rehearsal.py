@@ -142,8 +142,8 @@ def rehearsed(
             played.setdefault("controller", []).append(plant(act))
     by_player = {name: Runs(*map(np.array, zip(*each, strict=True))) for name, each in played.items()}
     ours, theirs = by_player["agent"], by_player.get("controller")
-    outcomes = (theirs.returns, theirs.crossed) if theirs else (None, None)
-    return Rehearsal(*ours, *outcomes, by_player, names, belief.plant.limits)
+    returns, crossed = (theirs.returns, theirs.crossed) if theirs else (None, None)
+    return Rehearsal(*ours, returns, crossed, by_player, names, belief.plant.limits)
 
 
 def _agents_action(episode: Episode, outside: Array | None, step: int, observation: Array) -> Array:

@@ -9,11 +9,10 @@ import pandas as pd
 from gp_mdp_envs.checks import Array
 from psrl_agent.agents.experience import Transitions
 from psrl_agent.agents.logs.columns import column, numbers_in
-from psrl_agent.agents.logs.times import clock_of, duration, stretches, ticks_of, usual_interval
+from psrl_agent.agents.logs.resampling import transitions_in
+from psrl_agent.agents.logs.times import clock_of, duration, numbered, stretches, usual_interval
 
-BRIDGED = 0.2  # of a step. A hole that is shorter costs nothing
 OVERLAP = 8  # transitions in a row, nearly all different. Fewer repeat by chance on a coarse sensor
-MOST_STEPS = 10**7
 
 
 class FrameLog(NamedTuple):
@@ -38,18 +37,12 @@ def read_frame(
     clock, size, step = clock_of(frame, time), len(observations), None if step is None else duration(step)
     if clock is None and step is not None:
         raise ValueError("step needs the rows' times: name their column as time=, or make them the index")
-    numbered = frame.index if frame.index.dtype.kind in "iu" and frame.index.is_monotonic_increasing else None
-    rows = np.arange(len(frame))
-    parts = (
-        stretches(clock, values)
-        if clock
-        else [(np.asarray(rows if numbered is None or not numbered.is_unique else numbered, float), rows)]
-    )
+    parts = stretches(clock, values, keeps_beat=step is None) if clock else [numbered(frame.index)]
     usual = usual_interval(np.concatenate([times for times, _ in parts]))
     if step is not None and step < 0.9 * usual:
         raise ValueError(f"step is {step:g}, but the log has a row only every {usual:.3g}; date-times count in seconds")
     found = [
-        _transitions(times, values[rows], size, usual, step, stepwise=stepwise, is_discrete=is_discrete)
+        transitions_in(times, values[rows], size, usual, step, stepwise=stepwise, is_discrete=is_discrete)
         for times, rows in parts
         if len(times) > 1
     ]
@@ -61,15 +54,6 @@ def read_frame(
         why = f"{name!r} is blank in {blanks[name]:,}; if it is logged only on change, use ffill()"
         why = why if blanks[name] else f"they span less than a step of {step or usual:g}"
         raise ValueError(f"the frame's {len(frame):,} rows give no transition: {why}")
-    if (
-        clock
-        and step is None
-        and sum(len(times) for times, _ in parts)
-        < 0.6 * len(pd.DataFrame(np.c_[clock.times, values]).drop_duplicates())
-    ):
-        raise ValueError(
-            "most rows share their time with others, as if it had been rounded; leave out time=, or give step="
-        )
     loss = (
         f"{len(kept):,} transitions of the log were used, from {len(frame):,} rows. Gaps, uneven times or missing "
         f"values cost {possible - len(kept):,}"
@@ -80,7 +64,7 @@ def read_frame(
     return FrameLog(before, played, after, timing, loss if len(kept) < possible else None)
 
 
-def fitted_to(log: FrameLog, timing: Mapping[str, Any], known: Transitions | None) -> FrameLog:
+def continuing(log: FrameLog, timing: Mapping[str, Any], known: Transitions | None) -> FrameLog:
     """Without the stretches that are among the `known` transitions, as when exports overlap. A model would take their
     noise for the plant's own. `timing` is that of the last log.
     """
@@ -95,18 +79,11 @@ def fitted_to(log: FrameLog, timing: Mapping[str, Any], known: Transitions | Non
     weights = np.arange(1, 2 * OVERLAP, 2, dtype=np.uint64)
     is_varied = (np.diff(np.sort(ours, axis=1), axis=1) != 0).sum(1) >= OVERLAP - 2
     is_known = np.convolve(np.isin(ours @ weights, theirs @ weights) & is_varied, np.ones(OVERLAP)) > 0
+    if not is_known.any():
+        return log
     said = f"{is_known.sum():,} transitions of the log are left out, as the agent has them already"
-    return (
-        FrameLog(
-            log.states[~is_known],
-            log.actions[~is_known],
-            log.next_states[~is_known],
-            log.timing,
-            ". ".join(filter(None, [log.loss, said])),
-        )
-        if is_known.any()
-        else log
-    )
+    states, actions, reached = (table[~is_known] for table in (log.states, log.actions, log.next_states))
+    return FrameLog(states, actions, reached, log.timing, f"{log.loss}. {said}" if log.loss else said)
 
 
 def _windows(tables: Sequence[Any]) -> Array:
@@ -120,61 +97,3 @@ def _names(role: str, given: Any) -> list[Any]:
     if not names or given is None or isinstance(given, set) or len(set(map(str, names))) < len(names):
         raise ValueError(f"{role} must be a list of different columns' names, got {given!r}")
     return names
-
-
-def _transitions(
-    times: Array,
-    values: Array,
-    size: int,
-    usual: float,
-    step: float | None,
-    *,
-    stepwise: Collection[int],
-    is_discrete: bool,
-) -> tuple[Array, int]:
-    """Rows of state, action and next state; and how many there would be with nothing missing."""
-    ticks = ticks_of(times, usual)
-    if step is None:
-        follows = np.abs(np.diff(times) / usual - 1) < 0.4 if ticks is None else np.diff(ticks) == 1
-        rows, possible = np.c_[values[:-1], values[1:, :size]][follows], round((times[-1] - times[0]) / usual)
-        return rows[np.isfinite(rows).all(1)], possible if ticks is None else int(max(ticks[-1], len(times) - 1))
-    times, step, reach = (times - times[0]) / usual, step / usual, max(1.0, step / usual)
-    if ticks is not None:  # so that jitter changes nothing. A logger that is late now and then loses no row either
-        is_last, reach = np.append(np.diff(ticks) > 0, True), 1.0
-        times, values, step = (
-            ticks[is_last],
-            values[is_last],
-            round(step) if abs(step - round(step)) < 0.02 * step else step,
-        )
-    if times[-1] / step > MOST_STEPS:
-        raise ValueError(f"the log's times span over {MOST_STEPS:,} steps; is one of them wrong?")
-    grid, reach = step * np.arange(int(times[-1] / step + 1e-9) + 1), max(reach, BRIDGED * step)
-    readings = np.column_stack([_read(times, values[:, i], grid, reach, holds=i in stepwise) for i in range(size)])
-    played = np.column_stack(
-        [_played(times, each, grid, reach, is_discrete=is_discrete) for each in values[:, size:].T]
-    )
-    rows = np.c_[readings[:-1], played, readings[1:]]
-    return rows[np.isfinite(rows).all(1)], len(rows)
-
-
-def _read(times: Array, values: Array, grid: Array, reach: float, *, holds: bool) -> Array:
-    """At the grid's instants, as a controller would read it. NaN between values that are further apart than `reach`."""
-    times, values = times[np.isfinite(values)], values[np.isfinite(values)]
-    if not len(times):
-        return grid * np.nan
-    before = np.searchsorted(times, grid + 1e-9) - 1
-    is_known = (before >= 0) & ((np.diff(times, append=np.inf)[before] <= reach) | (grid - times[before] < 1e-9))
-    return np.where(is_known, values[before] if holds else np.interp(grid, times, values), np.nan)
-
-
-def _played(times: Array, values: Array, grid: Array, reach: float, *, is_discrete: bool) -> Array:
-    """The mean over each step, where a value holds until the next but for no longer than `reach`."""
-    times, values = times[np.isfinite(values)], values[np.isfinite(values)]
-    if not len(times) or len(grid) < 2:
-        return grid[1:] * np.nan
-    edges = np.union1d(grid, times[times < grid[-1]])
-    last, firsts = np.searchsorted(times, edges[:-1], "right") - 1, np.searchsorted(edges, grid[:-1])
-    held = np.where((last >= 0) & (edges[1:] - times[last] <= reach + 1e-9), values[last], np.nan)
-    lowest, highest = (each.reduceat(held, firsts) for each in (np.minimum, np.maximum))
-    means = np.add.reduceat(held * np.diff(edges), firsts) / np.diff(grid)
-    return np.where(lowest == highest, lowest, np.nan if is_discrete else means)

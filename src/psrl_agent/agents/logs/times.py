@@ -27,9 +27,8 @@ class Clock(NamedTuple):
 
 def clock_of(frame: pd.DataFrame, time: Any) -> Clock | None:
     """Without `time` it is the index, unless that only numbers the rows."""
-    if (time is None and frame.index.dtype.kind in "iu" and frame.index.name is None) or (
-        frame.index.nlevels > 1 and time is None
-    ):
+    numbers_rows = frame.index.dtype.kind in "iu" and frame.index.name is None
+    if time is None and (numbers_rows or frame.index.nlevels > 1):
         return None
     values = pd.Series(frame.index, name=frame.index.name or "index") if time is None else column(frame, time, "time")
     if isinstance(values.dtype, pd.PeriodDtype):
@@ -57,8 +56,17 @@ def duration(step: Any) -> float:
     return checks.positive("step", step)
 
 
-def stretches(clock: Clock, values: Array) -> list[tuple[Array, Array]]:
-    """Rising times, and their rows. There are several if the clock starts again, as when two runs are in one file."""
+def numbered(index: pd.Index) -> tuple[Array, Array]:
+    """Times and rows for a frame with no clock. Row numbers that rise and skip show where rows were dropped."""
+    rows, counts = np.arange(len(index)), index.dtype.kind in "iu" and index.is_monotonic_increasing and index.is_unique
+    return np.asarray(index if counts else rows, dtype=float), rows
+
+
+def stretches(clock: Clock, values: Array, *, keeps_beat: bool) -> list[tuple[Array, Array]]:
+    """Rising times, and their rows. There are several if the clock starts again, as when two runs are in one file.
+
+    If it `keeps_beat`, each row is to be a step, so most must have a time of their own.
+    """
     rows = np.flatnonzero(np.isfinite(clock.times))
     back, forth = ((sign * np.diff(clock.times[rows]) > 0).sum() for sign in (-1, 1))
     if min(back, forth) > 0.1 * len(rows):  # in no order at all
@@ -75,6 +83,8 @@ def stretches(clock: Clock, values: Array) -> list[tuple[Array, Array]]:
         parts = np.split(parts[0], restarts)
     ordered = [part[np.argsort(times[part], kind="stable")] for part in parts]
     latest = [part[np.append(np.diff(times[part]) > 0, True)[: len(part)]] for part in ordered]
+    if keeps_beat and sum(map(len, latest)) < 0.6 * len(times):
+        raise ValueError("most rows share their time, as if it had been rounded; leave out time=, or give step=")
     return [(times[part], rows[part]) for part in latest]
 
 
