@@ -18,6 +18,7 @@ plugins:
             preload_modules: [gp_mdp_envs]
             inherited_members: true
             members: false
+            merge_init_into_class: true
             members_order: source
             show_bases: false
             show_root_heading: true

@@ -110,6 +110,10 @@ def test_a_constraint_on_the_action_holds_from_the_first_step(rows):
     assert not rows or seen[-1, 0] > 0.3
 
 
+def test_a_settled_plant_answers_a_new_set_point_at_once():
+    assert run(serving(trained()), np.r_[steady(20), steady(2, 1.5)])[1][20] == 1
+
+
 def test_a_settled_plant_is_left_alone_and_an_explicit_cost_stays_as_it_is():
     (calm, quiet), (lively, busy) = (run(serving(trained(move_cost=cost)), steady(80)) for cost in (None, 0))
     assert np.abs(np.diff(quiet[30:])).mean() < 0.3 * np.abs(np.diff(busy[30:])).mean()

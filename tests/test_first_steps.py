@@ -30,7 +30,7 @@ def test_an_environment_given_to_the_constructor_is_sent_to_learn(algorithm):
 
 @pytest.mark.parametrize(
     ("log", "named"),
-    [((STATES + 273, *LOG[1:]), "state coordinate 0"), ((STATES, 100 * ACTIONS, LOG[2]), "action coordinate 0")],
+    [((STATES + 273, *LOG[1:]), "state coordinate 0"), ((STATES, 100 * ACTIONS, LOG[2]), "action 0")],
 )
 def test_a_log_in_other_units_is_kept_with_a_warning(log, named):
     with pytest.warns(UserWarning, match=named):

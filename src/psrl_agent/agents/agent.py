@@ -43,32 +43,6 @@ DEFAULT_EPISODES = 50
 class Agent(Checking, SB3Model):
     """What all agents share. A subclass defines `believe` or `policy`.
 
-    All arguments are optional keywords. The environment goes to `learn` or `setup`.
-
-    Args:
-        seed: Decides the agent's draws and the seed of every reset, by streams unrelated to any `mdp_seed`. Without
-            it, resets are not seeded.
-        prior: A `Prior` to use instead of the task's, a dict of changes to it, or "fit" to learn one and the noise.
-            It changes the model only: the planner's grid and noise stay the environment's.
-        reward: `reward(states, actions)`, from arrays [n, size] and [n, actions] to [n]; otherwise it is learned.
-        terminal: `terminal(states)`, from [n, size] to n booleans; otherwise it is learned. Planners pay a terminal
-            state's reward once and stop.
-        model: `model(task)` returns a `Posterior` of your own, before any data.
-        plant: A `Plant`, with what is known of a real system.
-        horizon: Steps per episode, where the environment states none. A shorter time limit overrules it.
-        redraw_every: Steps after which to condition on the episode so far, and to draw and plan again.
-        update_every: Steps after which to do so with the same random numbers; by default never, but 1 for a plant's
-            MPC.
-        draws: The functions that the MPC scores a plan on, beside their mean; by default one alone, and six with a
-            plant.
-        planner: "auto", "grid", "value", "mpc", a dict of a name and arguments, or a `Planner`.
-        posterior: "auto", "exact", "sparse" or "local".
-        sampler: "auto", or "botorch" for BoTorch's Matheron paths.
-        features: The random frequencies in a draw, up to 16,384.
-        screen_outliers: False has the model believe every transition.
-        device: "cpu" or "cuda".
-        tensorboard_log: A folder.
-
     Attributes:
         history: A dict of `episode`, `steps` and `return` for each finished episode.
         own_settings: A subclass keeps its own arguments here, so that they are saved.
@@ -100,6 +74,32 @@ class Agent(Checking, SB3Model):
         tensorboard_log: str | None = None,
         **unknown: Any,
     ) -> None:
+        """All arguments are optional keywords. The environment goes to `learn` or `setup`.
+
+        Args:
+            seed: Decides the agent's draws and the seed of every reset, by streams unrelated to any `mdp_seed`. Without
+                it, resets are not seeded.
+            prior: A `Prior` to use instead of the task's, a dict of changes to it, or "fit" to learn one and the noise.
+                It changes the model only: the planner's grid and noise stay the environment's.
+            reward: `reward(states, actions)`, from arrays [n, size] and [n, actions] to [n]; otherwise it is learned.
+            terminal: `terminal(states)`, from [n, size] to n booleans; otherwise it is learned. Planners pay a terminal
+                state's reward once and stop.
+            model: `model(task)` returns a `Posterior` of your own, before any data.
+            plant: A `Plant`, with what is known of a real system.
+            horizon: Steps per episode, where the environment states none. A shorter time limit overrules it.
+            redraw_every: Steps after which to condition on the episode so far, and to draw and plan again.
+            update_every: Steps after which to do so with the same random numbers; by default never, but 1 for a plant's
+                MPC.
+            draws: The functions that the MPC scores a plan on, beside their mean; by default one alone, and six with a
+                plant.
+            planner: "auto", "grid", "value", "mpc", a dict of a name and arguments, or a `Planner`.
+            posterior: "auto", "exact", "sparse" or "local".
+            sampler: "auto", or "botorch" for BoTorch's Matheron paths.
+            features: The random frequencies in a draw, up to 16,384.
+            screen_outliers: False has the model believe every transition.
+            device: "cpu" or "cuda".
+            tensorboard_log: A folder.
+        """
         arguments, name = locals(), type(self).__name__
         if misplaced or "env" in unknown:
             raise TypeError(f"{name} takes keyword arguments only, and no env; write {name}(seed=0).learn(env)")

@@ -28,7 +28,7 @@ def settled_move_costs(search: Search, last: Plans, seen: Array) -> Array:
     around = x[1, 0] + np.concatenate([np.eye(x.shape[-1])[read] * each[:, None] for each in (noise, -noise)])
     recent, outside = seen[:RECENT].copy(), objective.conditions.outside
     recent[:, outside] = seen[0, outside]  # a plant that follows a ramp has not settled
-    rewards = objective.rewards(np.concatenate([x[1:, 0], recent, around]))
+    rewards = objective.rewards(np.concatenate([x[1:, 0], seen[:RECENT], recent, around]))
     planned, at_noise = rewards[: -len(around)], np.abs(rewards[-len(around) :] - rewards[0]).sum() / 2
     responses = objective.gap(x[1:, 1:, : task.state_dim], x[1:, :1, : task.state_dim])[..., read] / noise
     costs = at_noise * np.square(responses).mean((0, 2)) / sizes[: task.action_dim] ** 2
