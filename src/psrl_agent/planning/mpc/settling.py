@@ -15,7 +15,8 @@ def settled_move_costs(search: Search, last: Plans, seen: Array) -> Array:
     """Per squared change of each action. They vanish as soon as more is at stake than the noise.
 
     A move is charged for the error that it would make in a plant at its goal: the mean square of its step response,
-    in standard deviations of the noise, times the reward that one such deviation changes.
+    in standard deviations of the noise, times the reward that one such deviation changes. Only the part that the
+    other actions could not undo counts, or loops that interact would be slow where they must move together.
     """
     objective, task = search.objective, search.objective.mdp.task
     read = np.intersect1d(objective.conditions.read, objective.conditions.observed)
@@ -31,5 +32,7 @@ def settled_move_costs(search: Search, last: Plans, seen: Array) -> Array:
     rewards = objective.rewards(np.concatenate([x[1:, 0], seen[:RECENT], recent, around]))
     planned, at_noise = rewards[: -len(around)], np.abs(rewards[-len(around) :] - rewards[0]).sum() / 2
     responses = objective.gap(x[1:, 1:, : task.state_dim], x[1:, :1, : task.state_dim])[..., read] / noise
-    costs = at_noise * np.square(responses).mean((0, 2)) / sizes[: task.action_dim] ** 2
+    gram = np.einsum("tai,tbi->ab", responses, responses) / responses[:, 0].size
+    own = 1 / np.diag(np.linalg.inv(gram + (1e-9 * gram.max() + 1e-100) * np.eye(len(gram))))
+    costs = at_noise * own / sizes[: task.action_dim] ** 2
     return WEIGHT * costs * np.exp(-((np.ptp(planned) / (SETTLED * at_noise + 1e-50)) ** 4))
