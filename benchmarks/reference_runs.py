@@ -12,8 +12,8 @@ from psrl_agent.bench.store.reference_runs import file_of, packed
 from psrl_agent.cli import report
 from psrl_agent.plots import plot_cumulative
 
-QUICK = "psrl-online", "psrl", "bonus-online", "bonus", "greedy-online", "greedy", "noisy-greedy", "oracle", "random"
-SLOW, FEWER_SEEDS = ("best-draw", "ucrl", "pets", "sac", "ppo"), 10
+QUICK = "psrl-online", "psrl", "bonus", "greedy-online", "greedy", "noisy-greedy", "oracle", "random"
+SLOW, FEWER_SEEDS = ("bonus-online", "best-draw", "ucrl", "pets", "sac", "ppo"), 10
 FIGURE = Path(__file__).parents[1] / "docs" / "images" / "regret.png"
 SHOWN = "psrl-online", "psrl", "bonus-online", "greedy", "sac"
 

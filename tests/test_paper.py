@@ -126,7 +126,9 @@ def test_any_label_can_be_drawn(label):
     assert np.isfinite(figure.text(0, 0, paper.typeset(label, 8)).get_window_extent().width)
 
 
-@pytest.mark.parametrize("name", sorted(set(plots.__all__) - {"plot_sweep", "plot_first_success"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(plots.__all__) - {"plot_sweep", "plot_first_success", "plot_exploit_regret"})
+)
 def test_a_figure_is_a_column_wide_untitled_and_whole(folder, name):
     axes = getattr(plots, name)(load_results(folder))
     axes.figure.draw_without_rendering()

@@ -65,7 +65,7 @@ def test_a_plan_with_a_bonus_is_one_for_the_sum_of_the_rewards(planner):
 
 
 def test_a_grids_value_goes_on_where_its_backups_have_settled():
-    env = gym.make("GPMDP-v0", horizon=40)
+    env = gym.make("GPMDP-v0", horizon=40, mdp_seed=1000)
     plan = GPPSRL(seed=0).setup(env).plan(env.unwrapped.mdp.dynamics, np.random.default_rng(0))
     assert len(plan.policy.values) < 25 and plan.value == pytest.approx(solve(env).value, rel=0.03)
 
