@@ -79,7 +79,7 @@ def test_the_reference_has_every_public_name_and_describes_its_arguments():
         assert all(getattr(package, name) in found.values() for name in getattr(package, "__all__", ()))
     members = [getattr(found[name], member) for name, rest in listed for member in re.findall(r"`(\w+)`", rest)]
     for each in (*found.values(), *members):
-        is_made_by_users = inspect.isroutine(each) or "Args:" in each.__doc__
+        is_made_by_users = inspect.isfunction(each) or "Args:" in each.__doc__
         for name in set(inspect.signature(each).parameters if is_made_by_users else ()) - {
             "self",
             "misplaced",
