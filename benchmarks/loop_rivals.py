@@ -1,5 +1,7 @@
 """What an engineer would use on a loop instead: a tuned PID, or linear MPC on an ARX model."""
 
+import itertools
+
 import numpy as np
 from loop_plants import Loop
 from scipy import optimize
@@ -40,12 +42,18 @@ def tuned_gains(loop: Loop) -> np.ndarray:
 
 
 class LinearMPC:
-    """Least squares for the model, a filtered bias against offsets, and bounded least squares 40 steps ahead."""
+    """Least squares for the model, a filtered bias against offsets, and bounded least squares 40 steps ahead.
+
+    With `is_absolute` it minimises the absolute error, on which it is scored, by iteratively reweighted least squares.
+    """
 
     AHEAD = 40
+    REWEIGHTINGS = 3
+    # As shares of the readings' range: the error that weighs as in the squared cost, and the least that counts.
+    USUAL_ERROR, LEAST_ERROR = 0.1, 0.01
 
-    def __init__(self, loop: Loop, trials: list[dict], lags: int, has_preview: bool = False):
-        self.has_preview = has_preview
+    def __init__(self, loop: Loop, trials: list[dict], lags: int, has_preview: bool = False, is_absolute: bool = False):
+        self.has_preview, self.is_absolute = has_preview, is_absolute
         self.loop, self.lags, rows, reached = loop, lags, [], []
         for trial in trials:
             readings, played = np.array(trial["seen"])[:, : loop.sensors], np.array(trial["played"])
@@ -82,15 +90,23 @@ class LinearMPC:
         later = [loop.schedule(min(step + 1 + t, loop.horizon)) for t in range(self.AHEAD * self.has_preview)]
         errors = ((np.ravel(later) if later else np.tile(observation[loop.sensors :], self.AHEAD)) - free) / self.scale
         wanted = np.concatenate([errors, self.penalty * self.played[-1], np.zeros((self.AHEAD - 1) * width)])
-        action = optimize.lsq_linear(self.matrix, wanted, np.tile(loop.box, self.AHEAD), method="bvls").x[:width]
-        self.played = np.concatenate([self.played[1:], [action]])
-        return action
+        plan = self._solve(wanted, np.ones(len(errors)))
+        for _ in range(self.REWEIGHTINGS if self.is_absolute else 0):
+            left = errors - self.matrix[: len(errors)] @ plan
+            plan = self._solve(wanted, self.USUAL_ERROR / np.hypot(left, self.LEAST_ERROR))
+        self.played = np.concatenate([self.played[1:], [plan[:width]]])
+        return plan[:width]
+
+    def _solve(self, wanted, error_weights):
+        roots = np.sqrt(np.pad(error_weights, (0, len(wanted) - len(error_weights)), constant_values=1))
+        bounds = np.tile(self.loop.box, self.AHEAD)
+        return optimize.lsq_linear(roots[:, None] * self.matrix, roots * wanted, bounds, method="bvls").x
 
 
 def best_linear_error(loop: Loop, trials: list[dict], seed: int, has_preview: bool = False) -> float:
-    """With the number of lags that does best on the true plant, of those that keep to the limits."""
-    errors = [np.inf]
-    for lags in (lags for lags in (0, 2, 7, 15) if 3 * lags < loop.horizon):
-        error = loop.error_under(LinearMPC(loop, trials, lags, has_preview), seed)
+    """With the number of lags and the cost that do best on the true plant, of those that keep to the limits."""
+    errors, orders = [np.inf], [lags for lags in (0, 2, 7, 15) if 3 * lags < loop.horizon]
+    for lags, is_absolute in itertools.product(orders, (False, True)):
+        error = loop.error_under(LinearMPC(loop, trials, lags, has_preview, is_absolute), seed)
         errors += [] if loop.crossed(-1) else [error]
     return min(errors)
