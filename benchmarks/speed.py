@@ -53,12 +53,14 @@ def slower(work: str, ours: float, theirs: float) -> str:
     return f"{work}: {1e3 * ours:,.4g} ms and {1e3 * theirs:,.4g} ms, {ours / theirs:.2f} times the time"
 
 
-def agent_with_data(env: gym.Env, count: int, **settings) -> GPPSRL:
+def agent_with_data(env: gym.Env, count: int, batches: int = 1, **settings) -> GPPSRL:
     """With transitions spread over all the states that the prior reaches, and its grid built."""
     rng, agent, task = np.random.default_rng(0), GPPSRL(seed=0, **settings).setup(env), env.unwrapped.task
     states, actions = rng.standard_normal((count, task.state_dim)), rng.uniform(-1, 1, (count, task.action_dim))
     next_states = task.arrive(env.unwrapped.dynamics(states, actions), rng.standard_normal(states.shape))
-    agent.observe(states, actions, next_states).start_episode()
+    for rows in np.array_split(np.arange(count), batches):
+        agent.observe(states[rows], actions[rows], next_states[rows])
+    agent.start_episode()
     return agent
 
 
@@ -117,7 +119,7 @@ def against_pytorch_mppi(options: argparse.Namespace) -> Iterator[str]:
     times = [[seconds(lambda act=act, state=state: act(0, state)) for act in planners] for state in states]
     yield faster("4-D action at 1,000 transitions, beside pytorch-mppi on BoTorch's paths", *np.median(times, 0))
     ours, theirs = against_mppi.returns_of([tuning], range(options.seeds), options).T
-    _, low, high = estimate(ours - theirs)
+    _, low, high = estimate(ours - theirs, scale=0)
     yield f"  returns on the true f: {ours.mean():.2f} and {theirs.mean():.2f}; paired, {low:.2f} to {high:.2f} more"
 
 
@@ -144,6 +146,18 @@ def much_data(env_id: str, kernel: str, counts: tuple[int, ...]) -> Iterator[str
     for count, mean in zip(counts, others, strict=True):
         yield slower(f"{env_id}, {kernel}: episode at {count:,} transitions, beside 5,000", mean, exact)
     yield f"  peak memory of the process so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB"
+
+
+def many_batches() -> Iterator[str]:
+    """A log that comes in parts has the posterior chosen again and again."""
+    for mdp_seed in range(3):
+        env, start = gym.make("GPMDP-v0", mdp_seed=mdp_seed), time.process_time()
+        much = agent_with_data(env, 100_000, batches=100)
+        kind = type(much.posterior).__name__
+        yield f"100 batches of 1,000 take {time.process_time() - start:.0f} s, and end with a {kind}"
+        episodes = [episode_of(agent, env) for agent in (much, agent_with_data(env, 2000))]
+        times = np.median([list(map(seconds, episodes)) for _ in range(15)], 0)
+        yield slower("  an episode then, beside one at 2,000 transitions", *times)
 
 
 def single_step() -> Iterator[str]:
@@ -221,6 +235,7 @@ def share_of_peak() -> Iterator[str]:
 def main() -> None:
     measures = {
         "scale": lambda: much_data("GPMDP-v0", "rbf", (100_000, 1_000_000)),
+        "batches": many_batches,
         "scale-12-1": lambda: much_data("GPMDP-1D-v0", "matern12", (100_000,)),
         "scale-12-2": lambda: much_data("GPMDP-Matern12-v0", "matern12", (100_000,)),
         "scale-32-1": lambda: much_data("GPMDP-1D-v0", "matern32", (100_000,)),

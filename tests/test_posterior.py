@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from gp_mdp_envs.functions.base import all_pairs, product
 from psrl_agent import GPPSRL
 from psrl_agent.models.gp import auto, exact, sparse
+from psrl_agent.models.gp.base import GP
 from psrl_agent.models.gp.botorch_paths import botorch_model
 from psrl_agent.models.gp.cholesky import Cholesky
 from psrl_agent.models.gp.local.posterior import LocalPosterior
@@ -220,3 +221,15 @@ def test_a_long_log_of_a_rough_function_predicts_better_than_a_shorter_one(monke
 
     # A fitted kernel varies with its rows by more than they add, so there the rival has the same rows.
     assert error(1200) < (1.02 * error(1200, posterior="exact") if prior else error(700))
+
+
+@pytest.mark.parametrize(("lengthscale", "kind"), [(1.5, sparse.SparsePosterior), (0.4, LocalPosterior)])
+@pytest.mark.parametrize("mdp_seed", range(3))
+def test_a_full_sparse_posterior_yields_only_for_a_clear_gain(monkeypatch, mdp_seed, lengthscale, kind):
+    monkeypatch.setattr(auto, "_suits_local", lambda gp: False)
+    env = gym.make("GPMDP-1D-v0", lengthscale=lengthscale, mdp_seed=mdp_seed)
+    *x, y = reference.transitions(env, 1500)
+    posterior = auto.SparseUntilFull(GP.of(env.unwrapped.task), 24)
+    for rows in np.split(np.arange(1500), 10):
+        posterior = posterior.conditioned(np.hstack(x)[rows], y[rows])
+    assert isinstance(posterior, kind) and (kind is LocalPosterior or posterior.is_full)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy import stats
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.models.gp import exact, sparse
@@ -14,6 +15,8 @@ CHANGE_OVER = 5000  # transitions
 MOST_LOCAL_INPUTS = 4  # up to which a local posterior suits every rough kernel
 PROBES = 200
 CLOSE = 0.1  # the root mean square error of the mean, in exact standard deviations
+HELD_OUT = 2000  # rows on which the sparse and the local posterior are compared
+CLEAR_GAIN = 0.05  # of the mean squared error. The local posterior makes an episode about ten times as slow
 
 
 class AutoPosterior(exact.ExactPosterior):
@@ -35,7 +38,7 @@ class AutoPosterior(exact.ExactPosterior):
 
 
 class SparseUntilFull(sparse.SparsePosterior):
-    """Out of inducing points, it yields to a local posterior if that predicts the latest rows better."""
+    """Out of inducing points, it yields to a local posterior if that predicts the latest rows clearly better."""
 
     _compared_at = 0
 
@@ -47,12 +50,30 @@ class SparseUntilFull(sparse.SparsePosterior):
             return new
         x, y, new._compared_at = new.inputs, new.targets, new.size
         if not _suits_local(self.gp):
-            held = min(PROBES, len(x) // 5)
-            rivals = sparse.SparsePosterior(self.gp, self._most), LocalPosterior(self.gp)
-            errors = [np.square(each.conditioned(x[:-held], y[:-held]).mean(x[-held:]) - y[-held:]) for each in rivals]
-            if errors[0].mean() <= errors[1].mean():
+            # A long batch is held out already, which saves making the rivals.
+            if len(inputs) >= PROBES and self._is_mostly_noise(np.square(self.mean(inputs) - targets)):
+                return new
+            if not self._local_is_clearly_better(x, y):
                 return new
         return LocalPosterior(self.gp).conditioned(x, y)
+
+    def _is_mostly_noise(self, squared_errors: Array) -> bool:
+        """No posterior can then gain clearly."""
+        return bool((1 - CLEAR_GAIN) * squared_errors.mean() < self.gp.noise_std**2)
+
+    def _local_is_clearly_better(self, x: Array, y: Array) -> bool:
+        """By CLEAR_GAIN and two standard errors more, paired by row."""
+        held = min(HELD_OUT, len(x) // 5)
+
+        def squared_errors(empty: GPPosterior) -> Array:
+            predicted = empty.conditioned(x[:-held], y[:-held]).mean(x[-held:])
+            return np.square(predicted - y[-held:]).mean(1)
+
+        own = squared_errors(sparse.SparsePosterior(self.gp, self._most))
+        if self._is_mostly_noise(own):
+            return False
+        gains = own - squared_errors(LocalPosterior(self.gp))
+        return bool(gains.mean() - 2 * stats.sem(gains) > CLEAR_GAIN * own.mean())
 
 
 def _suits_local(gp: GP) -> bool:
