@@ -16,6 +16,7 @@ def play(env: gym.Env, seed: int) -> EpisodeBuffer:
     actions = np.array([env.action_space.sample() for _ in range(horizon)])
     reached, rewards, terminations, truncations, _ = zip(*map(env.step, actions), strict=True)
     states = np.array([first, *reached])
+    best = solve(env).act(np.arange(horizon), states[:-1])
     return EpisodeBuffer(
         seed=seed,
         observations=states,
@@ -23,7 +24,7 @@ def play(env: gym.Env, seed: int) -> EpisodeBuffer:
         rewards=list(rewards),
         terminations=list(terminations),
         truncations=list(truncations),
-        infos={"optimal_action": solve(env).act(np.arange(horizon), states[:-1])},
+        infos={"optimal_action": np.vstack([best, np.full_like(best[:1], np.nan)])},  # an info for each observation
     )
 
 
@@ -35,7 +36,7 @@ def main(episodes: int = 100) -> None:
         env=env,
         eval_env=env,
         algorithm_name="uniform random play",
-        description="infos['optimal_action'] has the optimal action for each observation but the last.",
+        description="infos['optimal_action'] has the optimal action for each observation, and NaN for the last.",
     )
 
     dataset = minari.load_dataset(NAME)
@@ -43,7 +44,7 @@ def main(episodes: int = 100) -> None:
     losses = []
     for episode in dataset.iterate_episodes():
         steps, states = np.arange(len(episode)), episode.observations[:-1]
-        choices = episode.actions, episode.infos["optimal_action"]
+        choices = episode.actions, episode.infos["optimal_action"][:-1]
         losses.append([(best.v(steps, states) - best.q(steps, states, actions)).sum() for actions in choices])
     played, labels = np.mean(losses, 0)
     print(f"regret per episode: {played:.2f} for the actions played, and {labels:.2f} for the labels")

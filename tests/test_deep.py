@@ -43,13 +43,13 @@ def test_sizes_past_the_limits_are_refused(arguments, named):
         gym.make(DEEP, **arguments)
 
 
-def test_success_is_told_on_the_last_step_to_those_who_got_there():
+def test_success_is_told_at_every_step_to_those_who_got_there():
     env, envs = gym.make(DEEP, depth=4), gym.make_vec(DEEP, 2, depth=4)
     best = solve(env)
     for start, is_success in ((4.0, True), (-30.0, False)):  # the reward is for the state before the move
         env.reset(seed=0, options={"state": [start]})
         infos = [env.step(np.zeros(1))[4] for _ in range(16)]
-        assert infos == [{}] * 15 + [{"is_success": is_success}]
+        assert infos == [{"is_success": is_success}] * 16
     states = envs.reset(seed=0, options={"state": [[0.0], [-30.0]]})[0]
     for step in range(16):
         states, *_, info = envs.step(best.act(step, states))

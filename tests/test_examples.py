@@ -1,5 +1,6 @@
 import re
 
+import minari
 import minari_dataset
 import own_agent
 import own_environment
@@ -45,7 +46,8 @@ def test_minari_dataset(printed_numbers, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     minari_dataset.main(episodes=5)
     played, labels = printed_numbers()
-    assert abs(labels) < 0.05 and played > 5
+    episode = minari.load_dataset(minari_dataset.NAME)[0]
+    assert abs(labels) < 0.05 and played > 5 and len(episode.infos["optimal_action"]) == len(episode.observations)
 
 
 @pytest.mark.slow

@@ -100,7 +100,7 @@ def test_with_two_rough_states_and_a_cost_on_actions_the_value_is_its_policys_re
 def test_rough_searches_are_repeated_when_the_best_policy_changes():
     """Here the early rounds aim at another cycle than the best, and their actions alone lose 5%."""
     solution = solve(gym.make("GPMDP-Matern12-v0", mdp_seed=1))
-    earned = audit.play(solution._policy, 100, np.random.default_rng(0)).mean_return
+    earned = audit.play(solution.policy, 100, np.random.default_rng(0)).mean_return
     assert solution.value == pytest.approx(earned, rel=0.015)
 
 
@@ -126,7 +126,7 @@ def test_recorded_regret_has_the_mean_of_value_minus_return(env_id, solved):
     for episode, action in enumerate(np.random.default_rng(0).choice([-1.0, 1.0], (60, 2))):
         env.reset(seed=episode)
         steps = [env.step(action) for _ in range(20)]
-        assert steps[-1][4]["regret"] == env.regrets[-1] and "regret" not in steps[-2][4]
+        assert steps[-1][4]["regret"] == env.regrets[-1] and np.isnan(steps[-2][4]["regret"])
         gaps.append(solution.value - sum(step[1] for step in steps) - env.regrets[-1])
     assert abs(np.mean(gaps)) < 3 * np.std(gaps) / np.sqrt(60) + 0.01
 

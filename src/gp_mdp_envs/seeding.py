@@ -22,6 +22,7 @@ class Stream(IntEnum):
     WORST_CASE = 7010
     EXTENT = 7011
     EVALUATION = 7012
+    OTHER_AGENTS = 7013
 
 
 def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:

@@ -12,6 +12,7 @@ import numpy as np
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
+from gp_mdp_envs.envs.specs import KeepsSpec, refuse_change_under_minari
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
@@ -32,7 +33,7 @@ class Identity(NamedTuple):
     """A digest of the part of the dynamics that the user wrote."""
 
 
-class TaskEnv(gym.Env[Array, Array]):
+class TaskEnv(KeepsSpec, gym.Env[Array, Array]):
     """What the MDP and the bandit share: a task, one hidden function, checked actions and rendering."""
 
     metadata = {"render_modes": ["rgb_array", "human"], "render_fps": 5}  # noqa: RUF012
@@ -82,8 +83,10 @@ class TaskEnv(gym.Env[Array, Array]):
         if "mdp_seed" not in options:
             return
         if (mdp_seed := _one_seed(options["mdp_seed"])) != self.mdp_seed:
+            refuse_change_under_minari()
             self.mdp_seed, self._function = mdp_seed, drawn_function(self.task, mdp_seed)
             self._trail, self._solutions = [], {}
+            self._respecify(mdp_seed)
             self.close()  # the picture is of the last one
 
     @property

@@ -26,7 +26,7 @@ class MDPEnv(TaskEnv):
     """
 
     success_reward: float | None = None
-    """If set, the last step's `info["is_success"]` says whether any step paid that much."""
+    """If set, `info["is_success"]` says whether any step of the episode so far has paid that much."""
 
     def __init__(self, mdp: MDP, *, time_aware: bool = False, render_mode: str | None = None) -> None:
         require_playable(mdp)
@@ -67,7 +67,7 @@ class MDPEnv(TaskEnv):
         self._best_reward = -math.inf
         if start is None:
             start = self.task.first_states(self.np_random.standard_normal(self.task.state_dim))
-        return self._arrive(start, 0), {}
+        return self._arrive(start, 0), self._info()
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         x = np.array(self._state.tolist() + self._clipped_action(action))
@@ -81,11 +81,11 @@ class MDPEnv(TaskEnv):
         self._step = len(self._trail)
         observation = self._arrive(self.task.arrive(mean, self.np_random.standard_normal(len(mean))), self._step)
         self.gp_mdp_receipt = self._step, x, reward, self._state
-        is_last, info = self._step == self.task.horizon, {}
-        if self.success_reward is not None:
-            self._best_reward = max(self._best_reward, reward)
-            info = {"is_success": self._best_reward >= self.success_reward} if is_last else {}
-        return observation, reward, is_last, False, info
+        self._best_reward = max(self._best_reward, reward)
+        return observation, reward, self._step == self.task.horizon, False, self._info()
+
+    def _info(self) -> dict[str, Any]:
+        return {} if self.success_reward is None else {"is_success": self._best_reward >= self.success_reward}
 
     def _arrive(self, state: Array, step: int) -> Array:
         self._state = state

@@ -15,14 +15,16 @@ from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import Identity, Receipt, checked_options, drawn_function
 from gp_mdp_envs.envs.gpmdp import GPMDPEnv
 from gp_mdp_envs.envs.mdp_env import checked_start, not_finite, require_bounded
+from gp_mdp_envs.envs.noise import NoiseOfCopies
+from gp_mdp_envs.envs.specs import KeepsSpec
 from gp_mdp_envs.functions.batch import DrawBatch
 from gp_mdp_envs.functions.prior import float32_suffices
 from gp_mdp_envs.mdp.process import MDP
 
-MOST_COPIES = 2**20
+MOST_COPIES, MOST_RENDERED = 2**20, 64
 
 
-class GPMDPVectorEnv(VectorEnv):
+class GPMDPVectorEnv(KeepsSpec, VectorEnv):
     """`num_envs` copies with independent noise. It takes `GPMDPEnv`'s arguments, and `mdp_seed` may be one per copy.
 
     All copies end together, and the step after that resets them, as Gymnasium's own vector environments do.
@@ -31,7 +33,8 @@ class GPMDPVectorEnv(VectorEnv):
     single_class: type[GPMDPEnv] = GPMDPEnv
     metadata = {  # noqa: RUF012
         "autoreset_mode": AutoresetMode.NEXT_STEP,
-        "render_modes": [],
+        "render_modes": ["rgb_array"],
+        "render_fps": GPMDPEnv.metadata["render_fps"],
     }
 
     def __init__(
@@ -44,9 +47,12 @@ class GPMDPVectorEnv(VectorEnv):
         disable_env_checker: bool | None = None,
         **arguments: Any,
     ) -> None:
-        if render_mode is not None:
+        if render_mode not in (None, "rgb_array"):
             raise ValueError(f'render_mode={render_mode!r} needs make_vec(..., vectorization_mode="sync")')
-        self.num_envs = checks.integer("num_envs", num_envs, most=MOST_COPIES)
+        self.num_envs = checks.integer("num_envs", num_envs, most=MOST_RENDERED if render_mode else MOST_COPIES)
+        self.render_mode = render_mode
+        self._renderers: dict[int, Any] = {}  # by mdp_seed
+        self._trail: list[Array] = []  # the episode's earlier states, if they are to be drawn
         single = self.single_class(**arguments)
         self.task = self.gp_mdp_task = single.task
         self._success_reward, self._digest = single.success_reward, single.gp_mdp_identities[0].dynamics
@@ -54,13 +60,15 @@ class GPMDPVectorEnv(VectorEnv):
         self.mdp_seeds: list[int] = []
         self._use_mdps(mdp_seed)
         self._max_episode_steps = self.task.horizon
-        if max_episode_steps not in (None, -1):  # as for gym.make
+        self._has_time_limit = max_episode_steps not in (None, -1)  # as for gym.make
+        if self._has_time_limit:
             self._max_episode_steps = checks.integer("max_episode_steps", max_episode_steps)
         self.single_observation_space, self.single_action_space = single.observation_space, single.action_space
         self.observation_space = batch_space(single.observation_space, num_envs)
         self.action_space = batch_space(single.action_space, num_envs)
         self._states = np.zeros((num_envs, self.task.state_dim))
         self._step: int | None = None
+        self._own_noise: NoiseOfCopies | None = None
         self.gp_mdp_receipt: Receipt | None = None
         """With a row for each copy."""
 
@@ -104,30 +112,49 @@ class GPMDPVectorEnv(VectorEnv):
                 DrawBatch(self.task.known_prior, draw, seeds) if len(set(seeds)) > 1 else self.mdp_of(seeds[0])
             )
             self.mdp_seeds, self._solutions = seeds, dict[Any, Any]()
+            self._renderers = {}
+            self._respecify(seeds if is_list else seeds[0])
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
-        """The option `mdp_seed` changes the MDPs from now on, and `state` is where these episodes start."""
-        options, shape = checked_options(options, "mdp_seed", "state", "reset_mask"), self._states.shape
+        """The option `mdp_seed` changes the MDPs from now on, and `state` is where these episodes start.
+
+        One `seed` starts one stream for all copies. A list seeds each as its own `reset` would, and None skips one.
+        """
+        options = checked_options(options, "mdp_seed", "state", "reset_mask")
         if not np.all(options.get("reset_mask", True)):
             raise ValueError('the copies share one clock; a reset_mask needs vectorization_mode="sync"')
-        if isinstance(seed, list | tuple):
-            seed = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+        seeds = self._checked_seeds(seed) if np.iterable(seed) else None
+        seed = None if seed is None or seeds else checks.integer("seed", seed, least=0)
         start = checked_start(options["state"], self.task, self.num_envs) if "state" in options else None
         if "mdp_seed" in options:
             self._use_mdps(options["mdp_seed"])
         super().reset(seed=seed)
+        if seeds:
+            self._own_noise = self._own_noise or NoiseOfCopies(self.np_random.spawn(self.num_envs), self.task.state_dim)
+            self._own_noise.seed(seeds)
+        elif seed is not None:
+            self._own_noise = None
         self._step, self.start_was_given, self._best_rewards = 0, start is not None, np.full(self.num_envs, -np.inf)
-        self._states = (
-            self.task.first_states(self.np_random.standard_normal(shape)) if start is None else np.full(shape, start)
-        )
-        return self._observations(0), {}
+        self._states = self.task.first_states(self._normals()) if start is None else np.full(self._states.shape, start)
+        self._trail = []
+        return self._observations(0), self._info()
+
+    def _checked_seeds(self, given: Any) -> list[int | None]:
+        seeds = [None if each is None else checks.integer("seed", each, least=0) for each in given]
+        if len(seeds) != self.num_envs:
+            raise ValueError(f"seed must be one seed, or one for each of the {self.num_envs} copies; got {len(seeds)}")
+        return seeds
+
+    def _normals(self) -> Array:
+        return self._own_noise.next() if self._own_noise else self.np_random.standard_normal(self._states.shape)
 
     def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         if self._step is None:
             raise gym.error.ResetNeeded("step() was called before reset()")
         task, never = self.task, np.zeros(self.num_envs, dtype=bool)
         if self._step == min(task.horizon, self._max_episode_steps):
-            return self.reset()[0], np.zeros(self.num_envs), never, never.copy(), {}
+            observations, info = self.reset()
+            return observations, np.zeros(self.num_envs), never, never.copy(), info
         actions = checks.vectors("actions", actions, task.action_dim).clip(task.action_low, task.action_high)
         if actions.shape != self.action_space.shape:
             raise ValueError(f"actions must have shape {self.action_space.shape}, got shape {actions.shape}")
@@ -139,20 +166,39 @@ class GPMDPVectorEnv(VectorEnv):
             means = self._functions(x.numpy(), np.float32 if is_float32 else np.float64)
         else:
             means = self._functions.dynamics.evaluate(x.float() if is_float32 else x).numpy()
-        states = task.arrive(means, self.np_random.standard_normal(self._states.shape))
+        states = task.arrive(means, self._normals())
         if not np.isfinite(states).all():
             first = np.isfinite(states).all(1).argmin()
             raise not_finite(states[first], x.numpy()[first])
+        if self.render_mode:
+            self._trail.append(self._states)
         self._states, self._step = states, self._step + 1
         self.gp_mdp_receipt = self._step, x.numpy(), rewards.copy(), states
         terminated = never | (self._step == task.horizon)
-        truncated = ~terminated & (self._step == self._max_episode_steps)
-        info = {}
-        if self._success_reward is not None:
-            self._best_rewards = np.maximum(self._best_rewards, rewards)
-            if terminated[0] or truncated[0]:
-                info = {"is_success": self._best_rewards >= self._success_reward, "_is_success": ~never}
-        return self._observations(self._step), rewards, terminated, truncated, info
+        truncated = never | (self._has_time_limit and self._step == self._max_episode_steps)
+        self._best_rewards = np.maximum(self._best_rewards, rewards)
+        return self._observations(self._step), rewards, terminated, truncated, self._info()
+
+    def render(self) -> Any:
+        """A frame for each copy."""
+        if self.render_mode is None:
+            return gym.logger.warn('render() needs gym.make_vec(..., render_mode="rgb_array")')
+        from gp_mdp_envs.envs.render import Renderer  # Matplotlib is slow to import
+
+        for seed in set(self.mdp_seeds) - self._renderers.keys():
+            self._renderers[seed] = Renderer(self.mdp_of(seed), window=False)
+        trails = np.stack([*self._trail, self._states], axis=1)
+        return tuple(
+            self._renderers[seed].frame(trail, seconds=0) for seed, trail in zip(self.mdp_seeds, trails, strict=True)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_renderers": {}}
+
+    def _info(self) -> dict[str, Any]:
+        if self._success_reward is None:
+            return {}
+        return {"is_success": self._best_rewards >= self._success_reward, "_is_success": np.ones(self.num_envs, bool)}
 
     def _observations(self, step: int) -> Array:
         time_left = np.full((self.num_envs, int(self.task.time_aware)), 1 - step / self.task.horizon)

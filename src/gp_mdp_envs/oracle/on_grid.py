@@ -163,6 +163,13 @@ def _policy(mdp: MDP, box: Box, sizes: Resolution, factor: float, *, like: GridP
     return GridPolicy(mdp, layout)
 
 
+def restored_policy(mdp: MDP, layout: Layout, values: torch.Tensor) -> GridPolicy:
+    """That of a solve at the default resolution, given the values that it found."""
+    if _is_rough(mdp):
+        return RoughPolicy(mdp, layout, nodes=ROUGH_NODES, effort=1.0, values=values)
+    return GridPolicy(mdp, layout, values)
+
+
 def _start_values(policy: GridPolicy) -> Array:
     layout, (mean, std) = policy.layout, policy.mdp.task.start
     if not std.any():  # a search there is better than any interpolation

@@ -20,7 +20,7 @@ UNSCORED = (
 
 
 class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Records the regret of each finished episode in `regrets`, and in `info["regret"]` on its last step.
+    """Records the regret of each finished episode in `regrets`, and in `info["regret"]`, which is NaN until then.
 
     The regret is Σ_h V*_h(s_h) − Q*_h(s_h, a_h), never clipped at zero. Where the solution is not exact, it is its
     value minus the episode's return.
@@ -63,12 +63,13 @@ class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._steps, self._abandoned = 0, self._abandoned + (self._steps > 0)
         if self._abandoned > 1:  # one is usual, when a budget of steps runs out
             self._warn_once(UNSCORED)
-        return self.env.reset(seed=seed, options=options)
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, {**info, "regret": math.nan}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         before = self._core.gp_mdp_receipt
         observation, reward, terminated, truncated, info = self.env.step(action)
-        receipt = self._core.gp_mdp_receipt
+        receipt, info = self._core.gp_mdp_receipt, {**info, "regret": math.nan}
         if receipt is None or receipt is before:  # as when a wrapper spends the step on a reset
             return observation, reward, terminated, truncated, info
         expected, (self._steps, _, paid, _) = self._steps + 1, receipt
@@ -86,7 +87,7 @@ class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 self._solution, self._mdp_seed = solve(self.env), self._core.mdp_seed
             inputs = self._core.episode_inputs()
             self._regrets.append(self._solution.episode_regret(inputs, given_start=self._core.start_was_given))
-            info = {**info, "regret": self._regrets[-1]}
+            info["regret"] = self._regrets[-1]
         return observation, reward, terminated, truncated, info
 
     def _warn_once(self, message: str) -> None:

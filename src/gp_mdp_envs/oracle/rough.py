@@ -57,11 +57,14 @@ class RoughPolicy(GridPolicy):
     """
 
     @torch.inference_mode()
-    def __init__(self, mdp: MDP, layout: Layout, *, nodes: int, effort: float) -> None:
+    def __init__(self, mdp: MDP, layout: Layout, *, nodes: int, effort: float, values: Tensor | None = None) -> None:
         self.layout, self._blurred = layout, {}
         self._act_on(mdp, mdp.dynamics, None)
         beam, grid = BEAMS[mdp.task.action_dim], layout.grid
         self._beam = beam._replace(starts=max(2, round(effort * beam.starts)))
+        if values is not None:
+            self.values = values
+            return
         self.values = layout.rewards.amax(1) * torch.arange(layout.steps + 1).clamp(max=1)[:, None]
         indices = np.indices([grid.points] * grid.dim).reshape(grid.dim, -1) - grid.points // 2
         divisor = np.bitwise_or.reduce(indices) | 32

@@ -189,11 +189,11 @@ def probe_inputs(mdp: MDP, box: Box | None) -> torch.Tensor:
 class GridSolution(Solution):
     def __init__(self, policy: GridPolicy, *, value: float, error: float, doubt: str) -> None:
         super().__init__(policy.mdp.task, value=value, error=error)
-        self._policy, self._mdp, self.doubt, self.exact = policy, policy.mdp, doubt, not doubt
+        self.policy, self._mdp, self.doubt, self.exact = policy, policy.mdp, doubt, not doubt
 
     @property
     def box(self) -> Box:
-        return self._policy.layout.grid.box
+        return self.policy.layout.grid.box
 
     def _regrets(self, inputs: Array, given_start: bool) -> Array:
         """Σ_h V*_h(s_h) − Q*_h(s_h, a_h), which is far less noisy than V* minus the return.
@@ -201,7 +201,7 @@ class GridSolution(Solution):
         Where a step leads off the grid, Q* is not to be trusted: the reward plus V* of the state that was reached
         stands in. That is noisier, but the sum still telescopes, so straying agents are not undercharged.
         """
-        policy, task = self._policy, self._task
+        policy, task = self.policy, self._task
         if not self.exact:
             return self._gaps(policy.mdp, inputs, given_start)
         states, actions = np.split(inputs, [task.state_dim], axis=-1)
@@ -229,16 +229,16 @@ class GridSolution(Solution):
         return ~contains(narrowed(self._task, self.box, 3 * self._task.noise_std), states)
 
     def free_memory(self) -> None:
-        self._policy.free_memory()
+        self.policy.free_memory()
 
     def _v(self, step: int, states: Array) -> Array:
-        return self._policy.v(step, states)
+        return self.policy.v(step, states)
 
     def _q(self, step: int, inputs: Array) -> Array:
-        return self._policy.q(step, inputs)
+        return self.policy.q(step, inputs)
 
     def _act(self, step: int, states: Array) -> Array:
-        return self._policy.act(step, states)
+        return self.policy.act(step, states)
 
 
 class FactoredSolution(Solution):
@@ -247,7 +247,7 @@ class FactoredSolution(Solution):
     def __init__(self, mdp: MDP, blocks: Sequence[Solution]) -> None:
         value, error = np.mean([(block.value, block.error) for block in blocks], 0).tolist()
         super().__init__(mdp.task, value=value, error=error)
-        self._mdp, self._blocks = mdp, blocks
+        self._mdp, self.blocks = mdp, blocks
         self._columns = block_columns(len(blocks), state_dim=mdp.task.state_dim, input_dim=mdp.task.input_dim)
         self.doubt = next((block.doubt for block in blocks if block.doubt), "")
         self.exact = not self.doubt
@@ -256,7 +256,7 @@ class FactoredSolution(Solution):
         return np.mean([block._regrets(x, given_start) for block, x in self._split(inputs)], 0)
 
     def free_memory(self) -> None:
-        for block in self._blocks:
+        for block in self.blocks:
             block.free_memory()
 
     def _v(self, step: int, states: Array) -> Array:
@@ -270,7 +270,7 @@ class FactoredSolution(Solution):
 
     def _split(self, rows: Array) -> Iterator[tuple[Solution, Array]]:
         """Each block with its own columns of states, or of inputs."""
-        for block, columns in zip(self._blocks, self._columns, strict=True):
+        for block, columns in zip(self.blocks, self._columns, strict=True):
             yield block, rows[..., columns[columns < rows.shape[-1]]]
 
 

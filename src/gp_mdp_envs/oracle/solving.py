@@ -60,13 +60,8 @@ def solve(env: Any, *, resolution: float = 1.0) -> Solution:
 def _solve(mdp: MDP, resolution: float) -> Solution:
     if mdp.task.is_bandit:
         return _solve_bandit(mdp, resolution)
-    if (
-        isinstance(mdp.dynamics, Blockwise)
-        and mdp.task.prior
-        and mdp.task.of_block.reward
-        and not mdp.task.state_bounds
-    ):
-        return FactoredSolution(mdp, [_solve(MDP(mdp.task.of_block, part), resolution) for part in mdp.dynamics.parts])
+    if blocks := blocks_of(mdp):
+        return FactoredSolution(mdp, [_solve(block, resolution) for block in blocks])
     mdp = sized(mdp)
     _require_repeatable(mdp, probe_inputs(mdp, mdp.scales.box))
     if not grid_supports(mdp):
@@ -74,6 +69,14 @@ def _solve(mdp: MDP, resolution: float) -> Solution:
     solution = solve_on_grid(mdp, resolution)
     _require_repeatable(mdp, probe_inputs(mdp, solution.box))
     return solution
+
+
+def blocks_of(mdp: MDP) -> list[MDP] | None:
+    """The independent MDPs that it is made of, if it is."""
+    task = mdp.task
+    if isinstance(mdp.dynamics, Blockwise) and task.prior and task.of_block.reward and not task.state_bounds:
+        return [MDP(task.of_block, part) for part in mdp.dynamics.parts]
+    return None
 
 
 def _require_repeatable(mdp: MDP, x: torch.Tensor) -> None:

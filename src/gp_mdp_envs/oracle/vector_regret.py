@@ -18,7 +18,7 @@ EPISODES_AT_ONCE = 1024
 
 
 class VectorRecordRegret(gym.vector.VectorWrapper):
-    """`RecordRegret` for many copies. `info["regret"]` has the regrets of the episodes that a step ends.
+    """`RecordRegret` for many copies. `info["regret"]` has the regrets of the episodes that a step ends, or NaN.
 
     An MDP is solved when it is first needed, once for all its copies.
 
@@ -53,11 +53,15 @@ class VectorRecordRegret(gym.vector.VectorWrapper):
         """Of each copy's present MDP."""
         return [self._solution_of(copy) for copy in range(self.num_envs)]
 
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        observations, info = self.env.reset(seed=seed, options=options)
+        return observations, _with_regrets(info, np.full(self.num_envs, np.nan))
+
     def step(self, actions: Any) -> Any:
         cores: list[Any] = [self._core] if self._copies is None else [each.unwrapped for each in self._copies]
         before = [(core.gp_mdp_receipt, core.start_was_given) for core in cores]
         observations, rewards, terminated, truncated, info = self.env.step(actions)
-        ended, regrets = np.logical_or(terminated, truncated), np.zeros(self.num_envs)
+        ended, regrets = np.logical_or(terminated, truncated), np.full(self.num_envs, np.nan)
         for i, (core, (earlier, given_start)) in enumerate(zip(cores, before, strict=True)):
             if core.gp_mdp_receipt is earlier:  # the step was spent on a reset
                 continue
@@ -67,11 +71,9 @@ class VectorRecordRegret(gym.vector.VectorWrapper):
                 copies = np.arange(self.num_envs) if self._copies is None else np.array([i])
                 inputs = np.stack(self._inputs[i], -2).reshape(len(copies), -1, x.shape[-1])
                 regrets[copies] = self._scored(copies, inputs, given_start)
-        if ended.any():
-            for copy in np.flatnonzero(ended):
-                self._regrets[copy].append(float(regrets[copy]))
-            info = {**info, "regret": regrets, "_regret": ended}
-        return observations, rewards, terminated, truncated, info
+        for copy in np.flatnonzero(ended):
+            self._regrets[copy].append(float(regrets[copy]))
+        return observations, rewards, terminated, truncated, _with_regrets(info, regrets)
 
     def _scored(self, copies: Array, inputs: Array, given_start: bool) -> Array:
         rows_of: dict[Solution, list[int]] = defaultdict(list)
@@ -103,3 +105,9 @@ class VectorRecordRegret(gym.vector.VectorWrapper):
             self._solutions[key] = next((each for each in alike if not each.difference_from(mdp)), None) or solve(mdp)
             self._solutions[key].free_memory()
         return self._solutions[key]
+
+
+def _with_regrets(info: Any, regrets: Array) -> Any:
+    if isinstance(info, list):  # from DictInfoToList
+        return [{**each, "regret": regret} for each, regret in zip(info, regrets.tolist(), strict=True)]
+    return {**info, "regret": regrets, "_regret": ~np.isnan(regrets)}

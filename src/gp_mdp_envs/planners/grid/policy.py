@@ -27,14 +27,14 @@ class GridPolicy:
     """
 
     @torch.inference_mode()
-    def __init__(self, mdp: MDP, layout: Layout) -> None:
+    def __init__(self, mdp: MDP, layout: Layout, values: Tensor | None = None) -> None:
         self.layout, table = layout, None
         if isinstance(mdp.reward, WithBonus):
             table, self.layout = bonus_table(mdp.reward, layout), copy.copy(layout)
             self.layout.rewards = layout.rewards + layout.backup_lattice.repeated(table)
         self._act_on(mdp, mdp.stand_in(layout.grid.box), table)
         self._blurred: dict[int, Tensor] = {}
-        self.values = backward_induction(self._dynamics, self.layout, blur=self._blur)
+        self.values = backward_induction(self._dynamics, self.layout, blur=self._blur) if values is None else values
 
     def revised(self, mdp: MDP) -> "GridPolicy":
         """With one step of policy improvement: the next step is that of `mdp`, and the values after it are these."""

@@ -142,8 +142,10 @@ class Adapter(ABC):
     def _time_limit(self) -> int | None:
         limits = [layer._max_episode_steps for layer in self.layers() if isinstance(layer, gym.wrappers.TimeLimit)]
         limits += self.attribute("_max_episode_steps") if self.is_remote else []
-        specs = [getattr(getattr(layer, "spec", None), "max_episode_steps", None) for layer in self._in_process()]
-        return min((int(each) for each in limits or specs if isinstance(each, int | np.integer)), default=None)
+        specs = [_limit_in(layer.spec) for layer in self._in_process() if layer.spec]
+        return min(
+            (int(each) for each in limits or specs if isinstance(each, int | np.integer) and each > 0), default=None
+        )
 
     def _in_process(self) -> list[Any]:
         """Stable-Baselines3's vector wrappers pass unknown names on, so they are left out."""
@@ -170,6 +172,11 @@ class Adapter(ABC):
             if same and np.allclose([actions.low, actions.high], [task.action_low, task.action_high])
             else "A wrapper"
         )
+
+
+def _limit_in(spec: Any) -> Any:
+    """`make_vec` leaves the id's usual limit in the spec, and puts the one that it was given among the arguments."""
+    return (getattr(spec, "kwargs", None) or {}).get("max_episode_steps") or getattr(spec, "max_episode_steps", None)
 
 
 def _require_one_problem(tasks: list[Task]) -> None:

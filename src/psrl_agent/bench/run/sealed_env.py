@@ -95,7 +95,10 @@ class SealedEnv(gym.Env):
         own = derived_seed(self.__seed, Stream.BENCH_EPISODES, len(self.__columns["steps"])) % 2**self.__seed_bits
         with old_api.explained():
             first = self.__env.reset(seed=own)
-        return copy.deepcopy(old_api.first_observation(first)), first[1]
+        observation = copy.deepcopy(old_api.first_observation(first))
+        if hasattr(self, "task"):
+            first[1].pop("regret", None)
+        return observation, first[1]
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if not self.__steps:  # only now has every agent learned from the last episode
