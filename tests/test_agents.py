@@ -210,6 +210,45 @@ def test_a_wrong_prior_is_the_one_used(prior):
     np.testing.assert_allclose(posterior.mean(x), expected[0], atol=1e-9)
 
 
+@pytest.mark.parametrize("spoil", [lambda part: part[:, 0], lambda part: np.c_[part, part]])
+def test_a_log_that_setup_refuses_leaves_the_others_and_the_agent_usable(spoil):
+    env = gym.make(SMALL)
+    data = reference.transitions(env, 10)
+    agent = GPPSRL(seed=0).observe(*(part[:4] for part in data)).observe(*(spoil(part[4:]) for part in data))
+    with pytest.raises(ValueError, match=r"log 2 .* is refused"):
+        agent.setup(env)
+    with pytest.warns(UserWarning, match="left out"):
+        agent.observe(*(part[4:] for part in data)).setup(env)
+    np.testing.assert_array_equal(agent.posterior.targets, data[2])
+
+
+def test_a_log_outlives_a_setup_with_the_wrong_environment():
+    data = reference.transitions(gym.make(SMALL), 10)
+    agent = GPPSRL(seed=0).observe(*data)
+    with pytest.raises(ValueError, match="is refused"):
+        agent.setup(gym.make("GPMDP-v0"))
+    np.testing.assert_array_equal(agent.setup(gym.make(SMALL)).posterior.targets, data[2])
+
+
+def test_a_log_that_is_too_long_for_the_posterior_is_refused_at_setup(monkeypatch):
+    monkeypatch.setattr("psrl_agent.models.gp.exact.MOST_POINTS", 50)
+    env = gym.make(SMALL)
+    agent = GPPSRL(seed=0, posterior="exact").observe(*reference.transitions(env, 60))
+    with pytest.raises(ValueError, match="memory"):
+        agent.setup(env)
+    with pytest.warns(UserWarning, match="left out"):
+        assert len(agent.learn(env, episodes=1).history) == 1
+
+
+def test_the_task_is_what_the_agent_has_been_told():
+    env = gym.make(SMALL)
+    told, wrong, fitting = (GPPSRL(prior=each).setup(env).task for each in (None, {"signal_std": 3}, "fit"))
+    assert told.prior == env.unwrapped.task.prior and told.reward([1.5], [0]) == 1
+    assert wrong.prior != told.prior and fitting.prior is None
+    bare = GPPSRL().setup(gym.make("Pendulum-v1")).task
+    assert (bare.horizon, bare.prior, bare.reward, bare.noise_std) == (200, None, None, None)
+
+
 def test_data_observed_before_any_environment_are_used():
     env = gym.make(SMALL)
     data = reference.transitions(env, 10)

@@ -62,11 +62,11 @@ def test_exactly_the_glitches_are_found_in_any_units(seed, rows, column, size, u
     assert outliers_of(unit * (log[0] + offset), log[1], unit * (log[2] + offset)) == sorted(rows)
 
 
-def test_stuck_sensors_wild_actions_and_wild_rewards_are_found():
+def test_stuck_sensors_and_wild_actions_are_found_and_a_large_reward_is_kept():
     states, actions, reached = slider_log(100)
     rewards = slider_reward(states, actions)
     reached[20:25], states[21:26], actions[40], rewards[70] = -9999, -9999, 4000, 1e6
-    assert outliers_of(states, actions, reached, rewards) == [*range(20, 26), 40, 70]
+    assert outliers_of(states, actions, reached, rewards) == [*range(20, 26), 40]
 
 
 @pytest.mark.parametrize(
@@ -95,8 +95,8 @@ def test_a_jump_is_no_glitch_for_being_the_last_row_or_in_a_set_point():
         assert not outliers_of(series[:-1], 0.0 * time[1:], series[1:])
 
 
-@pytest.mark.parametrize(("paid", "outliers"), [(1e7, [16]), (200.0, [])])
-def test_in_play_an_absurd_reward_is_left_out_and_a_bonus_is_not(paid, outliers):
+@pytest.mark.parametrize("paid", [1e7, 200.0, -1e7])
+def test_a_reward_that_was_paid_is_never_an_outlier(paid):
     class Jackpot(Slider):
         def step(self, action):
             position, reward, *rest = super().step(action)
@@ -104,7 +104,23 @@ def test_in_play_an_absurd_reward_is_left_out_and_a_bonus_is_not(paid, outliers)
             return position, paid if self.total == 17 else reward, *rest
 
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        assert GPPSRL(seed=0, horizon=12).learn(Jackpot(), episodes=2).outliers == outliers
+        assert not GPPSRL(seed=0, horizon=12).learn(Jackpot(), episodes=2).outliers
+
+
+@pytest.mark.slow
+def test_a_rare_bonus_beside_a_small_cost_is_earned():
+    class Bonus(Slider):
+        def step(self, action):
+            position, _, *rest = super().step(action)
+            return position, 100.0 * (position[0] > 0.5) - 1e-3 * action[0] ** 2, *rest
+
+    agent = GPPSRL(seed=0, horizon=30).learn(Bonus(), episodes=5)
+    assert not agent.outliers and agent.history[-1]["return"] > 2000
+
+
+def test_a_bandits_logged_reward_is_kept_whatever_the_prior_says():
+    agent = GPPSRL().setup(gym.make("GPBandit-v0")).observe(np.zeros((2, 1)), np.eye(2), np.zeros((2, 1)), [0.1, 50])
+    assert not agent.outliers and agent.posterior.mean([0, 1]) == pytest.approx(50, rel=0.02)
 
 
 def test_a_value_that_later_rows_bear_out_is_taken_back():

@@ -12,6 +12,7 @@ from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.seeding import Stream, derived_seed, generator
 from psrl_agent.agents import advice
 from psrl_agent.agents.adapters import adapt, old_api
@@ -25,6 +26,7 @@ from psrl_agent.agents.checking.causes import noise_shares, plain_fault
 from psrl_agent.agents.checking.methods import Checking
 from psrl_agent.agents.episode import Episode, Strategy
 from psrl_agent.agents.experience import Experience
+from psrl_agent.agents.observing import EarlyLog
 from psrl_agent.agents.own_loop import OwnEpisode
 from psrl_agent.agents.plant import Plant
 from psrl_agent.agents.rounds import Occasion, Round
@@ -117,8 +119,7 @@ class Agent(Checking, SB3Model):
         self._warm_start: dict[str, Array] = {}
         self._mark_progress()
         self._experience = Experience()
-        self._early_logs: list[tuple[Any, ...]] = []
-        self._early_timing: dict[str, Any] = {}
+        self._early_logs: list[EarlyLog] = []
         self._interface: EnvInterface | None = None
         self._belief: Belief | None = None
         self._predictors: dict[bool, tuple[Belief, Predictor]] = {}
@@ -364,10 +365,9 @@ class Agent(Checking, SB3Model):
         # A saved agent has only a stand-in for a mean that is a function.
         if self._belief and experience.size and not callable(getattr(interface.task.prior, "mean", None)):
             belief = belief.taking_over(self._belief)
-        for log in self._early_logs:
-            experience = self._with_log(experience, interface, log)
-            interface.labels.remember(observation=log[0], action=log[1])
-            interface.labels.timing = self._early_timing
+        if self._early_logs:
+            belief = self._with_early_logs(interface, belief)
+            experience = belief.seen
         self._interface, self._belief, self._experience, self._early_logs = interface, belief, experience, []
         return self
 
@@ -419,6 +419,11 @@ class Agent(Checking, SB3Model):
             episode = Episode(interface, lambda step: strategy, redraw_every=None)
             self._predictors[deterministic] = belief, Predictor(interface, episode)
         return self._predictors[deterministic][1](observation, state, episode_start)
+
+    @property
+    def task(self) -> Task:
+        """What the agent has been told, by its environment and by its own arguments. What it must learn is None."""
+        return self._ready()[1].known
 
     @property
     def posterior(self) -> Any:

@@ -84,7 +84,7 @@ class Episode:
     def _plan(self, belief: Belief, now: Occasion) -> None:
         self.policy, plans = self._strategy.plan(belief, now)
         self._belief, self._unlearned = belief, ([], [])
-        self._plans = plans
+        self.plans = plans
         if not now.earlier:
             self._values_expire = self.step + int(np.clip((belief.seen.size + self.step) // 2, *VALUES_LAST))
 
@@ -220,7 +220,7 @@ class Episode:
             is_paid = reward is not None and belief.rewards and before.trusted > 0
             self._unlearned = [*moves, move] if move else moves, [*rewards, (present, [reward])] if is_paid else rewards
             if self.step % every == 0 and any(self._unlearned):
-                now = Occasion(self.step, self._estimate.state(belief), self._plans * (self.step < self._values_expire))
+                now = Occasion(self.step, self._estimate.state(belief), self.plans * (self.step < self._values_expire))
                 self._learned = self._learned + self._unlearned[0]
                 self._plan(belief.updated(*self._unlearned), now)
         return reading if self._estimate.trusted > 0 else self._estimate.observations[0]

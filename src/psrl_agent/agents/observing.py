@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,15 @@ from psrl_agent.agents.plant import Plant
 from psrl_agent.agents.settings import Settings
 
 
+@dataclass
+class EarlyLog:
+    """One that came before `setup`, and so could not be checked against the spaces."""
+
+    columns: tuple[Any, ...]
+    timing: dict[str, Any] = field(default_factory=dict)
+    was_refused: bool = False
+
+
 class Observing(ABC):
     settings: Settings
     history: list[dict[str, Any]]
@@ -28,9 +38,7 @@ class Observing(ABC):
     _interface: EnvInterface | None
     _belief: Belief | None
     _own_episode: OwnEpisode | None
-    _early_logs: list[tuple[Any, ...]]
-    """Those that came before `setup`."""
-    _early_timing: dict[str, Any]
+    _early_logs: list[EarlyLog]
     _said: set[str]
 
     @abstractmethod
@@ -57,7 +65,7 @@ class Observing(ABC):
             parts = {"states": (states, states), "actions": (actions, actions), "next_states": (next_states, states)}
             before, played, after = (rows_of(name, part, np.shape(like)[-1:]) for name, (part, like) in parts.items())
             logged(before, played, after, rewards, terminated)
-            self._early_logs.append(deepcopy(log))
+            self._early_logs.append(EarlyLog(deepcopy(log)))
         else:
             belief = self._ready()[1]
             experience = self._with_log(self._experience, self._interface, log)
@@ -91,12 +99,34 @@ class Observing(ABC):
         if log.loss:
             warnings.warn(log.loss, stacklevel=2)
         self.observe(*log[:3])
-        self._timing.update(log.timing)
+        (self._interface.labels if self._interface else self._early_logs[-1]).timing.update(log.timing)
         return self
 
     @property
     def _timing(self) -> dict[str, Any]:
-        return self._interface.labels.timing if self._interface else self._early_timing
+        if self._interface:
+            return self._interface.labels.timing
+        return {name: value for log in self._early_logs if not log.was_refused for name, value in log.timing.items()}
+
+    def _with_early_logs(self, interface: EnvInterface, belief: Belief) -> Belief:
+        """A log that is refused is kept for one more `setup`, since the spaces may have been the mistake."""
+        refusals = []
+        for number, log in enumerate(self._early_logs, 1):
+            try:
+                belief = belief.caught_up(self._with_log(belief.seen, interface, log.columns))
+            except ValueError as error:
+                refusal = f"log {number} of those that were observed before setup is refused: {error}"
+                if log.was_refused:
+                    warnings.warn(f"{refusal}. It is left out", stacklevel=3)
+                else:
+                    refusals.append(refusal)
+                log.was_refused = True
+                continue
+            interface.labels.remember(observation=log.columns[0], action=log.columns[1])
+            interface.labels.timing.update(log.timing)
+        if refusals:
+            raise ValueError(f"{'; '.join(refusals)}. Observe a corrected log, or give the right spaces, and go on")
+        return belief
 
     def _read_frame(self, frame: Any, *arguments: Any, known: Transitions | None) -> Any:
         from psrl_agent.agents.logs.frames import continuing, read_frame  # pandas is slow to import

@@ -1,4 +1,7 @@
-"""The gate for gross errors, such as a sensor's error code. No model sees those rows, ours or a user's."""
+"""The gate for gross errors, such as a sensor's error code. No model sees those rows, ours or a user's.
+
+A reward is never one: a rare bonus or penalty looks just the same, and is the task itself.
+"""
 
 import dataclasses
 import warnings
@@ -13,7 +16,7 @@ from psrl_agent.agents.experience import Experience, Transitions
 from psrl_agent.agents.plant import Plant
 
 FEWEST_VALUES = 10
-GAP, REWARD_GAP = 2.0, 10_000.0  # in ranges of the other values. A reward that is nearer may be a rare bonus
+GAP = 2.0  # in ranges of the other values
 PRIOR_DEVIATIONS = 7
 MOST_NAMED = 20
 
@@ -25,7 +28,7 @@ def screened(experience: Experience, task: Task, plant: Plant | None, *, is_log:
         return experience
     # Later rows can show that a value was real after all, unless the prior rules it out.
     rows = set(np.flatnonzero(_gross(experience.data, task, plant or Plant())).tolist())
-    if task.prior:
+    if task.prior and not task.is_bandit:
         rows |= {*experience.outliers, *(start + np.flatnonzero(_against_prior(experience.batches[-1], task))).tolist()}
     new, experience = (
         sorted(rows - set(experience.outliers)),
@@ -45,13 +48,12 @@ def screened(experience: Experience, task: Task, plant: Plant | None, *, is_log:
 
 def _gross(data: Transitions, task: Task, plant: Plant) -> Array:
     """Rows with a value that stands apart from all the others, and that nothing accounts for."""
-    paid, found = np.isfinite(data.rewards) & ~data.terminated, np.zeros(data.size, dtype=bool)
-    found[paid] = _apart(data.rewards[paid], REWARD_GAP)
+    found = np.zeros(data.size, dtype=bool)
     for actions, low, high in zip(data.actions.T, task.action_low, task.action_high, strict=True):
-        found |= _apart(actions, GAP) & ((actions < 2 * low - high) | (actions > 2 * high - low))
+        found |= _apart(actions) & ((actions < 2 * low - high) | (actions > 2 * high - low))
     for i in np.delete(np.arange(task.state_dim), plant.outside):
         values = np.array([data.states[:, i], data.next_states[:, i]])
-        far = _apart(values.ravel(), GAP).reshape(values.shape)
+        far = _apart(values.ravel()).reshape(values.shape)
         if not (rows := far.any(0)).any() or rows.all():
             continue
         # The plant is really there if unusual actions or an ending took it there, or if it moves on and stays.
@@ -64,22 +66,22 @@ def _gross(data: Transitions, task: Task, plant: Plant) -> Array:
     return found
 
 
-def _apart(values: Array, gap: float) -> Array:
-    """Beyond an empty stretch that is `gap` times the range of the values before it. A frozen reading counts once."""
+def _apart(values: Array) -> Array:
+    """Beyond an empty stretch that is GAP times the range of the values before it. A frozen reading counts once."""
     distinct = np.unique(values)
     if len(distinct) < FEWEST_VALUES:
         return np.zeros(len(values), dtype=bool)
     lowest, middle = np.quantile(distinct, [0.25, 0.5])
     distances = np.sort(np.abs(distinct - middle))
     outer = distances[int(0.75 * len(distances)) :]
-    # Values that span many orders of magnitude, such as a peaked reward, have gaps by chance.
+    # Values that span many orders of magnitude have gaps by chance.
     is_compact = (outer[:-1] < 30 * np.median(distances)) & (middle - lowest > outer[0] / 1000)
-    is_gap = is_compact & (np.diff(outer) > 2 * gap * outer[:-1])
+    is_gap = is_compact & (np.diff(outer) > 2 * GAP * outer[:-1])
     return np.asarray(np.abs(values - middle) > outer[:-1][is_gap].min(initial=np.inf))
 
 
 def _against_prior(log: Transitions, task: Task) -> Array:
-    x, targets = log.inputs, log.rewards[:, None] if task.is_bandit else log.next_states
+    x, targets = log.inputs, log.next_states
     mean = task.known_prior.mean_function(input_dim=task.input_dim, output_dim=task.output_dim)
     columns = block_columns(task.known_prior.blocks, state_dim=task.state_dim, input_dim=task.input_dim)
     variance = np.max([task.known_prior.of_block.variance(torch.from_numpy(x[:, each])).numpy() for each in columns], 0)
