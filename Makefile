@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs quick test
+.PHONY: demo docs lowest quick test
 
 demo: .venv/installed
 	$(BIN)/psrl bench
 
 docs: .venv/installed
 	$(BIN)/mkdocs build --strict
+
+# The tools are installed second, so that they leave the lowest versions in place.
+lowest:
+	uv venv --clear --python $(PYTHON) build/lowest
+	uv pip install --python build/lowest --resolution lowest-direct --editable '.[dask,mujoco,render,tensorboard,tqc]'
+	uv pip install --python build/lowest hypothesis 'minari[hdf5]' pytest pytest-xdist pytorch-mppi tclab
+	build/lowest/bin/pytest -n 2 --dist worksteal
 
 quick: .venv/installed
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"

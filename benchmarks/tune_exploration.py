@@ -21,6 +21,8 @@ CANDIDATES = {
         {"noise": n, "decay": d} for n, d in ((0.03, 0), (0.1, 0), (0.3, 0), (0.3, 0.5), (1, 0.5), (1, 1))
     ],
     "ucrl": [{"beta": each} for each in (0.1, 0.2, 0.35, 0.5, 0.7, 1.0)],
+    "shaped": [{"weight": each} for each in (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)],
+    "nearest": [{"radius": r, "epsilon": e} for r in (0.2, 0.3, 0.5) for e in (0.1, 0.5)],
 }
 
 
@@ -28,6 +30,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--out", type=Path, default=Path("results", "tuning", "exploration"))
+    parser.add_argument("--agents", nargs="+", choices=CANDIDATES, default=list(CANDIDATES))
     options = parser.parse_args()
     envs = [
         EnvSpec(task.id, task.arguments, episodes=task.episodes, first_seed=FIRST_SEED, label=label)
@@ -35,8 +38,7 @@ def main() -> None:
         if label != TOO_SLOW
     ]
     ranked = {
-        name: [AgentSpec(name, each, label=f"{name} {each}") for each in settings]
-        for name, settings in CANDIDATES.items()
+        name: [AgentSpec(name, each, label=f"{name} {each}") for each in CANDIDATES[name]] for name in options.agents
     }
     for count, seeds in ROUNDS:
         agents = [agent for some in ranked.values() for agent in some[:count]]

@@ -19,6 +19,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """The user's cache of solutions is neither read nor filled."""
+    os.environ["PSRL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def solved():
     """Solving takes seconds, so tests share the solutions of the ids' default MDPs."""

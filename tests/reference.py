@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from scipy.spatial.distance import cdist
 
+from psrl_agent.bench import AgentSpec
+
 STATIONARY = ["rbf", "matern12", "matern32", "matern52"]
 FAMILIES = [*STATIONARY, "linear"]
 
@@ -52,3 +54,8 @@ def optimal_value(env, radius, *, spacing=0.01, actions=201):
         best = (rewards + np.interp(means, states, expected)).max(1)
         expected = np.convolve(np.pad(best, offsets[-1], "edge"), weights / weights.sum(), "valid")
     return np.interp(0, states, expected)
+
+
+def users_seed(mdp_seed):
+    """What a benchmark gives a user's agent on that MDP."""
+    return AgentSpec("mine:agent")._seed_on(mdp_seed)

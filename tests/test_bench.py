@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from reference import users_seed
 
 from gp_mdp_envs import RecordRegret
 from gp_mdp_envs.envs.gpmdp import GPMDPEnv
@@ -64,7 +65,7 @@ def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_
 def test_a_run_that_crashes_is_named_and_the_rest_finish(tmp_path, monkeypatch, capsys):
     (tmp_path / "shaky.py").write_text(
         "import os\nfrom psrl_agent import GPGreedy\n"
-        "def make(env, seed):\n    return os._exit(3) if seed == 1 else GPGreedy(seed=seed)\n"
+        f"def make(env, seed):\n    return os._exit(3) if seed == {users_seed(1)} else GPGreedy(seed=seed)\n"
     )
     monkeypatch.chdir(tmp_path)
     assert bench(f"{SMALL} --seeds 3 --workers 1 --agents shaky:make", tmp_path / "out") == 1
@@ -177,8 +178,10 @@ def test_functions_are_compared_from_python_and_unseeded_ones_still_reproduce(tm
 
 @pytest.mark.slow
 def test_python_raises_for_failed_runs_and_hands_over_the_rest():
+    first_two = [users_seed(0), users_seed(1)]
+
     def picky(env, seed):
-        return [GPPSRL(seed=0), None][seed] if seed < 2 else sys.exit("no more")
+        return [GPPSRL(seed=0), None][first_two.index(seed)] if seed in first_two else sys.exit("no more")
 
     with pytest.raises(RunsFailed, match=r"mdp_seed 1: .*learn(.|\n)*mdp_seed 2: SystemExit") as failed:
         benchmark(SMALL_ENV, picky, seeds=3, workers=1)

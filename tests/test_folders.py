@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from reference import users_seed
 from stable_baselines3.common.noise import NormalActionNoise
 from systems import Slider
 from test_studies import ENV, FIXTURES, contents, quickly, untimed  # noqa: F401
@@ -199,7 +200,7 @@ class Fragile:
         self.env, self.seed = env, seed
 
     def learn(self, steps):
-        if steps > 20 and self.seed == 1 and Path("fail").exists():
+        if steps > 20 and self.seed == users_seed(1) and Path("fail").exists():
             raise MemoryError("too long")
         for _ in range(steps // 4):
             self.env.reset(), [self.env.step(np.full(1, steps / 100)) for _ in range(4)]

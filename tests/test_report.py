@@ -18,7 +18,6 @@ from psrl_agent.bench.store.folder import Store
 from psrl_agent.bench.store.results import AgentResults, EnvResults
 from psrl_agent.cli import main
 from psrl_agent.reporting import tables
-from psrl_agent.reporting.statistics import estimate
 
 FIXTURE = Path(__file__).parent / "fixtures" / "benchmark-v1"
 
@@ -56,9 +55,9 @@ def test_a_version_1_folder_opens_whole_and_gives_a_self_contained_report(folder
     assert [path.read_bytes()[:5] for path in (folder / "figures").iterdir()] == [b"%PDF-"] * 5
 
     totals = pd.read_csv(FIXTURE / "results.csv").pivot_table("regret", "mdp_seed", "agent", aggfunc="sum")
-    low, high = stats.ttest_rel(totals.psrl, totals.random).confidence_interval()
     (pair,) = json.loads((folder / "summary.json").read_text())["envs"]["GPMDP-1D-v0"]["differences"]
-    assert (pair["low"], pair["high"]) == pytest.approx((low, high))
+    expected = (totals.psrl - totals.random).mean(), stats.ttest_rel(totals.psrl, totals.random).pvalue
+    assert (pair["mean"], pair["p"]) == pytest.approx(expected) and pair["low"] is None  # two MDPs are too few
     assert tables.with_interval(pair) in page.text and "horizon=4" in page.text
 
 
@@ -150,11 +149,3 @@ def test_runs_scored_against_different_optima_are_named(folder):
 )
 def test_a_mean_and_its_interval_have_the_same_decimals(mean, half, text):
     assert tables.with_interval({"mean": mean, "high": mean + half}) == text
-
-
-def test_intervals_cover_skewed_means_and_are_students_for_few_samples():
-    samples = np.random.default_rng(0).gamma(2.0, size=(20, 1500))
-    _, low, high = estimate(samples)
-    assert 0.93 < np.mean((low < 2) & (high > 2)) < 0.97
-    expected = stats.ttest_1samp(samples[:5, 0], 0).confidence_interval()
-    assert estimate(samples[:5, 0])[1:] == pytest.approx(tuple(expected))

@@ -12,6 +12,7 @@ import pandas as pd
 import psutil
 import pytest
 from distributed import LocalCluster
+from reference import users_seed
 
 from psrl_agent.bench import benchmark
 from psrl_agent.cli import main
@@ -26,7 +27,7 @@ from gated_helper import agent
 
 def make(env, seed):
     gate = pathlib.Path({gate!r})
-    if seed == 1 and gate.exists():
+    if seed == {seed} and gate.exists():
         gate.write_text(str(os.getpid()))
         gate.rename(gate.with_name("reached"))
         time.sleep(120)
@@ -38,7 +39,7 @@ HELPER = "from psrl_agent import GPGreedy\ndef agent(seed):\n    return GPGreedy
 class Driver:
     def __init__(self, folder):
         self.folder, self.process = folder, None
-        (folder / "gated.py").write_text(GATED.format(gate=str(folder / "gate")))
+        (folder / "gated.py").write_text(GATED.format(gate=str(folder / "gate"), seed=users_seed(1)))
         (folder / "gated_helper.py").write_text(HELPER)
 
     def start(self, options):

@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.colors import rgb_to_hsv, to_rgb
+from reference_runs import MODEL_FREE, PROBED, probe
 from reference_runs import runs as reference_runs
 
 from psrl_agent import GPPSRL, Agent, plot_belief
@@ -18,6 +20,7 @@ from psrl_agent.bench.api import comparisons_of
 from psrl_agent.bench.report.leaderboard import leaderboard
 from psrl_agent.bench.run.jobs import play_plainly, play_run, record_of, solve_mdp
 from psrl_agent.bench.run.plan import plan_runs
+from psrl_agent.bench.run.resuming import Work
 from psrl_agent.bench.run.sealed_env import make_env, sealed_env
 from psrl_agent.bench.specs.fingerprints import digest
 from psrl_agent.bench.specs.spec import Extras
@@ -51,21 +54,35 @@ def test_the_reference_runs_are_those_that_todays_command_would_play(planned):
         assert entries_of(run)[1]["settings"] == SHIPPED.index()[env]["agents"][agent]["settings"]
 
 
+STALE = "the reference runs are stale: python benchmarks/reference_runs.py makes them again"
+
+
+def first_episodes(run, count):
+    run = dataclasses.replace(run, env=dataclasses.replace(run.env, episodes=count))
+    return record_of(run, make_env(run.env, run.mdp_seed), None)[0]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("task", "agent"), [*(("depth-4", agent) for agent in AGENTS), *((task, "psrl-online") for task in CORE.tasks)]
-)
-def test_reference_runs_replay(planned, task, agent):
+@pytest.mark.parametrize("agent", MODEL_FREE)
+def test_the_reference_runs_of_agents_with_no_model_replay(planned, agent):
     """Rounding can tip a near tie, after which a run parts from its record. A changed agent parts on every MDP."""
-    episodes = 1 if task == "eight-states" else 5
-    for seed in range(4):
-        run, stored = planned[task, agent, seed], SHIPPED.get((task, agent, seed))
-        run = dataclasses.replace(run, env=dataclasses.replace(run.env, episodes=episodes))
-        record = record_of(run, make_env(run.env, seed), None)[0]
+    for seed in range(10):
+        record, stored = first_episodes(planned["depth-4", agent, seed], 5), SHIPPED.get(("depth-4", agent, seed))
         assert record["all_settings"] == stored["all_settings"]
-        if record["episodes"]["return"] == pytest.approx(stored["episodes"]["return"][:episodes], abs=5e-3):
+        if record["episodes"]["return"] == pytest.approx(stored["episodes"]["return"][:5], abs=5e-3):
             return
-    pytest.fail("the reference runs are stale: python benchmarks/reference_runs.py makes them again")
+    pytest.fail(STALE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", PROBED, ids=lambda key: "-".join(key[:2]))
+def test_the_other_reference_runs_are_of_todays_agents(planned, key):
+    """Between instruction sets a grid's values move by under 0.001, and the value planner's by up to 0.1."""
+    found, stored = probe(planned[key]), SHIPPED.get(key)
+    value_slack, action_slack = (0.3, 0.15) if key[0] == "eight-states" else (0.01, 0.01)
+    assert found["values"] == pytest.approx(stored["probe"]["values"], abs=value_slack), STALE
+    assert np.median(np.abs(np.subtract(found["actions"], stored["probe"]["actions"]))) < action_slack, STALE
+    assert key[0] != "depth-4" or first_episodes(planned[key], 1)["all_settings"] == stored["all_settings"], STALE
 
 
 def test_scores_are_one_less_the_share_of_random_plays_regret():
@@ -91,7 +108,9 @@ def test_scores_are_one_less_the_share_of_random_plays_regret():
         [scores("psrl", rng.integers(20, size=20)).mean() for _ in range(150)],
         board["intervals"]["psrl"],
     )
-    assert interval["overall"]["high"] - interval["overall"]["mean"] == pytest.approx(2.2 * np.std(resampled), rel=0.25)
+    unseen = 0.2 * np.linalg.norm(1 - scores("psrl", range(20))) / len(CORE.tasks)
+    half = interval["overall"]["high"] - interval["overall"]["mean"]
+    assert half == pytest.approx(np.hypot(2.2 * np.std(resampled), unseen), rel=0.1)
 
 
 @given(st.sampled_from(sorted(set(AGENTS) - {"random"})), st.integers(0, len(CORE.tasks) - 1), st.booleans())
@@ -148,6 +167,16 @@ def test_a_suites_report_opens_with_the_leaderboard(tmp_path):
     assert set(load_results(tmp_path)["agent"]) == {"<mine>", *AGENTS}
 
 
+@pytest.mark.slow
+def test_some_tasks_stand_beside_their_reference_runs_with_no_overall_score(tmp_path):
+    command = "bench --suite core --tasks Depth-4 --agents nearest --seeds 2 --workers 1 --out"
+    assert main([*command.split(), str(tmp_path)]) == 0
+    scores, frame = json.loads((tmp_path / "summary.json").read_text())["suite"]["scores"], load_results(tmp_path)
+    totals = frame.groupby("agent")["regret"].sum()
+    assert set(frame["env"]) == {"depth-4"} and set(frame["mdp_seed"]) == {0, 1}
+    assert scores == {agent: {"depth-4": pytest.approx(1 - totals[agent] / totals["random"])} for agent in AGENTS}
+
+
 def test_a_reference_gives_way_only_to_the_same_agent(tmp_path):
     for name, settings, expected in (("same", {}, []), ("other", {"exploration": 0.1}, ["psrl (reference)"])):
         results = with_reference_runs(read_results(folder_with(tmp_path / name, AgentSpec("psrl", settings), "psrl")))
@@ -159,6 +188,9 @@ def test_a_reference_gives_way_only_to_the_same_agent(tmp_path):
     [
         ("--suite cor", "unknown suite 'cor'; did you mean 'core'"),
         ("--suite core --episodes 3", "leave out episodes"),
+        ("--suite core --tasks smooth,ruogh", "unknown task 'ruogh'; did you mean 'rough'"),
+        ("--suite core --tasks ,", "tasks is empty"),
+        ("--tasks smooth", "name the suite too"),
         ("--suite core --env GPMDP-v0", "leave out env"),
         ("--agents test_suite:Mute --evaluate-every 2", "needs an agent with predict"),
         ("--agents test_suite:train --evaluate-every 2", "needs an agent with predict"),
@@ -213,6 +245,42 @@ def played(agents, env=SMALL, **extras):
     return [play_run(run, solution, play_plainly) for run in runs]
 
 
+class Told(GPPSRL):
+    def __init__(self, seed):
+        super().__init__(seed=seed)
+        SEEDS_SEEN.append(seed)
+
+
+def prepared(env, seed):
+    SEEDS_SEEN.append(seed)
+    return Steady(env)
+
+
+def script(env, seed, total_timesteps):
+    prepared(env, seed).learn(total_timesteps)
+
+
+SEEDS_SEEN = []
+
+
+@pytest.mark.parametrize(("agent", "extras"), [(Told, {}), (script, {}), (prepared, {"evaluate_every": 2})])
+def test_a_users_agent_is_never_given_a_seed_that_names_an_mdp_in_use(agent, extras):
+    SEEDS_SEEN.clear()
+    (record,) = played([agent], **extras)
+    assert SEEDS_SEEN[-1] == record["seed"] and 10**8 < min(SEEDS_SEEN) <= max(SEEDS_SEEN) < 2**31
+
+
+def test_a_stored_run_keeps_its_seed_when_played_again_and_new_runs_do_not(tmp_path):
+    def planned(seeds, **extras):
+        return plan_runs(comparisons_of(SMALL, [prepared], None, None, Extras(**extras), episodes=None, seeds=seeds))
+
+    (store := Store(tmp_path)).enrol(planned(1))
+    store.put(planned(1)[0], {name: value for name, value in played([prepared])[0].items() if name != "seed"})
+    with pytest.warns(UserWarning, match="played again"):
+        again, new = Work(store, planned(2, trajectories=True)).missing
+    assert again.agent_seed == 0 and new.agent_seed > 10**8
+
+
 def test_a_script_with_a_vector_plays_its_whole_budget():
     script, steady = played([train, Steady])
     assert script["episodes"]["return"] == pytest.approx(steady["episodes"]["return"], abs=1e-6)
@@ -253,6 +321,18 @@ def test_a_stated_prior_misleads_the_agent_and_leaves_the_mdp():
 def test_no_two_agents_share_a_colour(own):
     names = dict.fromkeys(own, "mine:agent") | {name: name for name in paper.NAMES}
     assert len({look["color"].lower() for look in paper.looks_of(names).values()}) == len(names)
+
+
+@given(st.text(min_size=1).filter(lambda label: label not in paper.NAMES))
+def test_a_users_own_agent_stands_out_most(label):
+    looks = paper.looks_of({name: name for name in paper.NAMES} | {label: "mine:agent"})
+
+    def strength(look):
+        colour = to_rgb(look["color"])
+        return rgb_to_hsv(colour)[1] * (1 - np.dot(colour, [0.21, 0.72, 0.07]))  # saturation times darkness
+
+    own = looks.pop(label)
+    assert strength(own) > max(map(strength, looks.values())) and own["linestyle"] == "-"
 
 
 def test_the_arrows_of_a_belief_have_the_scale_of_the_truth():

@@ -18,7 +18,7 @@ from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.runner import completed
 from psrl_agent.bench.specs.config import read_config
 from psrl_agent.bench.specs.spec import AgentSpec, Comparison, EnvSpec, Extras
-from psrl_agent.bench.specs.suites import Suite, suite_named
+from psrl_agent.bench.specs.suites import Suite, chosen_suite
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.bench.store.reference_runs import with_reference_runs
 from psrl_agent.bench.store.results import EnvResults, frame_of, read_results
@@ -47,6 +47,7 @@ def benchmark(
     *,
     config: str | os.PathLike[str] | None = None,
     suite: str | None = None,
+    tasks: str | Sequence[str] | None = None,
     seeds: int | None = None,
     first_seed: int | None = None,
     episodes: int | None = None,
@@ -66,6 +67,7 @@ def benchmark(
             labels.
         config: A TOML file, instead of `env`.
         suite: A suite's name, instead of `env`.
+        tasks: Some of the suite's tasks; by default all.
         seeds: The number of MDPs. Like the next two, it overrides that of `config` or an `EnvSpec`.
         first_seed: The first `mdp_seed`.
         episodes: Of a run.
@@ -81,9 +83,8 @@ def benchmark(
     sizes = {"seeds": seeds, "first_seed": first_seed, "episodes": episodes}
     if trajectories and out is None:
         raise ValueError("trajectories are kept in a folder; give out too")
-    runs = plan_runs(
-        comparisons_of(env, agents, config, suite, Extras(trajectories, columns or {}, evaluate_every), **sizes)
-    )
+    extras = Extras(trajectories, columns or {}, evaluate_every)
+    runs = plan_runs(comparisons_of(env, agents, config, chosen_suite(suite, tasks), extras, **sizes))
     with (
         tempfile.TemporaryDirectory() if out is None else contextlib.nullcontext(out) as folder,
         completed(runs, Path(folder), workers=workers, scheduler=scheduler, progress_bar=progress_bar) as work,
@@ -130,13 +131,18 @@ def load_trajectories(folder: str | os.PathLike[str], env: str, agent: str, mdp_
 
 
 def comparisons_of(
-    env: Any, agents: Any, config: str | os.PathLike[str] | None, suite: str | None, extras: Extras, **sizes: int | None
+    env: Any,
+    agents: Any,
+    config: str | os.PathLike[str] | None,
+    suite: Suite | None,
+    extras: Extras,
+    **sizes: int | None,
 ) -> list[Comparison]:
     if suite is not None:
         fixed = {"env": env, "config": config, "episodes": sizes["episodes"]}
         for name in (name for name, value in fixed.items() if value is not None):
             raise ValueError(f"a suite has its own environments and episodes; leave out {name}")
-        return _of_suite(suite_named(suite), _agent_specs("psrl" if agents is None else agents), extras, sizes)
+        return _of_suite(suite, _agent_specs("psrl" if agents is None else agents), extras, sizes)
     if config is not None and env is not None:
         raise ValueError("give an environment or a config, not both; a config names its own environments")
     if config is not None:

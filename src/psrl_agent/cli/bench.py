@@ -11,7 +11,7 @@ from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.runner import completed
 from psrl_agent.bench.specs.fingerprints import digest
 from psrl_agent.bench.specs.spec import EnvSpec, Extras
-from psrl_agent.bench.specs.suites import suite_named
+from psrl_agent.bench.specs.suites import chosen_suite
 from psrl_agent.bench.store.folder import slug
 from psrl_agent.cli import report
 from psrl_agent.cli.text import key_values
@@ -26,6 +26,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--env-arg", metavar="KEY=VALUE", action="append", default=[], help="for gym.make; repeatable")
     parser.add_argument("--config", metavar="FILE", type=Path, help="environments and agents in TOML, instead of --env")
     parser.add_argument("--suite", metavar="NAME", help="core: fixed tasks with one score, reported beside our runs")
+    parser.add_argument("--tasks", metavar="A,B", action="append", help="some of the suite's tasks; default: all")
     parser.add_argument(
         "--agents",
         metavar="A,B",
@@ -63,10 +64,12 @@ def run(options: argparse.Namespace) -> int:
     agents = options.agents and ",".join(options.agents)
     sizes = {name: getattr(options, name) for name in ("seeds", "first_seed", "episodes")}
     extras = Extras(options.trajectories, key_values("--column", options.column), options.evaluate_every)
-    runs = plan_runs(comparisons_of(given, agents, options.config, options.suite, extras, **sizes))
+    suite = chosen_suite(options.suite, options.tasks)
+    runs = plan_runs(comparisons_of(given, agents, options.config, suite, extras, **sizes))
     env = runs[0].env
-    if options.suite:
-        name = suite_named(options.suite).id + (f"-from-{options.first_seed}" if options.first_seed else "")
+    if suite:
+        name = suite.id + (f"-{'+'.join(suite.tasks)}" if options.tasks else "")
+        name += f"-from-{options.first_seed}" if options.first_seed else ""
     elif options.config:
         name = options.config.stem + (f"-{options.episodes}" if options.episodes else "")
     else:

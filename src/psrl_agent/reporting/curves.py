@@ -1,6 +1,6 @@
 """Figures of one environment's results. Each function draws on `axes`, or on new ones a column wide, and returns them.
 
-Intervals are of 95%, for the mean over MDPs.
+Intervals are of 95%, for the mean over MDPs. Only totals have them: rare bad episodes make up the mean of a single one.
 """
 
 import contextlib
@@ -14,13 +14,14 @@ from matplotlib.axes import Axes
 from gp_mdp_envs.checks import Array
 from psrl_agent.reporting import paper
 from psrl_agent.reporting.frames import EXPLOIT, measure_of, notes_of, shown_label, unswept
-from psrl_agent.reporting.statistics import estimate
+from psrl_agent.reporting.statistics import Estimate, estimate_difference, estimate_total, mean_alone
 
 MOST_POINTS = 300  # per curve
 MOST_BINS = 30
 MOST_BANDS = 4  # more would hide each other, and become bars at the markers
 MARKS = 5  # per curve
 NO_LINE: dict[str, Any] = {"linestyle": ""}
+Curve = tuple[Array, Estimate]
 
 
 class Canvas:
@@ -31,6 +32,7 @@ class Canvas:
         self.frame, self.is_new = frame, axes is None
         self.axes = axes or paper.new_figure().add_subplot()
         names = {label: unswept(label, self.notes.swept) for label in frame["agent"].unique()} | dict(self.notes.names)
+        self.names = names
         self.looks = paper.looks_of({unswept(label, self.notes.swept): name for label, name in names.items()} | names)
 
     def agents(self) -> dict[str, pd.DataFrame]:
@@ -41,6 +43,9 @@ class Canvas:
     def table(self, rows: pd.DataFrame, column: str | None = None) -> pd.DataFrame:
         """[MDPs, episodes]."""
         return rows.pivot(index="mdp_seed", columns="episode", values=column or self.column)
+
+    def estimate_total(self, rows: pd.DataFrame, totals: Array) -> Estimate:
+        return estimate_total(totals, self.names[rows["agent"].iloc[0]])
 
     def name(self, label: str) -> str:
         missing = self.notes.missing.get(self.frame["env"].iloc[0], {}).get(label)
@@ -67,10 +72,10 @@ def plot_cumulative(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
     """
     with drawing(frame, axes) as canvas:
 
-        def curve_of(rows: pd.DataFrame) -> tuple[Array, Array]:
+        def curve_of(rows: pd.DataFrame) -> Curve:
             table = canvas.table(rows).cumsum(axis=1)
             table = table.iloc[:, np.unique(np.linspace(0, table.shape[1] - 1, MOST_POINTS).round().astype(int))]
-            return table.columns.to_numpy(), table.to_numpy()
+            return table.columns.to_numpy(), canvas.estimate_total(rows, table.to_numpy())
 
         return _curves(canvas, curve_of, "episode", f"cumulative {canvas.measure}")
 
@@ -84,9 +89,9 @@ def plot_per_episode(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
     """
     with drawing(frame, axes) as canvas:
 
-        def curve_of(rows: pd.DataFrame) -> tuple[Array, Array]:
+        def curve_of(rows: pd.DataFrame) -> Curve:
             table = canvas.table(rows)
-            return _binned(table.columns.to_numpy()), _binned(table.to_numpy())
+            return _binned(table.columns.to_numpy()), mean_alone(_binned(table.to_numpy()))
 
         return _curves(canvas, curve_of, "episode", f"{canvas.measure} per episode")
 
@@ -103,9 +108,9 @@ def plot_exploit_regret(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
     with drawing(frame, axes) as canvas:
         canvas.frame = frame[frame[EXPLOIT].notna()]
 
-        def curve_of(rows: pd.DataFrame) -> tuple[Array, Array]:
+        def curve_of(rows: pd.DataFrame) -> Curve:
             table = canvas.table(rows, EXPLOIT)
-            return table.columns.to_numpy(), table.to_numpy()
+            return table.columns.to_numpy(), mean_alone(table.to_numpy())
 
         return _curves(canvas, curve_of, "episodes learned from", f"{canvas.measure} without exploring")
 
@@ -119,9 +124,9 @@ def plot_wall_time(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
     """
     with drawing(frame, axes) as canvas:
 
-        def curve_of(rows: pd.DataFrame) -> tuple[Array, Array]:
+        def curve_of(rows: pd.DataFrame) -> Curve:
             seconds = canvas.table(rows, "seconds").to_numpy().mean(0).cumsum()
-            return _binned(seconds), _binned(canvas.table(rows).to_numpy())
+            return _binned(seconds), mean_alone(_binned(canvas.table(rows).to_numpy()))
 
         canvas.axes.set_xscale("log")
         canvas.axes.xaxis.set_major_formatter("{x:g}")
@@ -163,8 +168,10 @@ def plot_differences(frame: pd.DataFrame, axes: Axes | None = None, *, reference
             raise ValueError(f"reference must be one of {', '.join(totals)}; got {reference!r}")
         others = [label for label in totals if label != base]
         for row, label in enumerate(others):
-            if len(gaps := (totals[label] - totals[base]).dropna().to_numpy()):
-                (mean, _, high), look = estimate(gaps), canvas.looks[label] | NO_LINE
+            ours, theirs = totals[label].align(totals[base], join="inner")
+            if len(ours):
+                mean, _, high = estimate_difference(ours.to_numpy(), theirs.to_numpy())
+                look = canvas.looks[label] | NO_LINE
                 canvas.axes.errorbar(mean, row, xerr=np.nan_to_num(high - mean), markersize=4, **look)
         canvas.axes.axvline(0, color="black", linewidth=0.8)
         return _rows(canvas, others, f"cumulative {canvas.measure} minus that of {canvas.name(base)}")
@@ -175,11 +182,11 @@ def _binned(values: Array) -> Array:
     return np.add.reduceat(values, edges[:-1], -1) / np.diff(edges)
 
 
-def _curves(canvas: Canvas, curve_of: Callable[[pd.DataFrame], tuple[Array, Array]], across: str, up: str) -> Axes:
+def _curves(canvas: Canvas, curve_of: Callable[[pd.DataFrame], Curve], across: str, up: str) -> Axes:
     axes, agents, lowest = canvas.axes, canvas.agents(), 0.0
     for number, (label, rows) in enumerate(agents.items()):
-        (x, samples), look = curve_of(rows), canvas.looks[label]
-        (mean, low, high), along = estimate(samples), np.log(x + 1e-9) if axes.get_xscale() == "log" else x
+        x, (mean, low, high) = curve_of(rows)
+        look, along = canvas.looks[label], np.log(x + 1e-9) if axes.get_xscale() == "log" else x
         # Each agent is marked at places of its own, so that no bar hides another.
         places = along[0] + np.ptp(along) * (np.arange(MARKS) + (number + 1) / len(agents)) / MARKS
         marks = np.unique(np.abs(along[:, None] - places).argmin(0))

@@ -26,13 +26,17 @@ MARKERS = "os.x^vDP*<>Xph+"
 NAMES = (
     *("psrl", "greedy", "oracle", "random", "sac", "td3", "ppo", "pets", "tqc", "ucrl", "ts", "dqn", "ucb", "crossq"),
     *("pets-ts", "psrl-online", "best-draw", "greedy-online", "noisy-greedy", "bonus", "bonus-online"),
+    *("shaped", "nearest"),
 )
-# Okabe and Ito's, then from Paul Tol's colour-blind safe schemes. Those past the built-in agents are for users' own.
+# Okabe and Ito's, then from Paul Tol's colour-blind safe schemes. Those past NAMES are for variants of these agents.
 COLOURS = (
     *charts.COLOURS,
     *("#663333", "#882255", "#77AADD", "#666633", "#EE8866", "#225555", "#99DDFF", "#332288", "#44AA99", "#997700"),
-    *("#DDCC77", "#117733", "#88BB22", "#EE3377", "#CC3311", "#AA44FF", "#33BBEE", "#FFAABB", "#AA4499", "#555555"),
+    *("#DDCC77", "#117733", "#88BB22", "#AA4499", "#555555", "#EE3377", "#CC3311", "#AA44FF", "#33BBEE"),
 )
+# For users' own agents, the strongest first. All are dark and fully saturated.
+OWN_COLOURS = ("#D00020", "#6A00E0", "#0020D0", "#B000A0", "#007000", "#803000")
+OWN_LINE = {"linewidth": 1.8, "zorder": 3}
 _width = ContextVar("width", default=WIDTHS["column"])
 
 
@@ -56,17 +60,23 @@ def new_figure(width: str | None = None, *, height: float | None = None) -> Figu
 def looks_of(names: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     """Line properties for each label, given the agents' names. Order does not matter, and no two share a colour.
 
-    A built-in agent has its own. Another's follow from its label, unless another has taken it.
+    A built-in agent has its own, and a variant of one has those that follow from its label, unless another has taken
+    them. Users' own agents get the strongest colours, in the order of their labels, and thicker lines on top.
     """
+    own = sorted(label for label, name in names.items() if name not in NAMES)[: len(OWN_COLOURS)]
+    looks = {
+        label: {"color": OWN_COLOURS[n], "linestyle": DASHES[n], "marker": MARKERS[-4 - n]} | OWN_LINE
+        for n, label in enumerate(own)
+    }
     chosen: dict[str, int] = {}
     for label in sorted(names, key=lambda label: (label != names[label], len(label), label)):
         if names[label] in NAMES and NAMES.index(names[label]) not in chosen.values():
             chosen[label] = NAMES.index(names[label])
-    for label in sorted(names.keys() - chosen.keys()):
+    for label in sorted(names.keys() - chosen.keys() - looks.keys()):
         start, spare = zlib.crc32(label.encode()), len(COLOURS) - len(NAMES)
         tried = itertools.chain((len(NAMES) + (start + i) % spare for i in range(spare)), itertools.count(len(COLOURS)))
         chosen[label] = next(n for n in tried if n not in chosen.values())
-    return {
+    return looks | {
         label: {"color": _colour(n), "linestyle": DASHES[n % len(DASHES)], "marker": MARKERS[n % len(MARKERS)]}
         for label, n in chosen.items()
     }

@@ -20,7 +20,8 @@ def score_map(scores: Mapping[str, Mapping[str, float]]) -> Figure:
     axes.set_yticks(range(len(table)), [paper.typeset(agent, 24) for agent in scores], fontsize=paper.FONT - 1)
     axes.set_xticks(range(len(names)), names, rotation=45, ha="left", rotation_mode="anchor", fontsize=paper.FONT - 1)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
-    axes.axvline(0.5, color="white", linewidth=2)  # the first column is the mean of the others
+    if names[0] == "overall":  # the mean of the others
+        axes.axvline(0.5, color="white", linewidth=2)
     axes.grid(False)
     axes.spines[:].set_visible(False)
     return figure

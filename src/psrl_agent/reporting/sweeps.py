@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 from psrl_agent.reporting import paper
 from psrl_agent.reporting.curves import Canvas, drawing
 from psrl_agent.reporting.frames import notes_of, shown_label, unswept
-from psrl_agent.reporting.statistics import estimate
 
 MOST_PANELS, MOST_TICKS = 24, 8
 
@@ -100,14 +99,13 @@ def draw_totals(canvas: Canvas, parameter: str, fixed: list[str] | None = None) 
     places = laid_out(axes, ordered(canvas.frame[parameter]))
     for rows, look in lines:
         if rows[parameter].isna().all():
-            mean, low, high = estimate(rows[canvas.column].to_numpy())
+            mean, low, high = canvas.estimate_total(rows, rows[canvas.column].to_numpy())
             axes.axhline(float(mean), **look).set_marker("")
             axes.axhspan(*np.nan_to_num([low, high], nan=float(mean)), color=look["color"], alpha=0.1, linewidth=0)
             continue
         values = ordered(rows[parameter])
-        mean, low, high = np.array(
-            [estimate(rows.loc[rows[parameter] == v, canvas.column].to_numpy()) for v in values]
-        ).T
+        totals = [rows.loc[rows[parameter] == value, canvas.column].to_numpy() for value in values]
+        mean, low, high = np.array([canvas.estimate_total(rows, each) for each in totals]).T
         x = [places[value] for value in values]
         axes.plot(x, mean, markersize=4, **look)
         axes.errorbar(x, mean, np.nan_to_num(high - mean), fmt="none", ecolor=look["color"], linewidth=0.7, capsize=2)

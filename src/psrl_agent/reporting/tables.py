@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from psrl_agent.reporting.statistics import FEWEST_SAMPLES
+
 Table = list[list[str]]
 """The first row is the header."""
 
@@ -13,10 +15,16 @@ class Captioned(NamedTuple):
     notes: Sequence[str]
 
 
+def intervals_in_words(most_runs: int) -> str:
+    """For a caption."""
+    return "with 95% intervals" if most_runs >= FEWEST_SAMPLES else f"with no intervals below {FEWEST_SAMPLES} runs"
+
+
 def with_interval(interval: dict[str, Any] | None, *, decimals: int | None = None) -> str:
     if interval is None or interval["high"] is None:
         return number(interval["mean"] if interval else None, decimals=decimals)
     half = interval["high"] - interval["mean"]
+    half = max(half, 10.0 ** -(decimals or 3))  # rounding it to nothing would claim an exact result
     size = max(abs(interval["mean"]), half)
     return " ± ".join(number(each, like=size, decimals=decimals) for each in (interval["mean"], half))
 

@@ -85,7 +85,7 @@ def of_mean(statistic: Callable[[Array], float], samples: Array) -> Estimate:
     count, total = len(samples), samples.sum(0)
     value = np.array(statistic(total / count))
     left_out = np.array([statistic((total - sample) / (count - 1)) for sample in samples])
-    mean, _, high = estimate((count - 1) * (value - left_out))
+    mean, _, high = estimate((count - 1) * (value - left_out), scale=0)
     return Estimate(value, value - (high - mean), value + (high - mean))
 
 

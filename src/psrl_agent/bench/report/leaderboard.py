@@ -1,6 +1,7 @@
 """A suite's scores: on each task 1 − an agent's regret / random play's on the same MDPs, and their mean."""
 
 import itertools
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -8,12 +9,16 @@ import numpy as np
 import pandas as pd
 
 from gp_mdp_envs.checks import Array
-from psrl_agent.bench.report.summary import interval, tested
+from psrl_agent.bench.report.summary import Difference, as_json, tested
 from psrl_agent.bench.specs.suites import Suite
+from psrl_agent.bench.store.reference_runs import tasks_of
 from psrl_agent.bench.store.results import EnvResults
-from psrl_agent.reporting.tables import Captioned, with_interval
+from psrl_agent.reporting.statistics import estimate, mean_alone
+from psrl_agent.reporting.tables import Captioned, intervals_in_words, with_interval
 
 OVERALL = "overall"
+# Random play scores 0 by definition, and the oracle's regret is from too few MDPs for an interval.
+WITHOUT_INTERVALS = "random", "oracle"
 LARGEST_LOSS = 1.0  # in a step: the suites' rewards lie between 0 and 1
 
 
@@ -21,7 +26,10 @@ class Scores:
     """An agent is scored on every MDP that it was given on any task. A run that is lacking loses all at every step."""
 
     def __init__(self, suite: Suite, results: Sequence[EnvResults]) -> None:
-        self.tasks = [env for label in suite.tasks for env in results if env.label == label]
+        self.tasks = tasks_of(suite, results)
+        self.is_whole = len(self.tasks) == len(suite.tasks)
+        """A mean over some tasks is no overall score."""
+        self.names: dict[str, str] = {}
         self.seeds: dict[str, set[int]] = {}
         self._regrets: dict[tuple[str, str], pd.Series] = {}
         self._at_random: dict[str, pd.Series] = {}
@@ -29,6 +37,7 @@ class Scores:
         for env in self.tasks:
             self._at_random[env.label] = pd.Series(dtype=float)
             for agent in env.agents:
+                self.names[agent.label] = agent.spec["name"]
                 self.seeds.setdefault(agent.label, set()).update(agent.seeds, agent.failures)
                 totals = self._regrets[env.label, agent.label] = pd.Series(agent.measures["regret"].sum(1), agent.seeds)
                 if agent.spec["name"] == "random" and agent.seeds:
@@ -52,7 +61,29 @@ class Scores:
             )
             ratio = own.mean() / base.mean()
             found[task] = 1 - ratio - (own - ratio * base) / base.mean()
-        return {OVERALL: np.mean(list(found.values()), axis=0)} | found
+        return {OVERALL: np.mean(list(found.values()), axis=0)} | found if self.is_whole else found
+
+    def intervals(self, agent: str) -> dict[str, dict[str, Any]]:
+        samples = self.samples(agent, self.seeds[agent])
+        if self.names[agent] in WITHOUT_INTERVALS:
+            return {name: as_json(mean_alone(each)) for name, each in samples.items()}
+        scales = _scales(samples)
+        return {name: as_json(estimate(each, scale=scales[name])) for name, each in samples.items()}
+
+    def differences(self, first: str, second: str) -> dict[str, Difference]:
+        """On the MDPs that both have."""
+        ours, theirs = (self.samples(agent, self.seeds[first] & self.seeds[second]) for agent in (first, second))
+        our_scales, their_scales, found = _scales(ours), _scales(theirs), {}
+        for name in ours:
+            gaps, scale = ours[name] - theirs[name], max(our_scales[name], their_scales[name])
+            found[name] = Difference(first, second, gaps, estimate(gaps, scale=scale))
+        return found
+
+
+def _scales(samples: dict[str, Array]) -> dict[str, float]:
+    """How far an unseen MDP may be from each score: by the agent's regret, on each task independently."""
+    regrets = {task: abs(1 - float(each.mean())) for task, each in samples.items() if task != OVERALL}
+    return regrets | {OVERALL: math.hypot(*regrets.values()) / len(regrets)}
 
 
 def leaderboard(
@@ -65,26 +96,24 @@ def leaderboard(
         for each in shown
         if each in scores.seeds and scores.can_score(each)
     }
-    agents = sorted(samples, key=lambda agent: -samples[agent][OVERALL].mean())
+    agents = sorted(samples, key=lambda agent: -np.mean(list(samples[agent].values())))
     base = reference if reference in samples else next((each for each in shown if each in samples), None)
     pairs = [
-        (agent, scores.samples(agent, both), scores.samples(base, both))
+        scores.differences(agent, base)
         for agent in agents
-        if base and agent != base and (both := scores.seeds[agent] & scores.seeds[base])
+        if base and agent != base and scores.seeds[agent] & scores.seeds[base]
     ]
+    columns = [OVERALL] * scores.is_whole + [env.label for env in scores.tasks]
     return {
         "name": suite.name,
         "version": suite.version,
         "scores": {agent: {name: float(each.mean()) for name, each in samples[agent].items()} for agent in agents},
-        "intervals": {agent: {name: interval(each) for name, each in samples[agent].items()} for agent in agents},
+        "intervals": {agent: scores.intervals(agent) for agent in agents},
         "mdps": {agent: len(scores.seeds[agent]) for agent in agents},
         "lacking_runs": {agent: scores.lacking(agent) for agent in agents},
         "unscored": [agent for agent in shown if agent in scores.seeds and agent not in samples],
         "reference": base,
-        "against_reference": {
-            name: tested([(agent, str(base), own[name] - other[name]) for agent, own, other in pairs])
-            for name in (OVERALL, *suite.tasks)
-        },
+        "against_reference": {name: tested([pair[name] for pair in pairs]) for name in columns},
     }
 
 
@@ -100,7 +129,9 @@ def tables_of(board: dict[str, Any]) -> list[Captioned]:
         for agent, count in board["lacking_runs"].items()
         if count
     ] + [f"{agent} has no score, as random play has not finished the same MDPs" for agent in board["unscored"]]
-    caption = f"{title}: 1 − regret / random play's, with 95% intervals. Optimal play scores 1"
+    part = "" if OVERALL in names else ", some of its tasks"
+    intervals = intervals_in_words(max(board["mdps"].values(), default=0))
+    caption = f"{title}{part}: 1 − regret / random play's, {intervals}. Optimal play scores 1"
     gaps = [
         [pairs[0]["first"], str(pairs[0]["pairs"])]
         + [

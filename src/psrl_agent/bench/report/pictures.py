@@ -14,6 +14,7 @@ from psrl_agent.bench.store.results import EnvResults
 from psrl_agent.files import write_atomically
 from psrl_agent.reporting import charts, curves, paper
 from psrl_agent.reporting.score_map import score_map
+from psrl_agent.reporting.statistics import FEWEST_SAMPLES
 from psrl_agent.reporting.successes import draw_first_success, has_successes
 from psrl_agent.reporting.sweeps import draw_totals, sweep_figures
 
@@ -77,7 +78,8 @@ def overview(frames: dict[str, pd.DataFrame]) -> bytes:
         for panel, (label, frame) in zip(panels, shown.items(), strict=False):
             runs, has_regret = frame["mdp_seed"].nunique(), frame["regret"].notna().all()
             (curves.plot_cumulative if has_regret else curves.plot_per_episode)(frame, panel.add_subplot())
-            count = f"{runs} {'MDP' if has_regret else 'seed'}{'s, 95% intervals' * (runs > 1)}"
+            count = f"{runs} {'MDP' if has_regret else 'seed'}{'s' * (runs > 1)}"
+            count += ", 95% intervals" if has_regret and runs >= FEWEST_SAMPLES else ""
             panel.suptitle(paper.typeset(f"{label}, {count}", 64), fontsize=paper.FONT)
         return charts.encode(figure, "png", dpi=180 if len(shown) == 1 else 110)
 

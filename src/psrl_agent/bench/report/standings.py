@@ -8,7 +8,7 @@ from psrl_agent.bench.report.tables import notices
 from psrl_agent.bench.store.results import AgentResults, EnvResults
 from psrl_agent.reporting import markup
 from psrl_agent.reporting.frames import shown_label, unswept
-from psrl_agent.reporting.tables import Captioned, with_interval
+from psrl_agent.reporting.tables import Captioned, intervals_in_words, with_interval
 
 LEVEL = 0.05
 MOST_COLUMNS = 4  # of agents, in a table that fits a page
@@ -25,8 +25,9 @@ def standings(envs: Sequence[EnvResults], totals: Mapping[tuple[str, str], Any],
     measures = " or ".join(dict.fromkeys(env.measure_name for env in envs))
     lengths = {env.spec["episodes"] for env in envs}
     span = f" in {min(lengths)} episodes" if len(lengths) == 1 else ""
+    intervals = intervals_in_words(max(len(agent.seeds) for env in envs for agent in env.agents))
     caption = (
-        f"Cumulative {measures}{span}, means with 95% intervals. Bold: the best learner in its row. "
+        f"Cumulative {measures}{span}, means {intervals}. Bold: the best learner in its row. "
         f"Underlined: not distinguishable from it (paired t-tests with Holm's correction, at {LEVEL:.0%})"
     )
     tables = []

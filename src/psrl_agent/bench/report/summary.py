@@ -1,22 +1,32 @@
 """An environment's results as means with intervals: what summary.json holds, and the tables show."""
 
 import itertools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gp_mdp_envs.checks import Array
 from psrl_agent.bench.store.results import AgentResults, EnvResults
-from psrl_agent.reporting.statistics import estimate, p_values
+from psrl_agent.reporting.statistics import (
+    Estimate,
+    estimate,
+    estimate_difference,
+    estimate_total,
+    mean_alone,
+    p_values,
+)
 
 LAST_EPISODES = 10
 
 
-def paired_differences(first: AgentResults, second: AgentResults, measure: str) -> Array:
-    """First minus second, in total over the episodes, for each seed that both finished."""
-    _, i, j = np.intersect1d(first.seeds, second.seeds, return_indices=True)
-    return first.measures[measure].sum(1)[i] - second.measures[measure].sum(1)[j]
+class Difference(NamedTuple):
+    """Of two agents, the first less the second."""
+
+    first: str
+    second: str
+    by_mdp: Array
+    estimate: Estimate
 
 
 def reference_of(env: EnvResults, label: str) -> AgentResults | None:
@@ -47,17 +57,21 @@ def summarise(env: EnvResults, reference: str) -> dict[str, Any]:
 
 def _summarise_agent(agent: AgentResults, measure: str) -> dict[str, Any]:
     values = agent.measures[measure]
+
+    def summary(method: Callable[[Array], Estimate], samples: Array) -> dict[str, Any] | None:
+        return as_json(method(samples)) if len(samples) else None
+
     return (
         agent.spec
         | {
             "runs": len(agent.seeds),
             "failures": {str(seed): reason for seed, reason in agent.failures.items()},
             "warnings": agent.warnings,
-            "cumulative": interval(values.sum(1)),
-            "first_episodes": interval(values[:, :LAST_EPISODES].mean(1)),
-            "last_episodes": interval(values[:, -LAST_EPISODES:].mean(1)),
-            "mean_return": interval(agent.measures["return"].mean(1)),
-            "seconds": interval(agent.measures["seconds"].sum(1)),
+            "cumulative": summary(lambda totals: estimate_total(totals, agent.spec["name"]), values.sum(1)),
+            "first_episodes": summary(mean_alone, values[:, :LAST_EPISODES].mean(1)),
+            "last_episodes": summary(mean_alone, values[:, -LAST_EPISODES:].mean(1)),
+            "mean_return": summary(estimate, agent.measures["return"].mean(1)),
+            "seconds": summary(estimate, agent.measures["seconds"].sum(1)),
         }
         | ({"all_settings": agent.all_settings} if agent.all_settings else {})
         | ({"exploit_regret": _last_evaluation(agent)} if agent.evaluations.size else {})
@@ -67,7 +81,7 @@ def _summarise_agent(agent: AgentResults, measure: str) -> dict[str, Any]:
 
 def _last_evaluation(agent: AgentResults) -> dict[str, Any] | None:
     last = agent.evaluations[:, np.isfinite(agent.evaluations).any(0)][:, -1]
-    return interval(last[np.isfinite(last)])
+    return as_json(mean_alone(last[np.isfinite(last)]))
 
 
 def _first_successes(agent: AgentResults) -> dict[str, int | None]:
@@ -78,22 +92,28 @@ def _first_successes(agent: AgentResults) -> dict[str, int | None]:
 
 def differences(pairs: Iterable[tuple[AgentResults, AgentResults]], measure: str) -> list[dict[str, Any]]:
     """`p_holm` is corrected for the number of these pairs."""
-    found = [(first.label, second.label, paired_differences(first, second, measure)) for first, second in pairs]
-    return tested([each for each in found if len(each[2])])
+    found = []
+    for first, second in pairs:
+        both, i, j = np.intersect1d(first.seeds, second.seeds, return_indices=True)
+        if len(both):
+            ours, theirs = first.measures[measure].sum(1)[i], second.measures[measure].sum(1)[j]
+            found.append(Difference(first.label, second.label, ours - theirs, estimate_difference(ours, theirs)))
+    return tested(found)
 
 
-def tested(found: list[tuple[str, str, Array]]) -> list[dict[str, Any]]:
-    """Each is two labels and their paired differences."""
-    plain, corrected = (
-        [None if np.isnan(p) else p for p in each.tolist()] for each in p_values([gaps for *_, gaps in found])
-    )
+def tested(found: list[Difference]) -> list[dict[str, Any]]:
+    plain, corrected = p_values([each.by_mdp for each in found])
     return [
-        {"first": first, "second": second, "pairs": len(gaps)} | (interval(gaps) or {}) | {"p": p, "p_holm": holm}
-        for (first, second, gaps), p, holm in zip(found, plain, corrected, strict=True)
+        {"first": each.first, "second": each.second, "pairs": len(each.by_mdp)}
+        | as_json(each.estimate)
+        | {"p": _number(p), "p_holm": _number(holm)}
+        for each, p, holm in zip(found, plain, corrected, strict=True)
     ]
 
 
-def interval(samples: Array) -> dict[str, Any] | None:
-    if not len(samples):
-        return None
-    return {name: None if np.isnan(value) else float(value) for name, value in estimate(samples)._asdict().items()}
+def as_json(found: Estimate) -> dict[str, Any]:
+    return {name: _number(value) for name, value in found._asdict().items()}
+
+
+def _number(value: Any) -> float | None:
+    return None if np.isnan(value) else float(value)

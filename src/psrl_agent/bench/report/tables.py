@@ -6,7 +6,7 @@ from typing import Any
 
 from psrl_agent.bench.report.summary import LAST_EPISODES
 from psrl_agent.bench.store.results import EnvResults
-from psrl_agent.reporting.tables import Captioned, Table, number, with_interval
+from psrl_agent.reporting.tables import Captioned, Table, intervals_in_words, number, with_interval
 
 MOST_SEEDS_NAMED = 50
 ABOVE_FLOOR = 5
@@ -27,7 +27,8 @@ def agent_table(env: EnvResults, summary: dict[str, Any]) -> Captioned:
     if any(firsts):
         cells = [["succeeded", "first success, median"], *map(_success_cells, firsts)]
         rows = [[*row, *more] for row, more in zip(rows, cells, strict=True)]
-    return Captioned(f"{env.label}, {summary['episodes']} episodes, means with 95% intervals", rows, notices(env))
+    intervals = intervals_in_words(max(len(agent.seeds) for agent in env.agents))
+    return Captioned(f"{env.label}, {summary['episodes']} episodes, means {intervals}", rows, notices(env))
 
 
 def _success_cells(firsts: dict[str, int | None] | None) -> list[str]:

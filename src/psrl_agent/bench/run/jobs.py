@@ -18,13 +18,13 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from gp_mdp_envs import RecordRegret, Solution, solve
-from gp_mdp_envs.envs.layers import truth_of
+from gp_mdp_envs import RecordRegret, Solution
 from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.bench.run.agents import all_settings, make_agent
 from psrl_agent.bench.run.evaluation import Evaluation
 from psrl_agent.bench.run.extras import Recorder, record_of_extras
 from psrl_agent.bench.run.sealed_env import make_env, sealed_env
+from psrl_agent.bench.run.solves import solved
 from psrl_agent.bench.specs.spec import EnvSpec, Run
 
 LIBRARIES = ("gp-psrl", "numpy", "scipy", "torch", "gpytorch", "botorch", "gymnasium", "stable-baselines3")
@@ -45,11 +45,12 @@ def _reproducibly(seed: int) -> Iterator[None]:
 
 
 def solve_mdp(spec: EnvSpec, mdp_seed: int) -> bytes | None:
-    """The MDP's solution, packed for `play_run`; None if it has none. It is passed between workers, never stored."""
+    """The MDP's solution, packed for `play_run`; None if it has none. The pickle only passes between workers."""
     with _reproducibly(mdp_seed):
         env = make_env(spec, mdp_seed)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # each run stores any doubt again
-            return cloudpickle.dumps(solve(env)) if truth_of(env) else None
+            solution = solved(env)
+    return None if solution is None else cloudpickle.dumps(solution)
 
 
 def play_run(run: Run, packed_solution: bytes | None, play: Play) -> dict[str, Any]:
@@ -77,7 +78,7 @@ def record_of(run: Run, env: gym.Env, solution: Solution | None) -> tuple[dict[s
     scored = env if solution is None else RecordRegret(env, solution)
     recorder = Recorder(scored)
     sealed = sealed_env(recorder if run.extras else scored, run.env, run.mdp_seed)
-    agent = make_agent(run.agent, sealed, seed=run.mdp_seed, truth=env)
+    agent = make_agent(run.agent, sealed, seed=run.agent_seed, truth=env)
     evaluation, settings = Evaluation(run, solution, agent), all_settings(run.agent, agent)
     episodes = sealed._record(lambda: agent.learn(run.episodes * sealed.horizon), evaluation)
     if not np.isfinite(episodes["return"]).all():
@@ -87,6 +88,7 @@ def record_of(run: Run, env: gym.Env, solution: Solution | None) -> tuple[dict[s
         "episodes": episodes,
         "oracle": solution and _oracle_record(solution),
         "all_settings": settings,
+        "seed": run.agent_seed,
         "warnings": ["it made no update within the budget, so this is an untrained policy"] * idle,
         "versions": _versions()
         | ({"sb3-contrib": metadata.version("sb3-contrib")} if run.agent.name in ("tqc", "crossq") else {}),

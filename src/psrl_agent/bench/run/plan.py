@@ -118,7 +118,9 @@ def _require_evaluation(
     if every > (spec.episodes or 0):
         raise ValueError(f"evaluate_every is {every}, but {spec.label} has only {spec.episodes} episodes")
     for agent in agents:
-        if not callable(getattr(make_agent(agent, sealed, seed=spec.first_seed, truth=env), "predict", None)):
+        if not callable(
+            getattr(make_agent(agent, sealed, seed=agent._seed_on(spec.first_seed), truth=env), "predict", None)
+        ):
             raise ValueError(NO_PREDICT.format(agent.label))
 
 
@@ -161,7 +163,7 @@ def _complete_agent(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> AgentSp
 def _try_policy(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> None:
     """A subclass of `Agent` plans once, so that a mistake in its bonus or its functions fails no runs."""
     try:
-        agent = make_agent(spec, sealed, seed=0, truth=env).agent
+        agent = make_agent(spec, sealed, seed=spec._seed_on(0), truth=env).agent
         agent.start_episode().act(np.zeros(sealed.task.observation_dim))
     except Exception as error:
         raise ValueError(f"agent {spec.label!r}: {error}") from error

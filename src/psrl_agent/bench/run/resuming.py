@@ -86,7 +86,12 @@ class Work:
                 f"{self.store.folder} holds {' and '.join(sorted(lost))} for {run.agent.label}, which playing its runs "
                 "again would lose; ask for that too"
             )
-        return None if is_finished else run
+        if is_finished:
+            return None
+        if "failure" in record:
+            return run
+        # It is played again only for its extras, so its results must stay. A run that names no seed had its mdp_seed.
+        return dataclasses.replace(run, stored_seed=record.get("seed", run.mdp_seed))
 
     def _refuse_changed_code(self, place: Store, index: Index) -> None:
         for record in map(place.stored, keys_of(index) if self._code else ()):

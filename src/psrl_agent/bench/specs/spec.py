@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from gp_mdp_envs import checks
+from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.bench.specs.fingerprints import fingerprint
 from psrl_agent.reporting.frames import COLUMNS, EXPLOIT
 
@@ -19,6 +20,7 @@ MOST_RUNS, MOST_EPISODES = 1_000_000, 50_000_000
 MOST_ENVS, MOST_AGENTS, MOST_COLUMNS = 200, 100, 20
 LONGEST_LABEL = 200
 WIDE_SEEDS = 63  # bits
+LOWEST_SEED = 2**29  # for other agents: far above the mdp_seeds in use, with room below 2³¹ to add to it
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,12 @@ class AgentSpec:
         """Whether a function makes the agent, given or named, instead of its being built in."""
         return self.factory is not None or ":" in self.name
 
+    def _seed_on(self, mdp_seed: int) -> int:
+        """A user's code may well make an environment from its seed, which must then not be the MDP of its test."""
+        if not self._has_factory or self.name.startswith(("psrl_agent.", "psrl_agent:")):
+            return mdp_seed
+        return LOWEST_SEED + derived_seed(mdp_seed, Stream.OTHER_AGENTS) % LOWEST_SEED
+
 
 @dataclass(frozen=True)
 class Extras:
@@ -161,6 +169,12 @@ class Run:
     agent: AgentSpec
     mdp_seed: int
     extras: Extras = field(default_factory=Extras)
+    stored_seed: int | None = None
+    """The agent's seed, if this plays a stored run again."""
+
+    @property
+    def agent_seed(self) -> int:
+        return self.agent._seed_on(self.mdp_seed) if self.stored_seed is None else self.stored_seed
 
     @property
     def key(self) -> tuple[str, str, int]:

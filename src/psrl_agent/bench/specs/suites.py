@@ -32,6 +32,16 @@ class Suite:
     def id(self) -> str:
         return f"{self.name}-v{self.version}"
 
+    def part(self, tasks: str | Sequence[str]) -> "Suite":
+        """With only those tasks, given as a list or joined by commas."""
+        typed = [
+            part.strip() for each in ([tasks] if isinstance(tasks, str) else tasks) for part in str(each).split(",")
+        ]
+        wanted = {known_name("task", each, self.tasks) for each in typed if each}
+        if not wanted:
+            raise ValueError(f"tasks is empty; name some of {', '.join(self.tasks)}, or leave it out for all")
+        return dataclasses.replace(self, tasks={label: task for label, task in self.tasks.items() if label in wanted})
+
     def comparisons(self, agents: Sequence[AgentSpec]) -> list[Comparison]:
         def tuned(agent: AgentSpec, task: SuiteTask) -> AgentSpec:
             name, given = agent.name.lower(), {key.lower() for key in agent.settings}
@@ -74,5 +84,10 @@ SUITES = {"core": CORE, CORE.id: CORE}
 """A name without a version stands for the latest."""
 
 
-def suite_named(name: Any) -> Suite:
-    return SUITES[known_name("suite", str(name), SUITES)]
+def chosen_suite(name: str | None, tasks: str | Sequence[str] | None) -> Suite | None:
+    if name is None:
+        if tasks is not None:
+            raise ValueError(f"tasks are those of a suite, so name the suite too: one of {', '.join(SUITES)}")
+        return None
+    suite = SUITES[known_name("suite", str(name), SUITES)]
+    return suite if tasks is None else suite.part(tasks)

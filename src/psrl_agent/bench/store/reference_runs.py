@@ -2,19 +2,18 @@
 
 import gzip
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import resources
 from typing import Any
 
 from psrl_agent.bench.specs.suites import SUITES, Suite
-from psrl_agent.bench.store.folder import Store
 from psrl_agent.bench.store.index import Index, Key, keys_of
 from psrl_agent.bench.store.results import EnvResults, read_results
 
 FORMAT, VERSION = "psrl-reference-runs", 1
 DECIMALS = {"return": 3, "regret": 3, "seconds": 3}
-KEPT = "oracle", "warnings", "versions", "all_settings"
+KEPT = "oracle", "warnings", "versions", "all_settings", "probe"
 
 
 class ReferenceRuns:
@@ -36,36 +35,42 @@ def file_of(suite: Suite) -> Any:
     return resources.files("psrl_agent.bench") / "reference" / f"{suite.id}.json.gz"
 
 
-def packed(store: Store) -> bytes:
-    """The contents of that file, from a folder in which every run has finished."""
-    index, runs = store.index(), []
+def packed(index: Index, records: Mapping[Key, dict[str, Any]]) -> bytes:
+    """The contents of that file. Every run of the index must have finished."""
+    runs = []
     for key in keys_of(index):
-        if "failure" in (record := store.get(key, episodes=index[key[0]]["episodes"], index=index)):
+        if "failure" in (record := records[key]):
             raise ValueError(f"{key[1]} on {key[0]}, mdp_seed {key[2]}: {record['failure']}")
         rounded = {
             name: [round(each, places) for each in record["episodes"][name]] for name, places in DECIMALS.items()
         }
-        runs.append({"episodes": record["episodes"] | rounded} | {name: record[name] for name in KEPT})
+        runs.append(
+            {"episodes": record["episodes"] | rounded} | {name: record[name] for name in KEPT if name in record}
+        )
     contents = {"format": FORMAT, "version": VERSION, "envs": index, "runs": runs}
     return gzip.compress(json.dumps(contents, separators=(",", ":")).encode(), mtime=0)
 
 
 def suite_of(results: Sequence[EnvResults]) -> Suite | None:
-    """The suite whose every task is among these, under its own label."""
-    held = {env.label: (env.spec["id"], env.spec["arguments"], env.spec["episodes"]) for env in results}
-    for suite in SUITES.values():
-        if all(held.get(label) == (task.id, task.arguments, task.episodes) for label, task in suite.tasks.items()):
-            return suite
-    return None
+    """The suite that has a task among these."""
+    return next((suite for suite in SUITES.values() if tasks_of(suite, results)), None)
+
+
+def tasks_of(suite: Suite, results: Sequence[EnvResults]) -> list[EnvResults]:
+    """Those that are tasks of the suite, under their own labels, in the suite's order."""
+    held = {(env.label, env.spec["id"], env.spec["episodes"]): env for env in results}
+    found = ((task, held.get((label, task.id, task.episodes))) for label, task in suite.tasks.items())
+    return [env for task, env in found if env and env.spec["arguments"] == task.arguments]
 
 
 def with_reference_runs(results: Sequence[EnvResults]) -> list[EnvResults]:
     """On the MDPs that were played. One that was played again, with the same settings, gives way to the new runs."""
     if (suite := suite_of(results)) is None:
         return list(results)
-    shipped, tasks = ReferenceRuns(suite), [env for env in results if env.label in suite.tasks]
+    shipped, tasks = ReferenceRuns(suite), tasks_of(suite, results)
     seeds = {seed for env in tasks for agent in env.agents for seed in (*agent.seeds, *agent.failures)}
-    keys = {key for key in keys_of(shipped.index()) if key[2] in seeds}
+    labels = {env.label for env in tasks}
+    keys = {key for key in keys_of(shipped.index()) if key[0] in labels and key[2] in seeds}
     references = {env.label: env for env in read_results(shipped, only=keys)}
     pairs = [
         (own, other)
@@ -81,11 +86,11 @@ def with_reference_runs(results: Sequence[EnvResults]) -> list[EnvResults]:
     }
 
     def joined(env: EnvResults, reference: EnvResults) -> EnvResults:
-        labels = {agent.label for agent in env.agents}
+        played = {agent.label for agent in env.agents}
         added = [
             replace(agent, label=agent.label + " (reference)" * (agent.label in differing), is_reference=True)
             for agent in reference.agents
-            if agent.label in differing or agent.label not in labels
+            if agent.label in differing or agent.label not in played
         ]
         versions = env.versions or reference.versions
         return replace(env, agents=[*env.agents, *added], oracles=reference.oracles | env.oracles, versions=versions)

@@ -83,6 +83,7 @@ class FinishedRun(Struct):
     warnings: list[str]
     versions: dict[str, str]
     columns: dict[str, list[float]] = field(default_factory=dict)
+    seed: Annotated[int, Meta(ge=0)] | None = None
     trajectories: bool = False
     evaluate_every: Annotated[int, Meta(ge=1)] | None = None
     all_settings: dict[str, str] = field(default_factory=dict)
