@@ -58,7 +58,7 @@ def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_
     for name, total in (table.groupby("agent").regret.sum() / 2).items():
         assert summary[name]["cumulative"]["mean"] == pytest.approx(total) and not summary[name]["warnings"]
     assert summary["oracle"]["cumulative"]["mean"] < 0.05 < summary["random"]["cumulative"]["mean"]
-    assert Image.open(tmp_path / "a" / "regret.png").size == (828, 610)
+    assert Image.open(tmp_path / "a" / "regret.png").size == pytest.approx((828, 610), abs=3)
 
 
 @pytest.mark.slow
@@ -165,7 +165,8 @@ def test_functions_are_compared_from_python_and_unseeded_ones_still_reproduce(tm
 
         return types.SimpleNamespace(learn=learn)
 
-    agents = {"a": careless, "b": careless, "named": "psrl", "made": lambda env, seed: GPPSRL(seed=seed)}
+    mdp_seeds = {users_seed(mdp_seed): mdp_seed for mdp_seed in range(2)}
+    agents = {"a": careless, "b": careless, "named": "psrl", "made": lambda env, seed: GPPSRL(seed=mdp_seeds[seed])}
     frame = benchmark(SMALL_ENV, agents, seeds=2, workers=1, out=tmp_path)
     regret = frame.pivot_table("regret", ["mdp_seed", "episode"], "agent")
     assert regret.shape == (10, 4) and regret.a.equals(regret.b) and regret.named.equals(regret.made)

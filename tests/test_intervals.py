@@ -20,7 +20,7 @@ from psrl_agent.reporting.statistics import estimate
 
 @pytest.mark.parametrize("count", [5, 10, 20])
 def test_totals_of_the_shipped_runs_are_covered(count):
-    assert min(interval_coverage.of_totals(count, trials=200).values()) >= 0.9
+    assert min(interval_coverage.of_totals(count, trials=500).values()) >= 0.9
 
 
 def test_paired_differences_are_covered():

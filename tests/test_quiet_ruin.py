@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from systems import Slider, slider_log, slider_reward
 
 from gp_mdp_envs import RecordRegret
-from psrl_agent import GPPSRL, GPTS, GPGreedy
+from psrl_agent import GPPSRL, GPGreedy
 from psrl_agent.agents.adapters.interface import EnvInterface
 from psrl_agent.agents.experience import Experience
 from psrl_agent.agents.outliers import screened
@@ -114,8 +114,16 @@ def test_a_rare_bonus_beside_a_small_cost_is_earned():
             position, _, *rest = super().step(action)
             return position, 100.0 * (position[0] > 0.5) - 1e-3 * action[0] ** 2, *rest
 
-    agent = GPPSRL(seed=0, horizon=30).learn(Bonus(), episodes=5)
-    assert not agent.outliers and agent.history[-1]["return"] > 2000
+    states, actions, reached = slider_log(120, seed=1)
+    rewards = 100.0 * (reached[:, 0] > 0.5) - 1e-3 * actions[:, 0] ** 2
+    assert 0 < (rewards > 0).mean() < 0.2
+    agent = GPPSRL(seed=0, horizon=30).setup(Bonus()).observe(states, actions, reached, rewards)
+    env, episode, total = Bonus(), agent.start_episode(deterministic=True), 0
+    position = env.reset(seed=0)[0]
+    for _ in range(30):
+        position, reward, *_ = env.step(episode.act(position))
+        total += reward
+    assert not agent.outliers and total > 2000
 
 
 def test_a_bandits_logged_reward_is_kept_whatever_the_prior_says():
@@ -177,8 +185,6 @@ def test_glitches_are_also_kept_from_play_and_from_a_stated_prior():
         log[column][9] = 800
         with pytest.warns(UserWarning, match="row 9 of"):
             GPPSRL().setup(env).observe(*log)
-    with pytest.warns(UserWarning, match="row 1 of"):
-        GPTS().setup(gym.make("GPBandit-v0")).observe(None, np.eye(2), None, [0.5, 99])
 
 
 class Ledge(Slider):

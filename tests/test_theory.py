@@ -159,8 +159,8 @@ def test_every_claim_gets_figures_and_a_verdict_and_resumes(tmp_path, monkeypatc
 )
 def test_a_rate_is_not_refuted_by_the_logarithms_that_it_hides(logs, power, verdict):
     steps = 20 * np.arange(1, 1001)
-    regret = np.diff(steps**power * np.log(steps) ** logs, prepend=0) * np.array([[0.9], [1], [1.1]])
-    outcome = Outcome(gym.make("GPMDP-1D-v0").unwrapped.task, regret, {"floor": np.zeros(3)})
+    regret = np.diff(steps**power * np.log(steps) ** logs, prepend=0) * np.linspace(0.9, 1.1, 5)[:, None]
+    outcome = Outcome(gym.make("GPMDP-1D-v0").unwrapped.task, regret, {"floor": np.zeros(5)})
     assert fits.fitted_rate("", outcome, 0.5).verdict == verdict
 
 

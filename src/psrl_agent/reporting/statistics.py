@@ -13,7 +13,7 @@ RESAMPLES = 2000
 FEWEST_SAMPLES = 5  # fewer say too little of their own spread
 FEWEST_FOR_BOOTSTRAP = 8  # with fewer, resamples too often have no spread
 MOST_FOR_BOOTSTRAP = 5000  # with more, it only repeats Student's interval at great cost
-CHANCE_OF_MISSING = 0.01  # that a sample has none of the rare MDPs that its interval allows for
+CHANCE_OF_MISSING = 0.003  # that a sample has none of the rare MDPs that its interval allows for
 
 
 class Estimate(NamedTuple):
