@@ -65,7 +65,7 @@ def run(task: str, name: str, seed: int) -> dict:
 
     from psrl_agent import GPPSRL, Plant
     from psrl_agent.bench.baselines import BASELINES
-    from psrl_agent.bench.baselines.dqn import DQN
+    from psrl_agent.bench.baselines.model_free import DQN
 
     env_id, given, steps, episodes, target = TASKS[task]
     env, start = gym.make(env_id), time.process_time()

@@ -15,7 +15,7 @@ from psrl_agent.bench.specs.spec import Run
 from psrl_agent.bench.specs.suites import CORE
 from psrl_agent.bench.store.index import keys_of
 from psrl_agent.bench.store.reference_runs import ReferenceRuns, file_of, packed
-from psrl_agent.cli import report
+from psrl_agent.cli.commands import show_report
 from psrl_agent.plots import plot_cumulative
 
 QUICK = (
@@ -73,7 +73,7 @@ def main() -> None:
             if run.key in PROBED:
                 records[run.key]["probe"] = probe(run)
         file_of(CORE).write_bytes(packed(index, records))
-        report.show(work.store)
+        show_report(work.store)
     frame = load_results(options.out)
     plot_cumulative(frame[(frame["env"] == "distractor") & frame["agent"].isin(SHOWN)]).figure.savefig(FIGURE, dpi=200)
 

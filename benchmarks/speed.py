@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 from gp_mdp_envs.functions.base import product
 from gp_mdp_envs.mdp.process import MDP
 from psrl_agent import GPPSRL, Agent, OnlinePSRL
-from psrl_agent.bench.baselines.sac import SAC
+from psrl_agent.bench.baselines.model_free import SAC
 from psrl_agent.bench.specs.suites import CORE
 from psrl_agent.models.draws.expansion import KernelSum
 from psrl_agent.models.draws.paths import Path

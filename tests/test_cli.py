@@ -13,7 +13,7 @@ from PIL import Image
 from gp_mdp_envs.envs.catalog import CATALOG
 from psrl_agent import GPPSRL
 from psrl_agent.cli import main
-from psrl_agent.cli.text import key_values
+from psrl_agent.cli.terminal import key_values
 
 
 @given(

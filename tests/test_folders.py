@@ -22,7 +22,7 @@ from test_studies import ENV, FIXTURES, contents, quickly, untimed  # noqa: F401
 
 from psrl_agent import Plant
 from psrl_agent.bench import AgentSpec, EnvSpec, RunsFailed, benchmark, load_results, load_trajectories
-from psrl_agent.bench.specs.fingerprints import fingerprint, fingerprint_of_function
+from psrl_agent.bench.specs.digests import fingerprint, fingerprint_of_function
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.cli import main
 from psrl_agent.importing import is_users_own
@@ -144,7 +144,7 @@ def test_what_a_function_refers_to_is_part_of_its_code():
 def test_a_scripts_digest_is_the_same_in_every_process():
     code = (
         "import dataclasses, numpy as np\n"
-        "from psrl_agent.bench.specs.fingerprints import fingerprint_of_function\n"
+        "from psrl_agent.bench.specs.digests import fingerprint_of_function\n"
         "@dataclasses.dataclass\nclass Mine:\n    kinds: frozenset = frozenset('abcdef')\n"
         "    def learn(self, steps): return steps in {'a', 'b', 'c'} and np.ones(2)\n"
         "print(fingerprint_of_function(lambda env: Mine()))"

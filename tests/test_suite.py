@@ -22,7 +22,7 @@ from psrl_agent.bench.run.jobs import play_plainly, play_run, record_of, solve_m
 from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.resuming import Work
 from psrl_agent.bench.run.sealed_env import make_env, sealed_env
-from psrl_agent.bench.specs.fingerprints import digest
+from psrl_agent.bench.specs.digests import digest
 from psrl_agent.bench.specs.spec import Extras
 from psrl_agent.bench.specs.suites import CORE
 from psrl_agent.bench.store.folder import Store

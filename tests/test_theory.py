@@ -17,11 +17,20 @@ from psrl_agent.bench.store.folder import Store
 from psrl_agent.cli import main
 from psrl_agent.importing import import_named
 from psrl_agent.reporting.statistics import Estimate, estimate
-from psrl_agent.theory import Finding, check_claims, evidence, fits, information_gain_bounds, probes, sizes, worst_case
+from psrl_agent.theory import (
+    Finding,
+    check_claims,
+    evidence,
+    figures,
+    information_gain_bounds,
+    probes,
+    studies,
+    worst_case,
+)
 from psrl_agent.theory.claims import CLAIMS, optimism, rates, states, suprema
 from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.information import _ball
-from psrl_agent.theory.studies import Outcome, Study
+from psrl_agent.theory.studies import Study, StudyOutcome
 from psrl_agent.theory.variants import KeepsDraws
 
 FIXTURE = Path(__file__).parent / "fixtures" / "theory-v1"
@@ -113,8 +122,8 @@ def test_a_claim_agrees_only_if_all_its_checks_do():
 
 def test_rates_are_not_fitted_below_the_floor():
     regret = np.tile(np.r_[np.ones(20), np.full(80, 0.01)], (3, 1))
-    assert 20 <= fits.episodes_above_floor(Outcome(None, regret, {"floor": np.full(3, 0.01)})) <= 40
-    assert fits.episodes_above_floor(Outcome(None, regret, {"floor": np.full(3, 0.001)})) == 100
+    assert 20 <= figures.episodes_above_floor(StudyOutcome(None, regret, {"floor": np.full(3, 0.01)})) <= 40
+    assert figures.episodes_above_floor(StudyOutcome(None, regret, {"floor": np.full(3, 0.001)})) == 100
     assert [rates.proven_exponent(nu, 2) for nu in (0.5, np.inf)] == pytest.approx([2.5 / 3, 0.5])
 
 
@@ -136,7 +145,7 @@ def test_every_claim_gets_figures_and_a_verdict_and_resumes(tmp_path, monkeypatc
         "rate_with_two_states": 4,
     }
     tiny |= dict.fromkeys(("one_dimension", "two_dimensions", "bandit", "short", "prior_draws"), 4)
-    monkeypatch.setattr(sizes, "QUICK", dataclasses.replace(sizes.QUICK, **tiny))
+    monkeypatch.setattr(studies, "QUICK", dataclasses.replace(studies.QUICK, **tiny))
     monkeypatch.setattr(Study, "runs", shrunk)
     monkeypatch.setattr(rates, "KERNELS", rates.KERNELS[:2])
     monkeypatch.setattr("psrl_agent.theory.claims.main_bound.STEPS_AT_EACH_SIZE", 80)
@@ -148,7 +157,7 @@ def test_every_claim_gets_figures_and_a_verdict_and_resumes(tmp_path, monkeypatc
         heading = "{number}. {name}: {verdict}".format(**each)
         assert each["checks"] and heading in page and heading in printed
         assert list(tmp_path.glob(f"figures/{each['number']}-*.pdf"))
-    monkeypatch.setattr("psrl_agent.bench.run.workers.LocalWorkers.submit", None)
+    monkeypatch.setattr("psrl_agent.bench.run.runner.LocalWorkers.submit", None)
     assert check_claims("Optimism", quick=True, out=tmp_path)[0].checks[0].value == findings[3]["checks"][0]["value"]
     assert json.loads((tmp_path / "summary.json").read_text())["findings"] == findings
     assert main(["bench", "--agents", "random", "--out", str(tmp_path)]) == 2
@@ -160,15 +169,15 @@ def test_every_claim_gets_figures_and_a_verdict_and_resumes(tmp_path, monkeypatc
 def test_a_rate_is_not_refuted_by_the_logarithms_that_it_hides(logs, power, verdict):
     steps = 20 * np.arange(1, 1001)
     regret = np.diff(steps**power * np.log(steps) ** logs, prepend=0) * np.array([[0.9], [1], [1.1]])
-    outcome = Outcome(gym.make("GPMDP-1D-v0").unwrapped.task, regret, {"floor": np.zeros(3)})
-    assert fits.fitted_rate("", outcome, 0.5).verdict == verdict
+    outcome = StudyOutcome(gym.make("GPMDP-1D-v0").unwrapped.task, regret, {"floor": np.zeros(3)})
+    assert figures.fitted_rate("", outcome, 0.5).verdict == verdict
 
 
 @pytest.mark.parametrize(("floor", "is_met"), [(0.19, False), (0.21, True)])
 def test_a_curve_says_when_it_ends_below_five_floors(floor, is_met):
-    outcome = Outcome(gym.make("GPMDP-1D-v0").unwrapped.task, np.ones((3, 50)), {"floor": np.full(3, floor)})
+    outcome = StudyOutcome(gym.make("GPMDP-1D-v0").unwrapped.task, np.ones((3, 50)), {"floor": np.full(3, floor)})
     axes = Figures().axes("")
-    fits.draw_rate(axes, outcome, 0.5, title="rbf", label="measured")
+    figures.draw_rate(axes, outcome, 0.5, title="rbf", label="measured")
     assert axes.get_title().endswith("met") == is_met
 
 
@@ -176,32 +185,32 @@ def test_a_curve_says_when_it_ends_below_five_floors(floor, is_met):
     ("group", "env_id", "inputs"), [("GP-UCB", "GPBandit-v0", 2), ("GP-UCRL, one state", "GPMDP-1D-v0", 2)]
 )
 def test_the_optimistic_agents_widen_as_the_rounds_go_by(group, env_id, inputs):
-    agent = import_named(rates.studies(sizes.QUICK)[group, "rbf"].agent)(gym.make(env_id), 0)
+    agent = import_named(rates.studies(studies.QUICK)[group, "rbf"].agent)(gym.make(env_id), 0)
     for t in (1, 10, 1000):
         assert np.exp(-(agent._beta(t) ** 2) / 2) == pytest.approx(3 * 0.1 / (np.pi**2 * t ** (inputs / 2 + 2)))
 
 
 def test_the_full_rates_with_one_state_run_to_100000_steps():
     for kernel in rates.KERNELS:
-        study = rates.studies(sizes.FULL)["GP-PSRL, one state", kernel]
+        study = rates.studies(studies.FULL)["GP-PSRL, one state", kernel]
         assert study.episodes * gym.make(study.env_id, **study.arguments).unwrapped.task.horizon == 100_000
 
 
 def test_the_stored_folders_agents_are_read_under_todays_names():
-    names = {study.agent for claim in CLAIMS for study in claim.studies(sizes.FULL).values()}
+    names = {study.agent for claim in CLAIMS for study in claim.studies(studies.FULL).values()}
     (env,) = Store(Path(__file__).parent / "fixtures/theory-v1/benchmark").index().values()
     assert [agent["name"] in names for agent in env["agents"].values()] == [True]
 
 
 @pytest.mark.slow
 def test_a_newer_summary_is_kept_and_a_damaged_one_rebuilt(tmp_path, monkeypatch):
-    monkeypatch.setattr(sizes, "QUICK", dataclasses.replace(sizes.QUICK, prior_draws=3))
+    monkeypatch.setattr(studies, "QUICK", dataclasses.replace(studies.QUICK, prior_draws=3))
     summary = tmp_path / "summary.json"
     summary.write_text('{"version": 2}')
     with pytest.raises(ValueError, match="upgrade"):
         check_claims(2, quick=True, out=tmp_path)
     assert summary.read_text() == '{"version": 2}'
-    odd = {"version": 1, "sizes": dataclasses.asdict(sizes.QUICK), "findings": [{"number": 99, "name": []}]}
+    odd = {"version": 1, "sizes": dataclasses.asdict(studies.QUICK), "findings": [{"number": 99, "name": []}]}
     for damaged in ("[", json.dumps(odd)):
         summary.write_text(damaged)
         check_claims(2, quick=True, out=tmp_path)
@@ -210,7 +219,7 @@ def test_a_newer_summary_is_kept_and_a_damaged_one_rebuilt(tmp_path, monkeypatch
 
 def test_a_version_1_folder_is_judged_without_running_again_and_not_if_a_run_failed(tmp_path, monkeypatch):
     folder = shutil.copytree(FIXTURE, tmp_path / "out")
-    monkeypatch.setattr(sizes, "QUICK", dataclasses.replace(sizes.QUICK, optimism_mdps=3))
+    monkeypatch.setattr(studies, "QUICK", dataclasses.replace(studies.QUICK, optimism_mdps=3))
     runs = [json.loads(path.read_text()) for path in folder.glob("benchmark/runs/*.json")]
     left = sum(sum(run["measurements"]["optimism"]) + sum(run["episodes"]["regret"]) for run in runs)
     right = sum(10 / 0.1 * sum(run["measurements"]["model_error"]) for run in runs)

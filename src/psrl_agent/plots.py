@@ -8,8 +8,7 @@ from psrl_agent.reporting.curves import (
     plot_spread,
     plot_wall_time,
 )
-from psrl_agent.reporting.successes import plot_first_success
-from psrl_agent.reporting.sweeps import plot_sweep
+from psrl_agent.reporting.sweeps import plot_first_success, plot_sweep
 
 __all__ = [
     "plot_cumulative",

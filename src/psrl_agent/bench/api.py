@@ -19,11 +19,10 @@ from psrl_agent.bench.run.runner import completed
 from psrl_agent.bench.specs.config import read_config
 from psrl_agent.bench.specs.spec import AgentSpec, Comparison, EnvSpec, Extras
 from psrl_agent.bench.specs.suites import Suite, chosen_suite
-from psrl_agent.bench.store.folder import Store
+from psrl_agent.bench.store.folder import Store, Trajectory
 from psrl_agent.bench.store.reference_runs import with_reference_runs
 from psrl_agent.bench.store.results import EnvResults, frame_of, read_results
 from psrl_agent.bench.store.schema import Look
-from psrl_agent.bench.store.trajectories import Trajectory
 
 AnyAgent = str | AgentSpec | Callable[..., Any]
 

@@ -8,7 +8,9 @@ import warnings
 from collections.abc import Sequence
 from importlib import metadata
 
-from psrl_agent.cli import bench, envs, merge, report, signals, theory, train
+from psrl_agent.cli.commands import add_bench, add_envs, add_merge, add_report, add_theory
+from psrl_agent.cli.terminal import Stopped, signals_as_interrupts
+from psrl_agent.cli.train import add_train
 from psrl_agent.importing import look_in_working_directory
 
 
@@ -16,8 +18,8 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="psrl", description="Posterior sampling RL with Gaussian processes.")
     parser.add_argument("--version", action="version", version=f"gp-psrl {metadata.version('gp-psrl')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (bench, report, merge, theory, train, envs):
-        command.add_to(commands)
+    for add in (add_bench, add_report, add_merge, add_theory, add_train, add_envs):
+        add(commands)
     return parser
 
 
@@ -28,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     after_a_stop = getattr(options, "after_a_stop", "")
     look_in_working_directory()
     try:
-        with warnings.catch_warnings(), signals.as_interrupts():
+        with warnings.catch_warnings(), signals_as_interrupts():
             warnings.showwarning = lambda message, *_, **__: print(f"psrl: warning: {message}", file=sys.stderr)
             return options.run(options)
     except (ValueError, OSError, ImportError) as error:

@@ -1,4 +1,4 @@
-"""Figures for print: their sizes, their legends, and how each agent looks."""
+"""Figures for print: their sizes, their legends, how each agent looks, and the map of a suite's scores."""
 
 import colorsys
 import contextlib
@@ -11,11 +11,12 @@ from contextvars import ContextVar
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from psrl_agent.reporting import charts
-from psrl_agent.reporting.formulas import with_formulas
+from psrl_agent.reporting.markup import with_formulas
 
 WIDTHS = {"column": 3.25, "page": 6.75}  # inches
 FONT = 8.0
@@ -121,3 +122,22 @@ def legend_above(parent: Any, handles: Sequence[Any], labels: Sequence[str], *, 
         legend.remove()
     if grow:
         figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
+
+
+def score_map(scores: Mapping[str, Mapping[str, float]]) -> Figure:
+    """A row for each agent and a column for each task, shaded from random play's score to optimal play's."""
+    names, table = list(next(iter(scores.values()))), np.array([list(row.values()) for row in scores.values()])
+    figure = new_figure(height=0.85 + 0.19 * len(table))
+    axes = figure.add_subplot()
+    axes.imshow(table, cmap="YlGnBu", vmin=0, vmax=1, aspect="auto")
+    for (row, column), score in np.ndenumerate(table):
+        colour, text = "white" if score > 0.55 else "black", f"{score:z.2f}".replace("-", "−")
+        axes.text(column, row, text, color=colour, ha="center", va="center", fontsize=FONT - 2)
+    axes.set_yticks(range(len(table)), [typeset(agent, 24) for agent in scores], fontsize=FONT - 1)
+    axes.set_xticks(range(len(names)), names, rotation=45, ha="left", rotation_mode="anchor", fontsize=FONT - 1)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    if names[0] == "overall":  # the mean of the others
+        axes.axvline(0.5, color="white", linewidth=2)
+    axes.grid(False)
+    axes.spines[:].set_visible(False)
+    return figure

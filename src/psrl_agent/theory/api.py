@@ -6,7 +6,7 @@ from pathlib import Path
 
 from psrl_agent.bench.run.runner import completed
 from psrl_agent.bench.specs.spelling import known_name
-from psrl_agent.theory import sizes, studies
+from psrl_agent.theory import studies
 from psrl_agent.theory.evidence import Finding
 
 
@@ -33,7 +33,7 @@ def check_claims(
     from psrl_agent.theory.claims import CLAIMS
 
     numbers = _numbers([claims] if isinstance(claims, int | str) else claims, [claim.name for claim in CLAIMS])
-    size, folder = sizes.QUICK if quick else sizes.FULL, default_folder(quick) if out is None else Path(out)
+    size, folder = studies.QUICK if quick else studies.FULL, default_folder(quick) if out is None else Path(out)
     if (folder / "benchmark.json").exists():
         raise ValueError(f"{folder} holds a benchmark, whose report this would replace; use another folder")
     reported = report.claims_reported(folder, size)  # so that a report only ever grows

@@ -6,10 +6,9 @@ from typing import Any
 
 from psrl_agent.theory.evidence import Check
 from psrl_agent.theory.figures import Figures
-from psrl_agent.theory.sizes import Sizes
-from psrl_agent.theory.studies import Outcome, Study
+from psrl_agent.theory.studies import Study, StudyOutcome, StudySizes
 
-Outcomes = Mapping[Any, Outcome]
+StudyOutcomes = Mapping[Any, StudyOutcome]
 
 
 @dataclass(frozen=True)
@@ -17,6 +16,6 @@ class Claim:
     name: str
     statement: str
     method: str
-    studies: Callable[[Sizes], dict[Any, Study]]
-    judge: Callable[[Outcomes, Sizes, Figures], list[Check]]
+    studies: Callable[[StudySizes], dict[Any, Study]]
+    judge: Callable[[StudyOutcomes, StudySizes, Figures], list[Check]]
     """Given each study's outcome under the study's key, it draws the figures and returns the checks."""

@@ -10,19 +10,18 @@ from typing import Any
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.files import write_atomically
 from psrl_agent.progress import progress
-from psrl_agent.reporting import charts, pages
+from psrl_agent.reporting import charts, markup
 from psrl_agent.reporting.tables import Table, number
 from psrl_agent.theory.claim import Claim
 from psrl_agent.theory.evidence import SLACK, Check, Finding
 from psrl_agent.theory.figures import Figures
-from psrl_agent.theory.sizes import QUICK, Sizes
-from psrl_agent.theory.studies import outcome_of
+from psrl_agent.theory.studies import QUICK, StudySizes, outcome_of
 
 FORMAT, VERSION = "psrl-theory", 1
 
 
 def write_report(
-    folder: Path, store: Store, claims: Mapping[int, Claim], sizes: Sizes, *, progress_bar: bool | None
+    folder: Path, store: Store, claims: Mapping[int, Claim], sizes: StudySizes, *, progress_bar: bool | None
 ) -> list[Finding]:
     sections = []
     with progress(progress_bar, total=len(claims), unit="claim") as bar:
@@ -30,7 +29,7 @@ def write_report(
             sections.append(_section(folder, store, index, claim, sizes))
             bar.update()
     findings = [section["finding"] for section in sections]
-    page = pages.render("theory.html", sections=sections, quick=sizes == QUICK, mdps=sizes.mdps, slack=SLACK)
+    page = markup.render("theory.html", sections=sections, quick=sizes == QUICK, mdps=sizes.mdps, slack=SLACK)
     write_atomically(folder / "report.html", page)
     summary = [dataclasses.asdict(each, dict_factory=_without_nan) | {"verdict": each.verdict} for each in findings]
     header = {"format": FORMAT, "version": VERSION, "sizes": dataclasses.asdict(sizes)}
@@ -38,7 +37,7 @@ def write_report(
     return findings
 
 
-def claims_reported(folder: Path, sizes: Sizes) -> list[Any]:
+def claims_reported(folder: Path, sizes: StudySizes) -> list[Any]:
     """The names of those in the folder's report, if it was made at this size. A damaged summary is only rebuilt."""
     path = folder / "summary.json"
     try:
@@ -59,7 +58,7 @@ def check_table(checks: tuple[Check, ...]) -> Table:
     return [["quantity", "measured", "95% interval", "expected", "verdict"], *rows]
 
 
-def _section(folder: Path, store: Store, index: int, claim: Claim, sizes: Sizes) -> dict[str, Any]:
+def _section(folder: Path, store: Store, index: int, claim: Claim, sizes: StudySizes) -> dict[str, Any]:
     """A claim with any run missing is not judged, so that no mean leaves one out."""
     loaded = {key: outcome_of(study, store) for key, study in claim.studies(sizes).items()}
     outcomes = {key: outcome for key, (outcome, _) in loaded.items() if outcome}

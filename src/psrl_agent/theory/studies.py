@@ -1,4 +1,4 @@
-"""The runs that claims ask for. They go through the benchmark runner, and claims share those that are the same."""
+"""The runs that claims ask for, and how many. They go through the benchmark runner, and claims share equal ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +14,69 @@ from psrl_agent.bench.run.sealed_env import make_env
 from psrl_agent.bench.specs.spec import AgentSpec, EnvSpec, Run
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.theory import probes, worst_case
+
+
+@dataclass(frozen=True)
+class StudySizes:
+    mdps: int
+    """Per curve. The next five are episodes."""
+    one_dimension: int
+    two_dimensions: int
+    optimistic: int
+    bandit: int
+    short: int
+    kernels_in_two_dimensions: int
+    optimism_mdps: int
+    prior_draws: int
+    searches: int
+    tries_per_search: int
+    most_blocks: int
+    longest_horizon: int
+    horizon_mdps: int
+    rate_mdps: int
+    """For GP-PSRL's rates, with these episodes."""
+    rate_with_one_state: int
+    rate_with_two_states: int
+
+
+QUICK = StudySizes(
+    mdps=5,
+    one_dimension=30,
+    two_dimensions=30,
+    optimistic=10,
+    bandit=40,
+    short=30,
+    kernels_in_two_dimensions=1,
+    optimism_mdps=30,
+    prior_draws=100,
+    searches=3,
+    tries_per_search=9,
+    most_blocks=2,
+    longest_horizon=40,
+    horizon_mdps=5,
+    rate_mdps=5,
+    rate_with_one_state=30,
+    rate_with_two_states=30,
+)
+FULL = StudySizes(
+    mdps=20,
+    one_dimension=1000,
+    two_dimensions=100,
+    optimistic=100,
+    bandit=300,
+    short=100,
+    kernels_in_two_dimensions=4,
+    optimism_mdps=100,
+    prior_draws=500,
+    searches=8,
+    tries_per_search=60,
+    most_blocks=8,
+    longest_horizon=160,
+    horizon_mdps=40,
+    rate_mdps=5,
+    rate_with_one_state=1000,
+    rate_with_two_states=500,
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +98,7 @@ class Study:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StudyOutcome:
     task: Task
     regret: Array
     """[MDPs, episodes]."""
@@ -58,7 +121,7 @@ def play(run: Run, solution: Solution | None) -> dict[str, Any]:
     return record | {"measurements": probes.measure(learner.agent, env, solution)}
 
 
-def outcome_of(study: Study, store: Store) -> tuple[Outcome | None, list[str]]:
+def outcome_of(study: Study, store: Store) -> tuple[StudyOutcome | None, list[str]]:
     """The outcome, unless any run is missing; and what a reader must be told."""
     runs = study.runs()
     records = [store.get(run.key, episodes=study.episodes) for run in runs]
@@ -71,7 +134,7 @@ def outcome_of(study: Study, store: Store) -> tuple[Outcome | None, list[str]]:
     regret = np.array([record["episodes"]["regret"] for record in records])
     task = make_env(runs[0].env, 0).get_wrapper_attr("task")
     warnings = sorted({f"{where}: {warning}" for record in records for warning in record["warnings"]})
-    return Outcome(task, regret, _stacked([record["measurements"] for record in records])), warnings
+    return StudyOutcome(task, regret, _stacked([record["measurements"] for record in records])), warnings
 
 
 def _stacked(tables: Sequence[dict[str, Any]]) -> dict[str, Array]:

@@ -10,13 +10,13 @@ import pandas as pd
 from psrl_agent.bench.report import pictures, tables
 from psrl_agent.bench.report.leaderboard import leaderboard, tables_of
 from psrl_agent.bench.report.looks import arranged
-from psrl_agent.bench.report.standings import standings
 from psrl_agent.bench.report.summary import reference_of, summarise
+from psrl_agent.bench.report.tables import standings
 from psrl_agent.bench.store.reference_runs import suite_of
 from psrl_agent.bench.store.results import EnvResults, frame_of, relabelled
 from psrl_agent.bench.store.schema import Look
 from psrl_agent.files import write_atomically
-from psrl_agent.reporting import markup, pages
+from psrl_agent.reporting import markup
 from psrl_agent.reporting.frames import shown_label
 from psrl_agent.reporting.tables import Captioned, Table
 
@@ -68,7 +68,7 @@ def write_report(folder: Path, results: Sequence[EnvResults], look: Look) -> lis
     write_atomically(folder / "regret.png", pictures.overview(frames))
     notices = [line for table in (*scores, *shown) for line in table.notes]
     parts = {"scores": scores, "score_maps": score_maps, "sweeps": pictures.of_sweeps(folder, frame, look.width)}
-    write_atomically(folder / "report.html", pages.render("report.html", sections=sections, notices=notices, **parts))
+    write_atomically(folder / "report.html", markup.render("report.html", sections=sections, notices=notices, **parts))
     return [scores[0]._replace(notes=notices), *scores[1:]] if scores else shown
 
 

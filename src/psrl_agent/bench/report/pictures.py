@@ -8,15 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from psrl_agent.bench.specs.fingerprints import digest
+from psrl_agent.bench.specs.digests import digest
 from psrl_agent.bench.store.folder import slug
 from psrl_agent.bench.store.results import EnvResults
 from psrl_agent.files import write_atomically
 from psrl_agent.reporting import charts, curves, paper
-from psrl_agent.reporting.score_map import score_map
+from psrl_agent.reporting.paper import score_map
 from psrl_agent.reporting.statistics import FEWEST_SAMPLES
-from psrl_agent.reporting.successes import draw_first_success, has_successes
-from psrl_agent.reporting.sweeps import draw_totals, sweep_figures
+from psrl_agent.reporting.sweeps import draw_first_success, draw_totals, has_successes, sweep_figures
 
 MOST_PANELS = 24  # in regret.png
 Picture = tuple[str, bytes]

@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from psrl_agent.bench.run.agents import factory_of
-from psrl_agent.bench.run.extras import imported
+from psrl_agent.bench.run.jobs import imported
 from psrl_agent.bench.specs.spec import Run
 from psrl_agent.importing import is_users_own, pickled_by_value
 

@@ -1,14 +1,16 @@
-"""The two things that a worker does: solve an MDP, and play a run."""
+"""What a worker does: solve an MDP, or play a run and record its episodes, evaluations and trajectories."""
 
 import contextlib
+import dataclasses
 import functools
+import math
 import pickle
 import platform
 import random
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
@@ -21,11 +23,12 @@ from threadpoolctl import threadpool_limits
 from gp_mdp_envs import RecordRegret, Solution
 from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.bench.run.agents import all_settings, make_agent
-from psrl_agent.bench.run.evaluation import Evaluation
-from psrl_agent.bench.run.extras import Recorder, record_of_extras
 from psrl_agent.bench.run.sealed_env import make_env, sealed_env
 from psrl_agent.bench.run.solves import solved
-from psrl_agent.bench.specs.spec import EnvSpec, Run
+from psrl_agent.bench.specs.spec import EnvSpec, Extras, Run, refuse_past
+from psrl_agent.bench.store.folder import Trajectory, packed
+from psrl_agent.importing import import_named
+from psrl_agent.reporting.frames import EXPLOIT
 
 LIBRARIES = ("gp-psrl", "numpy", "scipy", "torch", "gpytorch", "botorch", "gymnasium", "stable-baselines3")
 MOST_WARNINGS = 10
@@ -103,3 +106,96 @@ def _oracle_record(solution: Solution) -> dict[str, Any]:
 @functools.cache
 def _versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: metadata.version(name) for name in LIBRARIES}
+
+
+NO_PREDICT = (
+    "evaluate_every needs an agent with predict(observation, state, episode_start, deterministic), and {} has none"
+)
+
+
+class Evaluation:
+    """Call it with the number of episodes that the agent has learned from."""
+
+    def __init__(self, run: Run, solution: Solution | None, agent: Any) -> None:
+        self._run, self._solution, self._agent = run, solution, agent
+        self.regrets = [math.nan] * run.episodes
+
+    def __call__(self, played: int) -> None:
+        run, every = self._run, self._run.extras.evaluate_every
+        if not (every and played) or played % every or not math.isnan(self.regrets[played - 1]):
+            return
+        with RecordRegret(make_env(run.env, run.mdp_seed), self._solution) as env, _keeping_global_generators():
+            observation, carried = (
+                env.reset(seed=derived_seed(run.mdp_seed, Stream.EVALUATION, played))[0],
+                dict[str, Any](),
+            )
+            while not len(env.regrets):
+                action, state = self._agent.predict(observation, **carried, deterministic=True)
+                observation, carried = env.step(action)[0], {} if state is None else {"state": state}
+        self.regrets[played - 1] = float(env.regrets[0])
+
+
+@contextlib.contextmanager
+def _keeping_global_generators() -> Iterator[None]:
+    """So that a run learns the same, whether or not it is evaluated."""
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    with torch.random.fork_rng(devices=[]):
+        yield
+    random.setstate(python)
+    np.random.set_state(numpy)  # noqa: NPY002
+
+
+MOST_NUMBERS = 2**25  # in one run's trajectories
+
+
+class Recorder(gym.Wrapper):
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.trajectories: list[Trajectory] = []
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**arguments)
+        self._so_far: tuple[list, list, list] = [self._flat(observation)], [], []
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        played, outcome = np.array(action).ravel(), self.env.step(action)
+        for part, value in zip(
+            self._so_far, (self._flat(outcome[0]), played, np.asarray(outcome[1]).item()), strict=True
+        ):
+            part.append(value)
+        if outcome[2] or outcome[3]:
+            self.trajectories.append(Trajectory(*(np.array(part, dtype=float) for part in self._so_far)))
+        return outcome
+
+    def _flat(self, observation: Any) -> Any:
+        return gym.spaces.flatten(self.observation_space, observation)
+
+
+def imported(extras: Extras) -> Extras:
+    columns = {name: each if callable(each) else import_named(each) for name, each in extras.columns.items()}
+    return dataclasses.replace(extras, columns=columns)
+
+
+def require_room(extras: Extras, env: Any, episodes: int) -> None:
+    if imported(extras):
+        size = gym.spaces.flatdim(env.observation_space) + int(np.prod(env.action_space.shape)) + 1
+        refuse_past("numbers in one run's trajectories", episodes * env.horizon * size, MOST_NUMBERS)
+
+
+def record_of_extras(
+    extras: Extras, trajectories: Sequence[Trajectory], exploit_regrets: list[float]
+) -> dict[str, Any]:
+    """It is made after the run, so that a user's function takes neither the agent's time nor its random numbers."""
+    record: dict[str, Any] = {"trajectories": packed(trajectories)} if extras.trajectories else {}
+    if extras.evaluate_every:
+        record |= {"evaluate_every": extras.evaluate_every, "columns": {EXPLOIT: exploit_regrets}}
+    for name, function in imported(extras).columns.items():
+        try:
+            values = [
+                np.asarray(function(Trajectory(*map(np.copy, each))), dtype=float).item() for each in trajectories
+            ]
+        except Exception as error:
+            raise ValueError(f"the column {name!r} must give one number per episode, but: {error!r}") from error
+        record.setdefault("columns", {})[name] = values
+    return record

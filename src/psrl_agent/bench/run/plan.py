@@ -23,8 +23,7 @@ from psrl_agent.bench.run.agents import (
     setting_names,
     takes_no_env,
 )
-from psrl_agent.bench.run.evaluation import NO_PREDICT
-from psrl_agent.bench.run.extras import require_room
+from psrl_agent.bench.run.jobs import NO_PREDICT, require_room
 from psrl_agent.bench.run.sealed_env import STATED_PRIOR, SealedEnv, make_env, sealed_env
 from psrl_agent.bench.specs.spec import (
     MOST_AGENTS,

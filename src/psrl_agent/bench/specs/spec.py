@@ -13,7 +13,7 @@ import torch
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.seeding import Stream, derived_seed
-from psrl_agent.bench.specs.fingerprints import fingerprint
+from psrl_agent.bench.specs.digests import fingerprint
 from psrl_agent.reporting.frames import COLUMNS, EXPLOIT
 
 MOST_RUNS, MOST_EPISODES = 1_000_000, 50_000_000

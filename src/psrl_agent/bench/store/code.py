@@ -5,8 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from psrl_agent.bench.specs.fingerprints import fingerprint, fingerprint_of_function
-from psrl_agent.bench.specs.sources import is_own_module
+from psrl_agent.bench.specs.digests import fingerprint, fingerprint_of_function, is_own_module
 from psrl_agent.bench.specs.spec import EnvSpec, Run
 from psrl_agent.bench.store.migrations import module_digest
 

@@ -1,19 +1,23 @@
 """A benchmark's folder. docs/formats.md describes it."""
 
 import contextlib
+import io
+import itertools
 import json
 import re
 import shutil
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 from filelock import FileLock, Timeout
 
+from gp_mdp_envs.checks import Array
 from gp_mdp_envs.oracle.solutions import Refuted
-from psrl_agent.bench.specs.fingerprints import digest
+from psrl_agent.bench.specs.digests import digest
 from psrl_agent.bench.specs.spec import Run
 from psrl_agent.bench.store import schema
 from psrl_agent.bench.store.index import (
@@ -29,8 +33,45 @@ from psrl_agent.bench.store.index import (
     tidied,
 )
 from psrl_agent.bench.store.migrations import brought_up_to_date
-from psrl_agent.bench.store.trajectories import Trajectory, read_trajectories
 from psrl_agent.files import write_atomically
+
+
+class Trajectory(NamedTuple):
+    """One episode of T steps.
+
+    Attributes:
+        observations: [T + 1, size], flattened, as the agent saw them.
+        actions: [T, actions].
+        rewards: [T].
+    """
+
+    observations: Array
+    actions: Array
+    rewards: Array
+
+
+def packed(trajectories: Sequence[Trajectory]) -> bytes:
+    file, (observations, actions, rewards) = io.BytesIO(), map(np.concatenate, zip(*trajectories, strict=True))
+    ends = np.cumsum([len(each.rewards) for each in trajectories])
+    np.savez_compressed(file, ends=ends, observations=observations, actions=actions, rewards=rewards)
+    return file.getvalue()
+
+
+def read_trajectories(path: Path, episodes: dict[str, Any]) -> list[Trajectory] | None:
+    """None if the file is missing, damaged, or not of these episodes."""
+    try:
+        with path.open("rb") as file, np.load(file) as arrays:
+            ends, observations, actions, rewards = (arrays[name] for name in ("ends", *Trajectory._fields))
+        found = [
+            Trajectory(observations[start + i : end + i + 1], actions[start:end], rewards[start:end])
+            for i, (start, end) in enumerate(itertools.pairwise([0, *ends[: len(episodes["steps"])]]))
+        ]
+    except Exception:  # a damaged zip fails in a dozen ways
+        return None
+    if [[len(part) for part in each] for each in found] != [[steps + 1, steps, steps] for steps in episodes["steps"]]:
+        return None
+    return found if np.allclose([each.rewards.sum() for each in found], episodes["return"]) else None
+
 
 FORMAT = "psrl-benchmark"
 VERSION = 1
@@ -256,7 +297,7 @@ def _read_run(path: Path) -> dict[str, Any]:
 def _read(path: Path, kind: type, *, unless_failed: type = dict) -> dict[str, Any]:
     try:
         contents = json.loads(path.read_bytes())
-        header = msgspec.convert(contents, schema.Header)
+        header = msgspec.convert(contents, schema.FileHeader)
         if header.format != FORMAT:
             raise ValueError(f"it is not a {FORMAT} file")
         if header.version == VERSION:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gp_mdp_envs.envs.catalog import CATALOG
+from psrl_agent.bench.specs.config import swept_values
 from psrl_agent.bench.specs.spec import Run
-from psrl_agent.bench.specs.sweeps import swept_values
 from psrl_agent.bench.store.migrations import outline
 
 Key = tuple[str, str, int]

@@ -7,7 +7,7 @@ import inspect
 from typing import Any
 
 from gp_mdp_envs.envs.catalog import CATALOG
-from psrl_agent.bench.specs.fingerprints import digest
+from psrl_agent.bench.specs.digests import digest
 from psrl_agent.bench.specs.spec import WIDE_SEEDS, AgentSpec
 
 RENAMED = "psrl_agent.theory.watched:", "psrl_agent.theory.variants:"

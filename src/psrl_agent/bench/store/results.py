@@ -15,7 +15,7 @@ from psrl_agent.bench.store.references import is_outdated
 from psrl_agent.reporting.frames import COLUMNS, EXPLOIT, GAP, MEASURES, Notes, shown_label
 
 
-class Runs(Protocol):
+class RunSource(Protocol):
     def index(self) -> Index: ...
 
     def get(self, key: Key, *, episodes: int, index: Index) -> dict[str, Any]: ...
@@ -82,7 +82,7 @@ class EnvResults:
         return any(agent.failures for agent in self.agents)
 
 
-def read_results(store: Runs, *, only: Collection[Key] | None = None) -> list[EnvResults]:
+def read_results(store: RunSource, *, only: Collection[Key] | None = None) -> list[EnvResults]:
     results, index = [], store.index()
     for label, spec in index.items():
         env = EnvResults(label, {key: value for key, value in spec.items() if key != "agents"})
@@ -95,7 +95,7 @@ def read_results(store: Runs, *, only: Collection[Key] | None = None) -> list[En
     return results
 
 
-def _read_runs(store: Runs, index: Index, env: EnvResults, agent: AgentResults, seeds: list[int]) -> None:
+def _read_runs(store: RunSource, index: Index, env: EnvResults, agent: AgentResults, seeds: list[int]) -> None:
     rows, columns, successes, blank = [], [], [], [np.nan] * env.spec["episodes"]
     for seed in seeds:
         record = store.get((env.label, agent.label, seed), episodes=env.spec["episodes"], index=index)

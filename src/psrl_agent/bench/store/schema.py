@@ -10,7 +10,7 @@ from psrl_agent.bench.specs.spec import MOST_EPISODES
 NotEmpty = Meta(min_length=1)
 
 
-class Header(Struct):
+class FileHeader(Struct):
     format: str
     version: Annotated[int, Meta(ge=1)]
 

@@ -5,21 +5,20 @@ import numpy as np
 from psrl_agent.reporting import charts
 from psrl_agent.reporting.statistics import Estimate, estimate
 from psrl_agent.theory import evidence
-from psrl_agent.theory.claim import Claim, Outcomes
+from psrl_agent.theory.claim import Claim, StudyOutcomes
 from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.information import information_gain_bounds
-from psrl_agent.theory.sizes import Sizes
-from psrl_agent.theory.studies import Study
+from psrl_agent.theory.studies import Study, StudySizes
 
 HUGE = 10_000
 SUBLINEAR = 1 - evidence.SLACK
 
 
-def studies(sizes: Sizes) -> dict[str, Study]:
+def studies(sizes: StudySizes) -> dict[str, Study]:
     return {k: Study("GPMDP-1D-v0", sizes.short, sizes.mdps, arguments={"kernel": k}) for k in ("rbf", "matern32")}
 
 
-def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
+def judge(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     checks = []
     for kernel, outcome in outcomes.items():
         task, gains = outcome.task, outcome.measured["information_gain"]

@@ -9,11 +9,10 @@ from gp_mdp_envs.mdp.task import Task
 from psrl_agent.reporting import charts
 from psrl_agent.reporting.statistics import estimate
 from psrl_agent.theory import evidence
-from psrl_agent.theory.claim import Claim, Outcomes
+from psrl_agent.theory.claim import Claim, StudyOutcomes
 from psrl_agent.theory.figures import Figures, draw_shape
 from psrl_agent.theory.information import information_gain_bounds
-from psrl_agent.theory.sizes import Sizes
-from psrl_agent.theory.studies import Outcome, Study
+from psrl_agent.theory.studies import Study, StudyOutcome, StudySizes
 
 HORIZONS = (5, 10, 20, 40, 80, 160)
 FEWEST_EPISODES = 10  # at the longest horizon; the others get as many steps
@@ -21,13 +20,13 @@ BLOCKS = (1, 2, 4, 8)  # of one state and one action
 STEPS_AT_EACH_SIZE = 400
 
 
-def by_dimension(sizes: Sizes) -> dict[int, Study]:
+def by_dimension(sizes: StudySizes) -> dict[int, Study]:
     """GPMDP-v0 with d inputs."""
     shapes: dict[int, dict] = {2: {"state_dim": 1, "action_dim": 1}, 3: {"action_dim": 1, "kernel": "rbf"}, 4: {}}
     return {d: Study("GPMDP-v0", sizes.short, sizes.mdps, arguments=shape) for d, shape in shapes.items()}
 
 
-def studies(sizes: Sizes) -> dict[Any, Study]:
+def studies(sizes: StudySizes) -> dict[Any, Study]:
     smallest = by_dimension(sizes)[2]
     found: dict[Any, Study] = {("T", 2): smallest}
     for h in HORIZONS[: HORIZONS.index(sizes.longest_horizon) + 1]:
@@ -45,7 +44,7 @@ def gamma(task: Task, steps: int) -> float:
     return information_gain_bounds(block.known_prior, input_dim=block.input_dim, radius=radius, points=steps)[0][-1]
 
 
-def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
+def judge(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     def totals(kind: str) -> np.ndarray:
         return np.transpose([each.regret.sum(1) for key, each in outcomes.items() if key[0] == kind])
 
@@ -62,7 +61,7 @@ def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.C
     return checks
 
 
-def _against_time(outcome: Outcome, figures: Figures) -> evidence.Check:
+def _against_time(outcome: StudyOutcome, figures: Figures) -> evidence.Check:
     shown = evidence.log_spaced(1, len(outcome.steps), 10) - 1
     steps, regret = outcome.steps[shown], outcome.regret.cumsum(1)[:, shown]
     gammas = np.array([gamma(outcome.task, t) for t in steps.tolist()])

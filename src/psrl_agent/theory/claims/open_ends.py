@@ -6,11 +6,10 @@ import numpy as np
 
 from psrl_agent.reporting import charts
 from psrl_agent.reporting.statistics import estimate
-from psrl_agent.theory import evidence, fits, worst_case
-from psrl_agent.theory.claim import Claim, Outcomes
-from psrl_agent.theory.figures import Figures
-from psrl_agent.theory.sizes import Sizes
-from psrl_agent.theory.studies import Study
+from psrl_agent.theory import evidence, worst_case
+from psrl_agent.theory.claim import Claim, StudyOutcomes
+from psrl_agent.theory.figures import Figures, draw_rate, fitted_rate
+from psrl_agent.theory.studies import Study, StudySizes
 from psrl_agent.theory.variants import FewInducing, name_of
 
 INDUCING = (4, 8, 16, 32, 64)
@@ -19,7 +18,7 @@ SUBLINEAR = 1 - 2 * evidence.SLACK  # so that the slack still leaves it short of
 CLOSE_ENOUGH = 1.25  # times the exact posterior's regret
 
 
-def studies(sizes: Sizes) -> dict[Any, Study]:
+def studies(sizes: StudySizes) -> dict[Any, Study]:
     def one_state(agent: str, seeds: int, **settings: Any) -> Study:
         return Study("GPMDP-1D-v0", sizes.short, seeds, agent, {"kernel": "rbf"}, settings)
 
@@ -31,13 +30,13 @@ def studies(sizes: Sizes) -> dict[Any, Study]:
     } | {count: one_state(name_of(FewInducing), sizes.mdps, inducing=count) for count in INDUCING}
 
 
-def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
-    fits.draw_rate(figures.axes("The linear kernel"), outcomes["linear"], 0.5, title="linear", label="GP-PSRL")
-    linear = fits.fitted_rate("linear kernel", outcomes["linear"], 0.5)
+def judge(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
+    draw_rate(figures.axes("The linear kernel"), outcomes["linear"], 0.5, title="linear", label="GP-PSRL")
+    linear = fitted_rate("linear kernel", outcomes["linear"], 0.5)
     return [linear, _approximation(outcomes, figures), _worst_case(outcomes, figures)]
 
 
-def _approximation(outcomes: Outcomes, figures: Figures) -> evidence.Check:
+def _approximation(outcomes: StudyOutcomes, figures: Figures) -> evidence.Check:
     totals = np.transpose([outcomes[key].regret.sum(1) for key in (*INDUCING, "exact")])
     axes, sizes = figures.axes("Regret against the size of the approximate posterior"), np.array(INDUCING)
     charts.band(axes, sizes, estimate(totals[:, :-1]), 0, "sparse")
@@ -51,14 +50,14 @@ def _approximation(outcomes: Outcomes, figures: Figures) -> evidence.Check:
     )
 
 
-def _worst_case(outcomes: Outcomes, figures: Figures) -> evidence.Check:
+def _worst_case(outcomes: StudyOutcomes, figures: Figures) -> evidence.Check:
     axes, finds = figures.axes(f"The worst case at norm {NORM:g}: an empirical lower estimate"), outcomes["worst"]
     worst = finds.regret[finds.regret.sum(1).argmax()]
     axes.plot(finds.steps, worst.cumsum(), color=charts.colour_of(4), linewidth=0.9, label="the worst find")
     for index, key, name in ((1, "typical", "not searched"), (6, "exact", "prior draws")):
         charts.band(axes, finds.steps, estimate(outcomes[key].regret.cumsum(1)), index, name)
-    fits.draw_rate(axes, finds, SUBLINEAR, title="a lower estimate", label="mean of the finds")
-    return fits.fitted_rate("hard dynamics (a lower estimate)", finds, SUBLINEAR)
+    draw_rate(axes, finds, SUBLINEAR, title="a lower estimate", label="mean of the finds")
+    return fitted_rate("hard dynamics (a lower estimate)", finds, SUBLINEAR)
 
 
 CLAIM = Claim(

@@ -5,10 +5,9 @@ import numpy as np
 from psrl_agent.reporting import charts
 from psrl_agent.reporting.statistics import estimate
 from psrl_agent.theory import evidence
-from psrl_agent.theory.claim import Claim, Outcomes
+from psrl_agent.theory.claim import Claim, StudyOutcomes
 from psrl_agent.theory.figures import Figures
-from psrl_agent.theory.sizes import Sizes
-from psrl_agent.theory.studies import Study
+from psrl_agent.theory.studies import Study, StudySizes
 from psrl_agent.theory.variants import KeepsDraws, name_of
 
 RIGHT = "GP-PSRL"
@@ -20,14 +19,14 @@ SAMPLERS: dict[str, dict] = {
 EPISODES, HORIZON = 8, 10
 
 
-def studies(sizes: Sizes) -> dict[str, Study]:
+def studies(sizes: StudySizes) -> dict[str, Study]:
     return {
         name: Study("GPMDP-1D-v0", EPISODES, sizes.optimism_mdps, name_of(KeepsDraws), {"horizon": HORIZON}, settings)
         for name, settings in SAMPLERS.items()
     }
 
 
-def judge_optimism(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
+def judge_optimism(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     checks, axes = [], figures.axes("Drawn minus true optimal value")
     for index, (name, outcome) in enumerate(outcomes.items()):
         gaps = outcome.measured["optimism"]
@@ -39,7 +38,7 @@ def judge_optimism(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[e
     return checks
 
 
-def judge_simulation(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
+def judge_simulation(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     outcome, task = outcomes[RIGHT], outcomes[RIGHT].task
     # The policy is optimal for the draw, and in truth it earns V*(f) less its regret.
     left = outcome.measured["optimism"] + outcome.regret

@@ -7,11 +7,10 @@ from matplotlib.axes import Axes
 
 from gp_mdp_envs.functions.kernels import STATIONARY
 from psrl_agent.reporting import charts
-from psrl_agent.theory import evidence, fits
-from psrl_agent.theory.claim import Claim, Outcomes
-from psrl_agent.theory.figures import Figures
-from psrl_agent.theory.sizes import Sizes
-from psrl_agent.theory.studies import Study
+from psrl_agent.theory import evidence
+from psrl_agent.theory.claim import Claim, StudyOutcomes
+from psrl_agent.theory.figures import ABOVE_FLOOR, Figures, draw_rate, fitted_rate
+from psrl_agent.theory.studies import Study, StudySizes
 from psrl_agent.theory.variants import PlansFinely, WideningUCB, WideningUCRL, name_of
 
 KERNELS = ("rbf", "matern52", "matern32", "matern12")
@@ -19,7 +18,7 @@ LONG = 100  # episodes, past which Matérn 1/2 comes near the usual floor
 LONG_HORIZON = 100  # an episode's plan costs more than its steps, so long runs take fewer and longer ones
 
 
-def studies(sizes: Sizes) -> dict[Any, Study]:
+def studies(sizes: StudySizes) -> dict[Any, Study]:
     groups = {
         "GP-PSRL, one state": ("GPMDP-1D-v0", sizes.rate_with_one_state, "psrl"),
         "GP-PSRL, two states": ("GPMDP-v0", sizes.rate_with_two_states, "psrl"),
@@ -45,15 +44,15 @@ def proven_exponent(smoothness: float, dim: int) -> float:
     return 0.5 if smoothness == math.inf else (smoothness + dim) / (2 * smoothness + dim)
 
 
-def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
+def judge(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     overview = figures.axes("Fitted exponents, with 95% intervals, beside the bound's", height=1 + len(outcomes) / 5)
     checks = []
     for group in dict.fromkeys(group for group, _ in outcomes):
         curves = {kernel: outcome for (name, kernel), outcome in outcomes.items() if name == group}
         for axes, (kernel, outcome) in zip(figures.panels(group, len(curves)), curves.items(), strict=True):
             name, bound = f"{group}, {kernel}", proven_exponent(STATIONARY[kernel].smoothness, outcome.task.input_dim)
-            fits.draw_rate(axes, outcome, bound, title=kernel, label="measured")
-            checks.append(fits.fitted_rate(name, outcome, bound))
+            draw_rate(axes, outcome, bound, title=kernel, label="measured")
+            checks.append(fitted_rate(name, outcome, bound))
             _add_row(overview, name, checks[-1], bound)
     overview.set(xlabel="exponent of T", xlim=(0, 1.05), ylim=(len(outcomes) - 0.5, -0.5))
     return checks
@@ -71,7 +70,7 @@ CLAIM = Claim(
     "Up to logarithms, regret grows like T^((ν + d)/(2ν + d)) for a Matérn kernel of smoothness ν, and √T for RBF.",
     "d counts states and actions: 2 with one state and in the bandit, and 3 with two states. The floor is the regret "
     "of the planner on the true f, plus the oracle's stated error. An exponent is fitted over the last tenfold of T "
-    f"before regret per episode falls to {fits.ABOVE_FLOOR} floors. One that is above the rate by no more than its "
+    f"before regret per episode falls to {ABOVE_FLOOR} floors. One that is above the rate by no more than its "
     "hidden logarithms could explain decides nothing. GP-UCRL and GP-UCB run with "
     "β = √(2·log(t^(d/2 + 2)·π²/3δ)) in round t, with δ = 0.1, as for a function drawn from the prior. GP-UCRL has no "
     "proven Bayesian rate, so for it the rate is only a reference. "

@@ -9,10 +9,10 @@ from gp_mdp_envs.seeding import Stream, generator
 from psrl_agent.reporting import charts
 from psrl_agent.reporting.statistics import estimate
 from psrl_agent.theory import evidence
-from psrl_agent.theory.claim import Claim, Outcomes
+from psrl_agent.theory.claim import Claim, StudyOutcomes
 from psrl_agent.theory.claims.main_bound import by_dimension
 from psrl_agent.theory.figures import DATA_STYLES, Figures, draw_shape
-from psrl_agent.theory.sizes import Sizes
+from psrl_agent.theory.studies import StudySizes
 
 STATE_DIMS = np.array([1, 2, 4, 8, 16])
 RANDOM_EPISODES, HORIZON = 1000, 20
@@ -31,7 +31,7 @@ def largest_states(state_dim: int, mdp_seed: int) -> Array:
     return largest
 
 
-def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
+def judge(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     random = np.array([[largest_states(dim, seed) for seed in range(sizes.mdps)] for dim in STATE_DIMS.tolist()])
     steps = HORIZON * np.arange(1, RANDOM_EPISODES + 1)
     curves = {f"GP-PSRL, d = {d}": (each.steps, each.measured["largest_state"]) for d, each in outcomes.items()}

@@ -9,9 +9,9 @@ from gp_mdp_envs.seeding import Stream, generator
 from psrl_agent.reporting import charts
 from psrl_agent.reporting.statistics import estimate
 from psrl_agent.theory import evidence
-from psrl_agent.theory.claim import Claim, Outcomes
+from psrl_agent.theory.claim import Claim, StudyOutcomes
 from psrl_agent.theory.figures import Figures, draw_shape
-from psrl_agent.theory.sizes import Sizes
+from psrl_agent.theory.studies import StudySizes
 
 RADII = {1: 2.0 ** np.arange(1, 11), 2: 2.0 ** np.arange(1, 6.5, 0.5)}
 SPACING = 0.2  # in lengthscales: a peak is then missed by under 1% of its height
@@ -31,7 +31,7 @@ def suprema(dim: int, radii: Array, draws: int) -> Array:
     return np.array(rows, dtype=float)
 
 
-def judge(outcomes: Outcomes, sizes: Sizes, figures: Figures) -> list[evidence.Check]:
+def judge(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     growth, tails = figures.axes("The supremum of prior draws"), figures.axes("Its upper tail, at the largest R")
     checks = []
     for index, (dim, radii) in enumerate(RADII.items()):

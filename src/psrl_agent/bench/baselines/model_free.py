@@ -1,4 +1,4 @@
-"""Stable-Baselines3's algorithms as baselines."""
+"""Baselines that learn no model: random play, and Stable-Baselines3's algorithms with their tuned settings."""
 
 import copy
 import pkgutil
@@ -11,6 +11,28 @@ import torch
 
 from psrl_agent.bench.baselines.base import Baseline
 from psrl_agent.bench.specs.spelling import keywords_of
+
+
+class RandomPlay(Baseline):
+    def make(self, env: gym.Env, *, seed: int, **settings: Any) -> "_Player":
+        return _Player(env, copy.deepcopy(env.action_space))
+
+
+@dataclass
+class _Player:
+    env: gym.Env
+    spare: gym.Space
+    """With a generator of its own, so that predicting leaves the run as it is."""
+
+    def predict(self, observation: Any, deterministic: bool = True) -> tuple[Any, None]:
+        return self.spare.sample(), None
+
+    def learn(self, total_timesteps: int) -> None:
+        self.env.reset()
+        for _ in range(total_timesteps):
+            if any(self.env.step(self.env.action_space.sample())[2:4]):
+                self.env.reset()
+
 
 TUNED_HORIZON = 20
 
@@ -78,3 +100,92 @@ def _adapted(env: gym.Env, policy: Any) -> gym.Env:
         env = gym.wrappers.TransformAction(env, lambda action: action + start, from_zero)
     is_plain = isinstance(env.observation_space, gym.spaces.Box)
     return gym.wrappers.FlattenObservation(env) if policy == "MlpPolicy" and not is_plain else env
+
+
+SAC = SB3Baseline(
+    "stable_baselines3:SAC",
+    tuned={
+        "learning_rate": 6e-3,
+        "gamma": 0.9,
+        "tau": 0.05,
+        "ent_coef": 0.03,
+        "learning_starts": 60,
+        "batch_size": 256,
+        "gradient_steps": 4,
+        "net_arch": [128, 128],
+    },
+    general={"learning_rate": 1e-3},
+)
+TQC = SB3Baseline(
+    "sb3_contrib:TQC",
+    tuned=SAC.tuned | {"batch_size": 128, "net_arch": [64, 64]},
+    general=SAC.general,
+)
+
+
+CROSSQ = SB3Baseline(
+    "sb3_contrib:CrossQ",
+    tuned={
+        "learning_rate": 3e-3,
+        "gamma": 0.9,
+        "ent_coef": 0.008,
+        "learning_starts": 20,
+        "batch_size": 256,
+        "gradient_steps": 4,
+        "net_arch": [64, 64],
+    },
+    general={},
+    adam={"betas": (0.5, 0.999)},  # the library's
+)
+
+
+TD3 = SB3Baseline(
+    "stable_baselines3:TD3",
+    tuned={
+        "learning_rate": 3e-3,
+        "gamma": 0.7,
+        "tau": 0.01,
+        "n_steps": 3,
+        "action_noise": 0.2,
+        "learning_starts": 60,
+        "batch_size": 256,
+        "gradient_steps": 4,
+        "net_arch": [64, 64],
+    },
+    general={"learning_rate": 1e-3, "action_noise": 0.1},
+)
+
+
+PPO = SB3Baseline(
+    "stable_baselines3:PPO",
+    tuned={
+        "learning_rate": 3e-3,
+        "gamma": 0.9,
+        "gae_lambda": 0.7,
+        "n_steps": 60,
+        "batch_size": 60,
+        "n_epochs": 20,
+        "clip_range": 0.6,
+        "log_std_init": -1.0,
+        "net_arch": [64, 64],
+    },
+    general={"learning_rate": 1e-3, "n_steps": 256},
+    waits=("n_steps", "batch_size"),
+    adam={"eps": 1e-5},  # the library's
+)
+
+
+# Tuned on CartPole. The library's defaults are for Atari and millions of steps, and would hardly learn in a short run.
+DQN_SETTINGS = {
+    "learning_rate": 1e-3,
+    "batch_size": 64,
+    "learning_starts": 50,
+    "train_freq": 1,
+    "gradient_steps": 8,
+    "n_steps": 3,
+    "target_update_interval": 100,
+    "exploration_fraction": 0.02,
+    "exploration_final_eps": 0.04,
+    "net_arch": [128, 128],
+}
+DQN = SB3Baseline("stable_baselines3:DQN", tuned=DQN_SETTINGS | {"gamma": 0.9}, general=DQN_SETTINGS)
