@@ -15,7 +15,7 @@ from psrl_agent.bench.store.index import keys_of
 from psrl_agent.bench.store.reference_runs import ReferenceRuns
 from psrl_agent.bench.store.results import frame_of, read_results
 from psrl_agent.plots import plot_cumulative, plot_per_episode
-from psrl_agent.reporting.statistics import estimate
+from psrl_agent.reporting.statistics import estimate, holm
 
 
 @pytest.mark.parametrize("count", [5, 10, 20])
@@ -50,6 +50,19 @@ def test_with_many_samples_the_allowance_fades():
     samples = np.random.default_rng(0).gamma(2.0, size=2000)
     mean, _, high = estimate(samples)
     assert high - mean == pytest.approx(1.96 * stats.sem(samples), rel=0.06)
+
+
+@given(st.lists(st.integers(0, 256), max_size=8), st.integers(0, 255))
+def test_holms_p_values_reject_what_his_step_down_procedure_does(numerators, level):
+    """Fractions of 256 multiply exactly, so ties with the level are tested too."""
+    p, alpha = np.array(numerators) / 256, level / 256
+    rejected = set()
+    for index in sorted(range(len(p)), key=lambda index: p[index]):
+        if p[index] * (len(p) - len(rejected)) > alpha:
+            break
+        rejected.add(index)
+    assert set(np.flatnonzero(holm(p) <= alpha)) == rejected
+    assert np.all((p <= holm(p)) & (holm(p) <= 1))
 
 
 def first_mdps(count):

@@ -78,22 +78,28 @@ def _t_quantile(samples: Array) -> Array:
 
 def p_values(differences: Sequence[Array]) -> tuple[Array, Array]:
     """Of a paired t-test on each, and the same with Holm's correction for their number. One pair alone gives NaN."""
-    from statsmodels.stats.multitest import multipletests  # slow to import
-
-    def p_value(gaps: Array) -> float:
-        if len(gaps) < 2:
-            return np.nan
-        return (
-            float(stats.ttest_1samp(gaps, 0).pvalue)
-            if np.ptp(gaps) > 1e-12 * np.abs(gaps).max()
-            else float(not gaps.any())
-        )
-
-    plain = np.array([p_value(gaps) for gaps in differences])
-    corrected, tested = plain.copy(), ~np.isnan(plain)
-    if tested.any():
-        corrected[tested] = multipletests(plain[tested], method="holm")[1]
+    plain = np.array([_p_value(gaps) for gaps in differences])
+    tested = ~np.isnan(plain)
+    corrected = plain.copy()
+    corrected[tested] = holm(plain[tested])
     return plain, corrected
+
+
+def holm(p: Array) -> Array:
+    """Holm's adjusted p-values. Of m, the i-th smallest becomes the largest min(1, (m − j + 1)·p₍ⱼ₎) over j ≤ i."""
+    order = np.argsort(p)
+    remaining = np.arange(len(p), 0, -1)
+    adjusted = np.empty(len(p))
+    adjusted[order] = np.maximum.accumulate(remaining * p[order])
+    return np.minimum(adjusted, 1)
+
+
+def _p_value(gaps: Array) -> float:
+    if len(gaps) < 2:
+        return np.nan
+    if np.ptp(gaps) > 1e-12 * np.abs(gaps).max():
+        return float(stats.ttest_1samp(gaps, 0).pvalue)
+    return 0.0 if gaps.any() else 1.0  # equal gaps have no spread to test against
 
 
 @functools.lru_cache(maxsize=2)
