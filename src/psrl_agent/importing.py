@@ -13,7 +13,13 @@ from typing import Any
 
 import cloudpickle
 
-OUR_PACKAGES = "gp_mdp_envs", "psrl_agent"
+OUR_PACKAGES = "gp_control", "gp_mdp_envs", "psrl_agent"
+
+
+def is_ours(name: str) -> bool:
+    """Whether a module, or what is named as module:function, lies in one of our packages."""
+    module = name.partition(":")[0]
+    return module.partition(".")[0] in OUR_PACKAGES
 
 
 def look_in_working_directory() -> None:
@@ -42,11 +48,11 @@ def import_named(name: str) -> Callable[..., Any]:
 def is_users_own(name: str, file: str | None) -> bool:
     """Whether a module is neither ours, nor Python's, nor part of a package that is installed anywhere on the path."""
     package, path = name.partition(".")[0], Path(file or "")
-    if package in OUR_PACKAGES or not path.is_absolute() or path.is_relative_to(sysconfig.get_path("stdlib")):
+    if is_ours(name) or not path.is_absolute() or path.is_relative_to(sysconfig.get_path("stdlib")):
         return False
     if {"site-packages", "dist-packages"} & set(path.parts):
         return False
-    depth = name.count(".") + (path.stem == "__init__")
+    depth = name.count(".") + 1 if path.stem == "__init__" else name.count(".")
     return depth >= len(path.parents) or package not in _installed_in(path.parents[depth])
 
 

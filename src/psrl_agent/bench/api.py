@@ -24,7 +24,9 @@ from psrl_agent.bench.store.reference_runs import with_reference_runs
 from psrl_agent.bench.store.results import EnvResults, frame_of, read_results
 from psrl_agent.bench.store.schema import Look
 
+AnyEnvs = str | EnvSpec | Sequence[str | EnvSpec]
 AnyAgent = str | AgentSpec | Callable[..., Any]
+AnyAgents = AnyAgent | Sequence[AnyAgent] | Mapping[str, AnyAgent]
 
 
 class RunsFailed(RuntimeError):
@@ -88,12 +90,13 @@ def benchmark(
         tempfile.TemporaryDirectory() if out is None else contextlib.nullcontext(out) as folder,
         completed(runs, Path(folder), workers=workers, scheduler=scheduler, progress_bar=progress_bar) as work,
     ):
-        store, look = work.store, work.store.look()
+        look = work.store.look()
         if out is not None:
             from psrl_agent.bench.report.files import write_report  # Matplotlib is slow to import
 
-            whole = with_reference_runs(read_results(store))
-            write_report(store.folder, whole, look := changed(look, whole))
+            whole = with_reference_runs(read_results(work.store))
+            look = changed(look, whole)
+            write_report(work.store.folder, whole, look)
         results = work.results()
     if work.setbacks or any(each.has_failures for each in results):
         lines = [*work.setbacks, *(line for each in results for line in notices(each))]
@@ -120,8 +123,10 @@ def load_trajectories(folder: str | os.PathLike[str], env: str, agent: str, mdp_
         agent: The agent's label.
         mdp_seed: The run's.
     """
-    store, key = Store(Path(folder)), (env, agent, int(mdp_seed))
-    if not (record := store.stored(key)).get("trajectories"):
+    store = Store(Path(folder))
+    key = env, agent, int(mdp_seed)
+    record = store.stored(key)
+    if "failure" in record or not record.get("trajectories"):
         why = record.get("failure", "run the benchmark with --trajectories")
         raise ValueError(f"{folder} has no trajectories of {agent} on {env}, mdp_seed {mdp_seed}: {why}")
     if (found := store.trajectories(key, record)) is None:
@@ -130,8 +135,8 @@ def load_trajectories(folder: str | os.PathLike[str], env: str, agent: str, mdp_
 
 
 def comparisons_of(
-    env: Any,
-    agents: Any,
+    env: AnyEnvs | None,
+    agents: AnyAgents | None,
     config: str | os.PathLike[str] | None,
     suite: Suite | None,
     extras: Extras,
@@ -147,7 +152,7 @@ def comparisons_of(
     if config is not None:
         comparisons = read_config(Path(config))
     else:
-        envs = env if isinstance(env, list | tuple) else ["GPMDP-v0" if env is None else env]
+        envs: Sequence[Any] = env if isinstance(env, list | tuple) else ["GPMDP-v0" if env is None else env]
         comparisons = [Comparison(each if isinstance(each, EnvSpec) else EnvSpec(each)) for each in envs]
     if not comparisons:
         raise ValueError("env is empty; name at least one environment")
@@ -163,7 +168,7 @@ def _of_suite(suite: Suite, agents: list[AgentSpec], extras: Extras, sizes: dict
     return [comparison.overridden(None, extras, **sizes) for comparison in suite.comparisons(agents)]
 
 
-def _agent_specs(agents: Any) -> list[AgentSpec]:
+def _agent_specs(agents: AnyAgents) -> list[AgentSpec]:
     if isinstance(agents, Mapping):
         return [dataclasses.replace(_agent_spec(agent), label=label) for label, agent in agents.items()]
     if isinstance(agents, str):

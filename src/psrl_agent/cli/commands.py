@@ -2,8 +2,8 @@
 
 import argparse
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 
@@ -13,20 +13,20 @@ from psrl_agent.bench.report.looks import changed
 from psrl_agent.bench.run.agents import NAMES
 from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.runner import completed
-from psrl_agent.bench.specs.digests import digest
-from psrl_agent.bench.specs.spec import EnvSpec, Extras
-from psrl_agent.bench.specs.suites import chosen_suite
+from psrl_agent.bench.specs.digests import digest, without_scheme
+from psrl_agent.bench.specs.spec import EnvSpec, Extras, with_digests
+from psrl_agent.bench.specs.suites import Suite, chosen_suite
 from psrl_agent.bench.store.folder import Store, slug
 from psrl_agent.bench.store.merging import merge_folders
 from psrl_agent.bench.store.reference_runs import with_reference_runs
 from psrl_agent.bench.store.results import read_results
-from psrl_agent.cli.terminal import key_values, print_table
+from psrl_agent.cli.terminal import Commands, key_values, print_table
 from psrl_agent.theory.api import check_claims, default_folder
 
 AFTER_A_STOP = "Finished runs are stored; the same command resumes."
 
 
-def add_bench(commands: Any) -> None:
+def add_bench(commands: Commands) -> None:
     summary = "compare agents on the same MDPs; the same command resumes"
     parser = commands.add_parser("bench", help=summary, description=summary)
     parser.add_argument("--env", metavar="ID", action="append", help="default: GPMDP-v0; repeatable")
@@ -69,19 +69,11 @@ def run_bench(options: argparse.Namespace) -> int:
     arguments = key_values("--env-arg", options.env_arg)
     given = [EnvSpec(each, arguments) for each in options.env or ["GPMDP-v0"]] if options.env or arguments else None
     agents = options.agents and ",".join(options.agents)
-    sizes = {name: getattr(options, name) for name in ("seeds", "first_seed", "episodes")}
+    sizes = {"seeds": options.seeds, "first_seed": options.first_seed, "episodes": options.episodes}
     extras = Extras(options.trajectories, key_values("--column", options.column), options.evaluate_every)
     suite = chosen_suite(options.suite, options.tasks)
     runs = plan_runs(comparisons_of(given, agents, options.config, suite, extras, **sizes))
-    env = runs[0].env
-    if suite:
-        name = suite.id + (f"-{'+'.join(suite.tasks)}" if options.tasks else "")
-        name += f"-from-{options.first_seed}" if options.first_seed else ""
-    elif options.config:
-        name = options.config.stem + (f"-{options.episodes}" if options.episodes else "")
-    else:
-        name = f"{slug(env.id)}-{env.episodes}" + (f"-{digest(env._stored, 6)}" if env.arguments else "")
-    out = options.out or Path("results", name)
+    out = options.out or Path("results", _folder_name(options, suite, runs[0].env))
     with completed(runs, out, workers=options.workers, scheduler=options.scheduler, progress_bar=True) as work:
         status = show_report(work.store)
     for line in work.setbacks:
@@ -89,7 +81,26 @@ def run_bench(options: argparse.Namespace) -> int:
     return 1 if work.setbacks else status
 
 
-def add_report(commands: Any) -> None:
+def _folder_name(options: argparse.Namespace, suite: Suite | None, env: EnvSpec) -> str:
+    """The same command has the same name in every release, so that it resumes."""
+    if suite:
+        parts = [suite.id]
+        if options.tasks:
+            parts.append("+".join(suite.tasks))
+        if options.first_seed:
+            parts.append(f"from-{options.first_seed}")
+    elif options.config:
+        parts = [options.config.stem]
+        if options.episodes:
+            parts.append(str(options.episodes))
+    else:
+        parts = [slug(env.id), str(env.episodes)]
+        if env.arguments:
+            parts.append(digest(with_digests(env._stored, without_scheme), 6))
+    return "-".join(parts)
+
+
+def add_report(commands: Commands) -> None:
     summary = "rebuild a benchmark's report from its stored runs, even while it is running"
     parser = commands.add_parser("report", help=summary, description=summary)
     parser.add_argument("folder", metavar="DIR", type=Path)
@@ -105,17 +116,31 @@ def add_report(commands: Any) -> None:
 
 
 def run_report(options: argparse.Namespace) -> int:
-    changes = {name: getattr(options, name) for name in ("reference", "width", "order")}
-    return show(Store(options.folder), labels=dict(options.label) or None, hidden=options.hide, **changes)
+    return show_report(
+        Store(options.folder),
+        labels=dict(options.label) or None,
+        reference=options.reference,
+        width=options.width,
+        order=options.order,
+        hidden=options.hide,
+    )
 
 
-def show_report(store: Store, **changes: Any) -> int:
+def show_report(
+    store: Store,
+    *,
+    labels: Mapping[str, str] | None = None,
+    reference: str | None = None,
+    width: str | None = None,
+    order: Sequence[str] | None = None,
+    hidden: Sequence[str] | None = None,
+) -> int:
     """Write the report and print its tables. The exit status is 1 if any run is missing."""
     from psrl_agent.bench.report.files import write_report  # Matplotlib is slow to import
 
     results = with_reference_runs(read_results(store))
-    look = changed(store.look(), results, **changes)
-    if any(change is not None for change in changes.values()):
+    look = changed(store.look(), results, labels=labels, reference=reference, width=width, order=order, hidden=hidden)
+    if any(change is not None for change in (labels, reference, width, order, hidden)):
         store.remember(look)
     for table in write_report(store.folder, results, look):
         print_table(table.caption, table.rows)
@@ -125,7 +150,7 @@ def show_report(store: Store, **changes: Any) -> int:
     return int(any(env.has_failures for env in results))
 
 
-def add_merge(commands: Any) -> None:
+def add_merge(commands: Commands) -> None:
     summary = "join benchmark folders, as from several machines, into a new one with its report"
     parser = commands.add_parser("merge", help=summary, description=summary)
     parser.add_argument("folders", metavar="DIR", type=Path, nargs="+")
@@ -137,7 +162,7 @@ def run_merge(options: argparse.Namespace) -> int:
     return show_report(merge_folders([Store(folder) for folder in options.folders], options.out))
 
 
-def add_theory(commands: Any) -> None:
+def add_theory(commands: Commands) -> None:
     summary = "put the claims of the regret analysis beside data; the same command resumes"
     parser = commands.add_parser("theory", help=summary, description=summary)
     parser.add_argument("claims", metavar="CLAIM", nargs="*", help="a number from 1 to 8, or a name; default: all")
@@ -166,7 +191,7 @@ def run_theory(options: argparse.Namespace) -> int:
     return int(not all(finding.checks for finding in findings))
 
 
-def add_envs(commands: Any) -> None:
+def add_envs(commands: Commands) -> None:
     summary = "list the registered environments"
     commands.add_parser("envs", help=summary, description=summary).set_defaults(run=run_envs)
 

@@ -1,5 +1,6 @@
 """What the commands share: reading values, printing tables, and stopping on a signal."""
 
+import argparse
 import ast
 import contextlib
 import math
@@ -7,13 +8,15 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from types import FrameType
+from typing import Any, TypeAlias
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -58,7 +61,7 @@ def signals_as_interrupts() -> contextlib.AbstractContextManager[None]:
     """Any signal that asks a command to stop is taken as Ctrl-C is, so that its work is kept."""
     last = -math.inf
 
-    def stop(number: int, frame: Any) -> None:
+    def stop(number: int, frame: FrameType | None) -> None:
         nonlocal last
         if time.monotonic() - last > SAME_REQUEST_SECONDS:
             last = time.monotonic()
@@ -78,7 +81,7 @@ def signals_put_off() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _handled_by(handler: Callable[[int, Any], None]) -> Iterator[None]:
+def _handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
     """Signals that were set to be ignored, as by nohup, stay so. Only the main thread can have handlers."""
     numbers = [getattr(signal, name) for name in STOP_SIGNALS if hasattr(signal, name)]
     numbers = [each for each in numbers if signal.getsignal(each) not in (signal.SIG_IGN, None)]

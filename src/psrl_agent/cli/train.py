@@ -14,12 +14,14 @@ from psrl_agent.agents.agent import Agent
 from psrl_agent.agents.algorithms import ALGORITHMS
 from psrl_agent.bench.run.plan import default_episodes
 from psrl_agent.bench.store.folder import slug
-from psrl_agent.cli.terminal import key_values, signals_put_off
+from psrl_agent.cli.terminal import Commands, key_values, signals_put_off
 from psrl_agent.files import write_atomically
 from psrl_agent.importing import import_named, import_object
 
+MOST_FRAMES = 300
 
-def add_train(commands: Any) -> None:
+
+def add_train(commands: Commands) -> None:
     summary = "train one agent on an environment; leave a learning curve and the agent"
     parser = commands.add_parser("train", help=summary, description=summary)
     parser.add_argument("env", metavar="ID")
@@ -40,10 +42,10 @@ def add_train(commands: Any) -> None:
 
 def run_train(options: argparse.Namespace) -> int:
     arguments = key_values("--env-arg", options.env_arg)
-    functions: dict[str, Any] = {
-        name: import_named(path) for name in ("reward", "terminal") if (path := getattr(options, name))
-    }
-    functions |= {"plant": import_object(options.plant)} if options.plant else {}
+    paths = {"reward": options.reward, "terminal": options.terminal}
+    functions: dict[str, Any] = {name: import_named(path) for name, path in paths.items() if path}
+    if options.plant:
+        functions["plant"] = import_object(options.plant)
     try:
         env = gym.make(options.env, **arguments)
         agent = ALGORITHMS[options.agent](
@@ -92,9 +94,6 @@ def _require_writable(out: Path) -> None:
 def _new_folder(name: str) -> Path:
     candidates = (Path("results", f"{name}-{number}") for number in range(1, 10**6))
     return next(folder for folder in candidates if not folder.exists())
-
-
-MOST_FRAMES = 300
 
 
 def write_curve(agent: Agent, env: gym.Env, title: str, out: Path) -> None:

@@ -31,7 +31,7 @@ STYLE: Any = {
     "svg.hashsalt": "",
     "text.parse_math": False,
 }
-_NO_DATE: dict[str, Any] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+_NO_DATE: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 
 
 @contextlib.contextmanager
@@ -59,7 +59,8 @@ def colour_of(index: int) -> str:
 
 def band(axes: Axes, x: Array, estimate: Estimate, index: int, label: str) -> None:
     """A mean and its interval, in the index-th colour and dashes."""
-    dashes, marker = DASHES[index % len(DASHES)], "o" if len(x) < 12 else ""
+    dashes = DASHES[index % len(DASHES)]
+    marker = "o" if len(x) < 12 else ""
     axes.plot(x, estimate.mean, label=label, color=colour_of(index), linestyle=dashes, marker=marker, markersize=4)
     axes.fill_between(x, estimate.low, estimate.high, color=colour_of(index), alpha=0.13, linewidth=0)
 
@@ -79,7 +80,7 @@ def log_scale(axes: Axes, *which: str) -> None:
     """With plain numbers on the ticks, as the style does not parse formulas."""
     for name in which:
         axes.set(**{f"{name}scale": "log"})
-        axis = getattr(axes, f"{name}axis")
+        axis = axes.xaxis if name == "x" else axes.yaxis
         axis.set_major_locator(LogLocator(subs=(1, 3), numticks=12))
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter("")

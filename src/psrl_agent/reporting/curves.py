@@ -5,7 +5,6 @@ Intervals are of 95%, for the mean over MDPs. Only totals have them: rare bad ep
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,7 @@ MOST_POINTS = 300  # per curve
 MOST_BINS = 30
 MOST_BANDS = 4  # more would hide each other, and become bars at the markers
 MARKS = 5  # per curve
-NO_LINE: dict[str, Any] = {"linestyle": ""}
+NO_LINE: paper.LineStyle = {"linestyle": ""}
 Curve = tuple[Array, Estimate]
 
 
@@ -28,8 +27,10 @@ class Canvas:
     """Axes, and how the frame's agents look on them."""
 
     def __init__(self, frame: pd.DataFrame, axes: Axes | None) -> None:
-        self.notes, (self.column, self.measure) = notes_of(frame), measure_of(frame)
-        self.frame, self.is_new = frame, axes is None
+        self.notes = notes_of(frame)
+        self.column, self.measure = measure_of(frame)
+        self.frame = frame
+        self.is_new = axes is None
         self.axes = axes or paper.new_figure().add_subplot()
         names = {label: unswept(label, self.notes.swept) for label in frame["agent"].unique()} | dict(self.notes.names)
         self.names = names
@@ -142,12 +143,21 @@ def plot_spread(frame: pd.DataFrame, axes: Axes | None = None) -> Axes:
         axes: To draw on, and to return; by default new ones.
     """
     with drawing(frame, axes) as canvas:
-        agents, box = canvas.agents(), dict[str, Any](whis=(0, 100), orientation="horizontal", manage_ticks=False)
+        agents = canvas.agents()
         for row, (label, rows) in enumerate(agents.items()):
-            totals, look = canvas.table(rows).to_numpy().sum(1), canvas.looks[label] | NO_LINE
+            totals = canvas.table(rows).to_numpy().sum(1)
+            look = canvas.looks[label] | NO_LINE
             offsets = 0.5 * (np.arange(len(totals)) * 0.618 % 1 - 0.5)  # an MDP is at the same height in every row
             canvas.axes.plot(totals[:MOST_POINTS], row + offsets[:MOST_POINTS], markersize=2.5, **look)
-            canvas.axes.boxplot(totals, positions=[row], widths=0.7, medianprops={"color": "black"}, **box)
+            canvas.axes.boxplot(
+                totals,
+                positions=[row],
+                widths=0.7,
+                medianprops={"color": "black"},
+                whis=(0, 100),
+                orientation="horizontal",
+                manage_ticks=False,
+            )
         return _rows(canvas, list(agents), f"cumulative {canvas.measure} of a run")
 
 
@@ -183,10 +193,13 @@ def _binned(values: Array) -> Array:
 
 
 def _curves(canvas: Canvas, curve_of: Callable[[pd.DataFrame], Curve], across: str, up: str) -> Axes:
-    axes, agents, lowest = canvas.axes, canvas.agents(), 0.0
+    axes = canvas.axes
+    agents = canvas.agents()
+    lowest = 0.0
     for number, (label, rows) in enumerate(agents.items()):
         x, (mean, low, high) = curve_of(rows)
-        look, along = canvas.looks[label], np.log(x + 1e-9) if axes.get_xscale() == "log" else x
+        look = canvas.looks[label]
+        along = np.log(x + 1e-9) if axes.get_xscale() == "log" else x
         # Each agent is marked at places of its own, so that no bar hides another.
         places = along[0] + np.ptp(along) * (np.arange(MARKS) + (number + 1) / len(agents)) / MARKS
         marks = np.unique(np.abs(along[:, None] - places).argmin(0))
@@ -204,10 +217,13 @@ def _curves(canvas: Canvas, curve_of: Callable[[pd.DataFrame], Curve], across: s
 
 
 def _rows(canvas: Canvas, labels: list[str], across: str) -> Axes:
-    axes, names = canvas.axes, [paper.typeset(canvas.name(label), 20) for label in labels]
+    axes = canvas.axes
+    names = [paper.typeset(canvas.name(label), 20) for label in labels]
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel=paper.typeset(across, 30), ylim=(max(1, len(names)) - 0.5, -0.5))
     if canvas.is_new:
         lines = max((name.count("\n") + 1 for name in names), default=1)
-        axes.figure.set_figheight(0.9 + len(names) * (0.1 + 0.13 * lines) + 0.13 * axes.get_xlabel().count("\n"))  # type: ignore[union-attr]
+        paper.figure_of(axes).set_figheight(
+            0.9 + len(names) * (0.1 + 0.13 * lines) + 0.13 * axes.get_xlabel().count("\n")
+        )
     return axes

@@ -1,11 +1,11 @@
 """Reading a frame of results, which has a row for each episode of each run."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
-MEASURES = ("steps", "return", "regret", "seconds")
+MEASURES: tuple[Literal["steps", "return", "regret", "seconds"], ...] = ("steps", "return", "regret", "seconds")
 COLUMNS = ("env", "mdp_seed", "agent", "episode", *MEASURES)
 EXPLOIT = "exploit_regret"
 GAP = "gap to reference"
@@ -37,7 +37,8 @@ def notes_of(frame: pd.DataFrame) -> Notes:
 
 def measure_of(frame: pd.DataFrame) -> tuple[str, str]:
     """The column that agents are compared by, and what to call it."""
-    column, named = "regret" if frame["regret"].notna().all() else "return", notes_of(frame).measures
+    named = notes_of(frame).measures
+    column = "regret" if frame["regret"].notna().all() else "return"
     gaps = set(frame["env"][frame["measure"] == GAP]) if "measure" in frame else set()
     by_env = (named.get(env, GAP if env in gaps else column) for env in frame["env"].unique())
     names = set(by_env) if column == "regret" else {column}

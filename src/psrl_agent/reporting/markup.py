@@ -4,7 +4,6 @@ import base64
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jinja2
 import pandas as pd
@@ -95,7 +94,7 @@ def latex(table: Captioned, *, commands: Mapping[tuple[int, int], str] | None = 
     )
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     """A self-contained HTML page. Whatever the template is given is escaped."""
     loader = jinja2.PackageLoader("psrl_agent.reporting")
     templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)

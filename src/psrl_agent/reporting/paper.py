@@ -12,8 +12,10 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from psrl_agent.reporting import charts
 from psrl_agent.reporting.markup import with_formulas
@@ -38,6 +40,8 @@ COLOURS = (
 # For users' own agents, the strongest first. All are dark and fully saturated.
 OWN_COLOURS = ("#D00020", "#6A00E0", "#0020D0", "#B000A0", "#007000", "#803000")
 OWN_LINE = {"linewidth": 1.8, "zorder": 3}
+LineStyle = dict[str, Any]
+"""Keywords for Matplotlib's lines."""
 _width = ContextVar("width", default=WIDTHS["column"])
 
 
@@ -58,7 +62,14 @@ def new_figure(width: str | None = None, *, height: float | None = None) -> Figu
     return Figure(figsize=(inches, height or 1.35 + 0.22 * inches), layout="constrained")
 
 
-def looks_of(names: Mapping[str, str]) -> dict[str, dict[str, Any]]:
+def figure_of(axes: Axes) -> Figure:
+    """The whole one, even if they lie in a subfigure."""
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    return figure
+
+
+def looks_of(names: Mapping[str, str]) -> dict[str, LineStyle]:
     """Line properties for each label, given the agents' names. Order does not matter, and no two share a colour.
 
     A built-in agent has its own, and a variant of one has those that follow from its label, unless another has taken
@@ -74,7 +85,8 @@ def looks_of(names: Mapping[str, str]) -> dict[str, dict[str, Any]]:
         if names[label] in NAMES and NAMES.index(names[label]) not in chosen.values():
             chosen[label] = NAMES.index(names[label])
     for label in sorted(names.keys() - chosen.keys() - looks.keys()):
-        start, spare = zlib.crc32(label.encode()), len(COLOURS) - len(NAMES)
+        start = zlib.crc32(label.encode())
+        spare = len(COLOURS) - len(NAMES)
         tried = itertools.chain((len(NAMES) + (start + i) % spare for i in range(spare)), itertools.count(len(COLOURS)))
         chosen[label] = next(n for n in tried if n not in chosen.values())
     return looks | {
@@ -98,10 +110,10 @@ def typeset(label: str, columns: int = 48) -> str:
     return "\n".join(with_formulas(line.replace("\0", " "), lambda text: text.replace("$", r"\$")) for line in lines)
 
 
-def legend_above(parent: Any, handles: Sequence[Any], labels: Sequence[str], *, grow: bool) -> None:
+def legend_above(parent: Axes | Figure, handles: Sequence[Line2D], labels: Sequence[str], *, grow: bool) -> None:
     """Of axes or of a figure, in as many columns as fit. With `grow`, the figure is made taller by its height."""
     is_figure = isinstance(parent, Figure)
-    figure = parent if is_figure else parent.figure
+    figure = parent if isinstance(parent, Figure) else figure_of(parent)
     room = parent.bbox.width * (0.97 if is_figure else 1.0)
     place: Any = {"loc": "outside upper center"} if is_figure else {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
     texts = [typeset(label, max(12, int(15 * room / figure.dpi) - 6)) for label in labels]
@@ -126,12 +138,14 @@ def legend_above(parent: Any, handles: Sequence[Any], labels: Sequence[str], *, 
 
 def score_map(scores: Mapping[str, Mapping[str, float]]) -> Figure:
     """A row for each agent and a column for each task, shaded from random play's score to optimal play's."""
-    names, table = list(next(iter(scores.values()))), np.array([list(row.values()) for row in scores.values()])
+    names = list(next(iter(scores.values())))
+    table = np.array([list(row.values()) for row in scores.values()])
     figure = new_figure(height=0.85 + 0.19 * len(table))
     axes = figure.add_subplot()
     axes.imshow(table, cmap="YlGnBu", vmin=0, vmax=1, aspect="auto")
     for (row, column), score in np.ndenumerate(table):
-        colour, text = "white" if score > 0.55 else "black", f"{score:z.2f}".replace("-", "−")
+        colour = "white" if score > 0.55 else "black"
+        text = f"{score:z.2f}".replace("-", "−")
         axes.text(column, row, text, color=colour, ha="center", va="center", fontsize=FONT - 2)
     axes.set_yticks(range(len(table)), [typeset(agent, 24) for agent in scores], fontsize=FONT - 1)
     axes.set_xticks(range(len(names)), names, rotation=45, ha="left", rotation_mode="anchor", fontsize=FONT - 1)

@@ -1,20 +1,23 @@
 """Figures against a swept parameter: a run's total, and the episodes to its first success."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
+from gp_mdp_envs.checks import Array
 from psrl_agent.reporting import paper
 from psrl_agent.reporting.curves import Canvas, drawing
 from psrl_agent.reporting.frames import notes_of, shown_label, unswept
 
-MOST_PANELS, MOST_TICKS = 24, 8
+MOST_PANELS = 24
+MOST_TICKS = 8
+NEVER = 2.2  # times the budget: the height of the runs that never succeed
 
 
 def plot_sweep(frame: pd.DataFrame, parameter: str, axes: Axes | None = None) -> Axes:
@@ -50,7 +53,8 @@ def _panels(frame: pd.DataFrame, parameter: str, second: list[str], draw: Callab
     columns = min(len(parts), 3 if len(parts) in (5, 6, 9) else 4)
     rows = math.ceil(len(parts) / columns)
     figure = paper.new_figure() if len(parts) == 1 else paper.new_figure("page", height=0.3 + 1.8 * rows)
-    panels, lines = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel(), dict[str, Any]()
+    panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
+    lines: dict[str, Line2D] = {}
     for axes, (title, part) in zip(panels, parts.items(), strict=False):
         draw(Canvas(part, axes), parameter, fixed=second)
         axes.set_title(paper.typeset(title, 26))
@@ -64,7 +68,7 @@ def _panels(frame: pd.DataFrame, parameter: str, second: list[str], draw: Callab
 
 def lines_of(
     canvas: Canvas, frame: pd.DataFrame, total: tuple[str, str], parameter: str, fixed: list[str] | None
-) -> Iterator[tuple[pd.DataFrame, dict[str, Any]]]:
+) -> Iterator[tuple[pd.DataFrame, paper.LineStyle]]:
     """For each line of a figure, a row per run and how the line looks. `total` is a column, and how to reduce it."""
     swept = canvas.notes.swept
     if parameter not in swept or frame[parameter].isna().all():
@@ -74,7 +78,8 @@ def lines_of(
     runs = frame.groupby(["env", "agent", "mdp_seed"], sort=False, as_index=False).agg(
         dict([total]) | dict.fromkeys(swept, "first")
     )
-    runs["series"], line = _mapped(runs["agent"], swept), pd.Series("", runs.index)
+    runs["series"] = _mapped(runs["agent"], swept)
+    line = pd.Series("", runs.index)
     for name in (name for name in swept if name not in (parameter, *(fixed or ())) and runs[name].nunique() > 1):
         line += runs[name].map(lambda value, name=name: "" if pd.isna(value) else f" {name}={_text(value)}")
     groups = dict(tuple(runs.groupby(["series", line], sort=False)))
@@ -95,7 +100,8 @@ def lines_of(
 
 
 def draw_totals(canvas: Canvas, parameter: str, fixed: list[str] | None = None) -> None:
-    axes, lines = canvas.axes, list(lines_of(canvas, canvas.frame, (canvas.column, "sum"), parameter, fixed))
+    axes = canvas.axes
+    lines = list(lines_of(canvas, canvas.frame, (canvas.column, "sum"), parameter, fixed))
     places = laid_out(axes, ordered(canvas.frame[parameter]))
     for rows, look in lines:
         if rows[parameter].isna().all():
@@ -112,11 +118,11 @@ def draw_totals(canvas: Canvas, parameter: str, fixed: list[str] | None = None) 
     axes.set(xlabel=paper.typeset(parameter), ylabel=paper.typeset(f"cumulative {canvas.measure}", 30))
 
 
-def laid_out(axes: Axes, values: list[Any]) -> dict[Any, float]:
+def laid_out(axes: Axes, values: list[object]) -> dict[object, float]:
     """Each value's place. The axis is logarithmic if that spaces them more evenly."""
     places = np.array(values, dtype=float) if all(map(_is_number, values)) else np.arange(len(values), dtype=float)
 
-    def unevenness(x: Any) -> float:
+    def unevenness(x: Array) -> float:
         return float(np.diff(x).max() / np.diff(x).min())
 
     is_log = len(places) > 2 and places[0] > 0 and unevenness(np.log(places)) < unevenness(places)
@@ -127,24 +133,21 @@ def laid_out(axes: Axes, values: list[Any]) -> dict[Any, float]:
     return dict(zip(values, places.tolist(), strict=True))
 
 
-def ordered(column: pd.Series) -> list[Any]:
+def ordered(column: pd.Series) -> list[object]:
     values = list(column.dropna().unique())
     return sorted(values) if all(map(_is_number, values)) else values
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return f"{value:g}" if _is_number(value) else str(value)
 
 
-def _mapped(labels: pd.Series, swept: Any) -> pd.Series:
+def _mapped(labels: pd.Series, swept: Sequence[str]) -> pd.Series:
     return labels.map({label: unswept(label, swept) for label in labels.unique()})
-
-
-NEVER = 2.2  # times the budget: the height of the runs that never succeed
 
 
 def plot_first_success(frame: pd.DataFrame, parameter: str, axes: Axes | None = None) -> Axes:
@@ -170,9 +173,11 @@ def draw_first_success(canvas: Canvas, parameter: str, fixed: list[str] | None =
     if not has_successes(frame):
         raise ValueError('frame has no successes to draw; they come from an environment\'s info["is_success"]')
     runs = frame.assign(first=frame["episode"].where(frame["success"] == 1, np.inf))
-    lines, budget = list(lines_of(canvas, runs, ("first", "min"), parameter, fixed)), frame["episode"].max()
+    lines = list(lines_of(canvas, runs, ("first", "min"), parameter, fixed))
+    budget = frame["episode"].max()
     places = laid_out(axes, ordered(frame[parameter]))
-    is_log, x = axes.get_xscale() == "log", np.array(list(places.values()))
+    is_log = axes.get_xscale() == "log"
+    x = np.array(list(places.values()))
     gap = np.diff(np.log(x) if is_log else x).min() if len(x) > 1 else 1.0
     for number, (rows, look) in enumerate(lines):
         shift = 0.75 * gap * ((number + 0.5) / len(lines) - 0.5)  # so that no agent hides another

@@ -1,12 +1,20 @@
 """Tables as rows of text."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from psrl_agent.reporting.statistics import FEWEST_SAMPLES
 
 Table = list[list[str]]
 """The first row is the header."""
+
+
+class Interval(TypedDict):
+    """An `Estimate` of one number as JSON holds it, with None for NaN."""
+
+    mean: float | None
+    low: float | None
+    high: float | None
 
 
 class Captioned(NamedTuple):
@@ -20,8 +28,8 @@ def intervals_in_words(most_runs: int) -> str:
     return "with 95% intervals" if most_runs >= FEWEST_SAMPLES else f"with no intervals below {FEWEST_SAMPLES} runs"
 
 
-def with_interval(interval: dict[str, Any] | None, *, decimals: int | None = None) -> str:
-    if interval is None or interval["high"] is None:
+def with_interval(interval: Interval | None, *, decimals: int | None = None) -> str:
+    if interval is None or interval["mean"] is None or interval["high"] is None:
         return number(interval["mean"] if interval else None, decimals=decimals)
     half = interval["high"] - interval["mean"]
     half = max(half, 10.0 ** -(decimals or 3))  # rounding it to nothing would claim an exact result

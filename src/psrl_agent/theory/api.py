@@ -33,7 +33,8 @@ def check_claims(
     from psrl_agent.theory.claims import CLAIMS
 
     numbers = _numbers([claims] if isinstance(claims, int | str) else claims, [claim.name for claim in CLAIMS])
-    size, folder = studies.QUICK if quick else studies.FULL, default_folder(quick) if out is None else Path(out)
+    size = studies.QUICK if quick else studies.FULL
+    folder = default_folder(quick) if out is None else Path(out)
     if (folder / "benchmark.json").exists():
         raise ValueError(f"{folder} holds a benchmark, whose report this would replace; use another folder")
     reported = report.claims_reported(folder, size)  # so that a report only ever grows

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
 from psrl_agent.theory.evidence import Check
 from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.studies import Study, StudyOutcome, StudySizes
 
-StudyOutcomes = Mapping[Any, StudyOutcome]
+StudyKey = TypeVar("StudyKey")
+"""How a claim tells its studies apart."""
+StudyOutcomes = Mapping[StudyKey, StudyOutcome]
 
 
 @dataclass(frozen=True)
-class Claim:
+class Claim(Generic[StudyKey]):
     name: str
     statement: str
     method: str
-    studies: Callable[[StudySizes], dict[Any, Study]]
-    judge: Callable[[StudyOutcomes, StudySizes, Figures], list[Check]]
+    studies: Callable[[StudySizes], dict[StudyKey, Study]]
+    judge: Callable[[StudyOutcomes[StudyKey], StudySizes, Figures], list[Check]]
     """Given each study's outcome under the study's key, it draws the figures and returns the checks."""

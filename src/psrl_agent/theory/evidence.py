@@ -62,7 +62,9 @@ def at_most(quantity: str, measured: Estimate, bound: float, *, slack: float = 0
     """Up to `slack` over the bound still agrees. Up to `doubt` more does not yet disagree."""
     value, low, high = map(float, measured)
     verdict = AGREES if high <= bound + slack else DISAGREES if low > bound + slack + doubt else UNDECIDED
-    expected = f"at most {bound:.3g}" + f" (+{slack:g})" * bool(slack)
+    expected = f"at most {bound:.3g}"
+    if slack:
+        expected += f" (+{slack:g})"
     return Check(quantity, value, low, high, expected, verdict)
 
 

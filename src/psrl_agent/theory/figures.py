@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,6 +15,9 @@ from psrl_agent.theory import evidence
 from psrl_agent.theory.studies import StudyOutcome
 
 DATA_STYLES = (0, 1, 4, 5, 6)  # none is dotted, as a bound's shape is
+ABOVE_FLOOR = 2
+CLEAR_OF_FLOOR = 5  # a curve that ends below so many floors is marked
+FEWEST_EPISODES = 3
 
 
 class Figures:
@@ -54,18 +56,13 @@ class Figures:
 
 def draw_shape(axes: Axes, x: Array, shape: Array, *, through: float, label: str, at: int = -1, index: int = 2) -> None:
     """A bound with an unknown constant, scaled to meet the data at one point."""
-    style: Any = {"linewidth": 1.6, "linestyle": ":", "color": charts.colour_of(index)}
-    axes.plot(x, shape * through / shape[at], label=label, **style)
-
-
-ABOVE_FLOOR = 2
-CLEAR_OF_FLOOR = 5  # a curve that ends below so many floors is marked
-FEWEST_EPISODES = 3
+    axes.plot(x, shape * through / shape[at], label=label, linewidth=1.6, linestyle=":", color=charts.colour_of(index))
 
 
 def episodes_above_floor(outcome: StudyOutcome) -> int:
     """Until the mean regret over the latest half of the episodes first falls to ABOVE_FLOOR floors."""
-    totals, ends = np.concatenate([[0], outcome.regret.mean(0).cumsum()]), np.arange(1, outcome.regret.shape[1] + 1)
+    totals = np.concatenate([[0], outcome.regret.mean(0).cumsum()])
+    ends = np.arange(1, outcome.regret.shape[1] + 1)
     recent = (totals[ends] - totals[ends // 2]) / (ends - ends // 2)
     below = np.flatnonzero(recent < ABOVE_FLOOR * outcome.measured["floor"].mean())
     return int(below[0]) if len(below) else len(ends)
@@ -87,7 +84,9 @@ def fitted_rate(name: str, outcome: StudyOutcome, bound: float) -> evidence.Chec
 
 def draw_rate(axes: Axes, outcome: StudyOutcome, bound: float, *, title: str, label: str) -> None:
     """The curve, its floor, and the bound's slope over the span that is fitted."""
-    steps, totals, span = outcome.steps, outcome.regret.cumsum(1), _span(outcome)
+    steps = outcome.steps
+    totals = outcome.regret.cumsum(1)
+    span = _span(outcome)
     shown = evidence.log_spaced(1, len(steps)) - 1
     curve = estimate(totals[:, shown])
     charts.band(axes, steps[shown], curve, 0, label)
@@ -97,7 +96,8 @@ def draw_rate(axes: Axes, outcome: StudyOutcome, bound: float, *, title: str, la
         start = totals[:, span[0]].mean()
         draw_shape(axes, steps[span], steps[span] ** bound, through=start, at=0, label="the bound's slope")
     charts.log_scale(axes, "x", "y")
-    met = ", met" * bool(outcome.regret[:, -max(1, len(steps) // 10) :].mean() < CLEAR_OF_FLOOR * floor)
+    latest = outcome.regret[:, -max(1, len(steps) // 10) :].mean()
+    met = ", met" if latest < CLEAR_OF_FLOOR * floor else ""
     axes.set(title=f"{title}\nfloor {floor:.2g} per episode{met}", xlabel="T", ylabel="cumulative regret")
     if (least := curve.mean.min()) > 0:  # an interval that reaches zero, or a tiny floor, would flatten the curve
         axes.set_ylim(bottom=np.clip(floor * len(steps) / 3, least / 30, least / 3))

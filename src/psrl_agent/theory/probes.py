@@ -1,7 +1,5 @@
 """What is measured of a finished run, on the scoring side, where the true f is known."""
 
-from typing import Any
-
 import gymnasium as gym
 import numpy as np
 
@@ -14,6 +12,7 @@ from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.grid.policy import GridPolicy
 from gp_mdp_envs.seeding import Stream, generator
 from psrl_agent.agents.agent import Agent
+from psrl_agent.bench.store.schema import Measurements
 from psrl_agent.models.gp.exact import ExactPosterior
 from psrl_agent.planning.choice import Situation, choose_planner
 from psrl_agent.theory.variants import FewInducing, KeepsDraws
@@ -21,9 +20,10 @@ from psrl_agent.theory.variants import FewInducing, KeepsDraws
 FLOOR_EPISODES = 4
 
 
-def measure(agent: Agent, env: gym.Env, solution: Solution) -> dict[str, Any]:
+def measure(agent: Agent, env: gym.Env, solution: Solution) -> Measurements:
     """One entry per episode, except for the floor."""
-    mdp, posterior = env.get_wrapper_attr("mdp"), agent.posterior
+    mdp = env.get_wrapper_attr("mdp")
+    posterior = agent.posterior
     inputs = posterior.inputs.reshape(len(agent.history), -1, mdp.task.input_dim)
     found = {
         "largest_state": np.linalg.norm(posterior.targets, axis=1).reshape(len(inputs), -1).max(1),
@@ -42,19 +42,20 @@ def measure(agent: Agent, env: gym.Env, solution: Solution) -> dict[str, Any]:
 
 def optimism(truth: MDP, draws: list[Function]) -> Array:
     """V*(draw) − V*(f). One solver does both, so that its errors have one distribution too."""
-    layout, origin = GridPlanner().layout_for(truth), np.zeros((1, truth.task.state_dim))
+    layout = GridPlanner().layout_for(truth)
+    origin = np.zeros((1, truth.task.state_dim))
     layout.tolerance = 0.0  # an agent needs no backups once its choices have settled, but values do
     policies = (GridPolicy(MDP(truth.task, function), layout) for function in (truth.dynamics, *draws))
     true, *drawn = (layout.grid.mean_around(policy.values[-1], origin)[0] for policy in policies)
     return np.array(drawn) - true
 
 
-def floor_of(mdp: MDP, solution: Solution, planner: Any = "auto") -> float:
+def floor_of(mdp: MDP, solution: Solution, planner: object = "auto") -> float:
     """The regret per episode below which learning cannot be told from the planner's and the oracle's errors."""
     return _planners_regret(mdp, solution, planner) + solution.error
 
 
-def _planners_regret(mdp: MDP, solution: Solution, planner: Any) -> float:
+def _planners_regret(mdp: MDP, solution: Solution, planner: object) -> float:
     """Per episode, of the agents' planner when it is given the true f."""
     rng = generator(0, Stream.ORACLE)
     policy = choose_planner(planner, Situation(task=mdp.task, is_stated=True)).plan(mdp, rng)

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.files import write_atomically
@@ -17,7 +17,17 @@ from psrl_agent.theory.evidence import SLACK, Check, Finding
 from psrl_agent.theory.figures import Figures
 from psrl_agent.theory.studies import QUICK, StudySizes, outcome_of
 
-FORMAT, VERSION = "psrl-theory", 1
+FORMAT = "psrl-theory"
+VERSION = 1
+
+
+class ClaimSection(NamedTuple):
+    """What report.html shows of one claim."""
+
+    finding: Finding
+    method: str
+    pictures: list[tuple[str, bytes]]
+    table: Table
 
 
 def write_report(
@@ -28,7 +38,7 @@ def write_report(
         for index, claim in claims.items():
             sections.append(_section(folder, store, index, claim, sizes))
             bar.update()
-    findings = [section["finding"] for section in sections]
+    findings = [section.finding for section in sections]
     page = markup.render("theory.html", sections=sections, quick=sizes == QUICK, mdps=sizes.mdps, slack=SLACK)
     write_atomically(folder / "report.html", page)
     summary = [dataclasses.asdict(each, dict_factory=_without_nan) | {"verdict": each.verdict} for each in findings]
@@ -37,7 +47,7 @@ def write_report(
     return findings
 
 
-def claims_reported(folder: Path, sizes: StudySizes) -> list[Any]:
+def claims_reported(folder: Path, sizes: StudySizes) -> list[object]:
     """The names of those in the folder's report, if it was made at this size. A damaged summary is only rebuilt."""
     path = folder / "summary.json"
     try:
@@ -58,11 +68,12 @@ def check_table(checks: tuple[Check, ...]) -> Table:
     return [["quantity", "measured", "95% interval", "expected", "verdict"], *rows]
 
 
-def _section(folder: Path, store: Store, index: int, claim: Claim, sizes: StudySizes) -> dict[str, Any]:
+def _section(folder: Path, store: Store, index: int, claim: Claim, sizes: StudySizes) -> ClaimSection:
     """A claim with any run missing is not judged, so that no mean leaves one out."""
     loaded = {key: outcome_of(study, store) for key, study in claim.studies(sizes).items()}
     outcomes = {key: outcome for key, (outcome, _) in loaded.items() if outcome}
-    figures, pictures = Figures(), []
+    figures = Figures()
+    pictures = []
     with charts.style():
         checks = tuple(claim.judge(outcomes, sizes, figures)) if len(outcomes) == len(loaded) else ()
         for count, (caption, figure) in enumerate(figures.finished(), 1):
@@ -71,8 +82,8 @@ def _section(folder: Path, store: Store, index: int, claim: Claim, sizes: StudyS
             pictures.append((caption, svg))
     notices = tuple(line for _, lines in loaded.values() for line in lines)
     finding = Finding(index, claim.name, claim.statement, checks, notices)
-    return {"finding": finding, "method": claim.method, "pictures": pictures, "table": check_table(checks)}
+    return ClaimSection(finding, claim.method, pictures, check_table(checks))
 
 
-def _without_nan(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_nan(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return {key: None if isinstance(value, float) and math.isnan(value) else value for key, value in pairs}

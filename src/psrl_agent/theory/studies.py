@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from psrl_agent.bench.run.jobs import record_of
 from psrl_agent.bench.run.sealed_env import make_env
 from psrl_agent.bench.specs.spec import AgentSpec, EnvSpec, Run
 from psrl_agent.bench.store.folder import Store
+from psrl_agent.bench.store.schema import FinishedRun, Measurements
 from psrl_agent.theory import probes, worst_case
 
 
@@ -87,8 +87,8 @@ class Study:
     episodes: int
     seeds: int
     agent: str = "psrl"
-    arguments: dict[str, Any] = field(default_factory=dict)
-    settings: dict[str, Any] = field(default_factory=dict)
+    arguments: dict[str, object] = field(default_factory=dict)
+    settings: dict[str, object] = field(default_factory=dict)
 
     def runs(self) -> list[Run]:
         env_label = _label(self.env_id, self.arguments | {"episodes": self.episodes})
@@ -111,14 +111,15 @@ class StudyOutcome:
         return self.task.horizon * np.arange(1, self.regret.shape[1] + 1)
 
 
-def play(run: Run, solution: Solution | None) -> dict[str, Any]:
+def play(run: Run, solution: Solution | None) -> FinishedRun:
     """What a worker does with a study's run."""
     if run.agent.name == worst_case.NAME:
         return worst_case.search(run)
     assert solution is not None
     env = make_env(run.env, run.mdp_seed)
     record, learner = record_of(run, env, solution)
-    return record | {"measurements": probes.measure(learner.agent, env, solution)}
+    record["measurements"] = probes.measure(learner.agent, env, solution)
+    return record
 
 
 def outcome_of(study: Study, store: Store) -> tuple[StudyOutcome | None, list[str]]:
@@ -131,15 +132,16 @@ def outcome_of(study: Study, store: Store) -> tuple[StudyOutcome | None, list[st
     ]
     if failures:
         return None, failures
-    regret = np.array([record["episodes"]["regret"] for record in records])
+    finished = [record for record in records if "failure" not in record]
+    regret = np.array([record["episodes"]["regret"] for record in finished])
     task = make_env(runs[0].env, 0).get_wrapper_attr("task")
-    warnings = sorted({f"{where}: {warning}" for record in records for warning in record["warnings"]})
-    return StudyOutcome(task, regret, _stacked([record["measurements"] for record in records])), warnings
+    warnings = sorted({f"{where}: {warning}" for record in finished for warning in record["warnings"]})
+    return StudyOutcome(task, regret, _stacked([record["measurements"] for record in finished])), warnings
 
 
-def _stacked(tables: Sequence[dict[str, Any]]) -> dict[str, Array]:
+def _stacked(tables: Sequence[Measurements]) -> dict[str, Array]:
     return {name: np.array([table[name] for table in tables]) for name in tables[0]}
 
 
-def _label(name: str, values: dict[str, Any]) -> str:
+def _label(name: str, values: dict[str, object]) -> str:
     return name + "".join(f" {key}={value}" for key, value in sorted(values.items()))

@@ -1,7 +1,5 @@
 """A search, among dynamics of a given RKHS norm, for those that GP-PSRL does worst on."""
 
-from typing import Any
-
 import gymnasium as gym
 import numpy as np
 import torch
@@ -16,6 +14,7 @@ from psrl_agent.agents.algorithms import GPPSRL
 from psrl_agent.bench.run.jobs import record_of
 from psrl_agent.bench.run.sealed_env import make_env
 from psrl_agent.bench.specs.spec import AgentSpec, Run
+from psrl_agent.bench.store.schema import FinishedRun
 from psrl_agent.models.draws.expansion import kernel_sums
 from psrl_agent.theory.probes import floor_of
 
@@ -32,17 +31,19 @@ def dynamics_of(task: Task, coordinates: Array) -> Function:
     return Sum(kernel_sums(task.known_prior.terms(task.input_dim), CENTRES, weights, tolerance=1e-4))
 
 
-def search(run: Run) -> dict[str, Any]:
+def search(run: Run) -> FinishedRun:
     """A hill climb on the sphere of radius `norm`. The record is of a fresh run on the best dynamics that it found.
 
     The climb keeps what was unlucky as well as what is hard, so its own scores are not reported.
     """
     norm, tries = run.agent.settings["norm"], run.agent.settings["tries"]
     rng = generator(run.mdp_seed, Stream.WORST_CASE)
-    best, worst_regret = np.zeros(len(CENTRES)), -np.inf
+    best = np.zeros(len(CENTRES))
+    worst_regret = -np.inf
     for attempt in range(tries):
         from_scratch = attempt < max(1, tries // 3)
-        direction = best * (not from_scratch) + 0.4 * norm * rng.standard_normal(len(best)) / np.sqrt(len(best))
+        start = np.zeros(len(best)) if from_scratch else best
+        direction = start + 0.4 * norm * rng.standard_normal(len(best)) / np.sqrt(len(best))
         coordinates = norm * direction / np.linalg.norm(direction)
         env = _env_with(run, coordinates)
         scored = RecordRegret(env, solve(env, resolution=SEARCH_RESOLUTION))
@@ -53,7 +54,8 @@ def search(run: Run) -> dict[str, Any]:
     env = _env_with(run, best)
     record = record_of(Run(run.env, AgentSpec("psrl"), run.mdp_seed), env, solve(env))[0]
     floor = floor_of(env.get_wrapper_attr("mdp"), solve(env))
-    return record | {"measurements": {"coordinates": best.tolist(), "floor": floor}}
+    record["measurements"] = {"coordinates": best.tolist(), "floor": floor}
+    return record
 
 
 def _env_with(run: Run, coordinates: Array) -> gym.Env:

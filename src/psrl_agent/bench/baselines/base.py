@@ -6,6 +6,12 @@ from typing import Any
 import gymnasium as gym
 
 
+def has_stated_prior(env: gym.Env) -> bool:
+    """Whether it is of the kind that baselines are tuned on. It may be anyone's environment."""
+    task = getattr(env.unwrapped, "gp_mdp_task", None)
+    return task is not None and task.prior is not None
+
+
 class Baseline(ABC):
     @abstractmethod
     def make(self, env: gym.Env, *, seed: int, **settings: Any) -> Any:

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from psrl_agent.bench.baselines.base import Baseline
+from psrl_agent.bench.baselines.base import Baseline, has_stated_prior
 from psrl_agent.bench.specs.spelling import keywords_of
 
 
@@ -51,8 +51,9 @@ class SB3Baseline(Baseline):
     adam: dict[str, Any] = field(default_factory=dict)
 
     def settings_for(self, env: gym.Env) -> dict[str, Any]:
-        if (task := getattr(env.unwrapped, "gp_mdp_task", None)) is None or task.prior is None:
+        if not has_stated_prior(env):
             return dict(self.general)
+        task = env.unwrapped.get_wrapper_attr("gp_mdp_task")
         # Keep the waits the same in episodes, and the discount's reach in proportion.
         waits = {name: max(4, round(self.tuned[name] * task.horizon / TUNED_HORIZON)) for name in self.waits}
         gamma = round(1 - (1 - self.tuned["gamma"]) * min(1, TUNED_HORIZON / task.horizon), 6)
@@ -91,7 +92,7 @@ class SB3Baseline(Baseline):
             raise ImportError(f"{name} needs sb3-contrib: pip install 'gp-psrl[tqc]'") from error
 
 
-def _adapted(env: gym.Env, policy: Any) -> gym.Env:
+def _adapted(env: gym.Env, policy: object) -> gym.Env:
     """The library counts discrete actions from 0 whatever their `start`, and its plain policy takes only arrays."""
     space = env.action_space
     if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete) and np.any(start := space.start):

@@ -1,16 +1,16 @@
 """The files that a benchmark leaves beside its runs. All can be rebuilt from the runs."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import pandas as pd
 
 from psrl_agent.bench.report import pictures, tables
 from psrl_agent.bench.report.leaderboard import leaderboard, tables_of
 from psrl_agent.bench.report.looks import arranged
-from psrl_agent.bench.report.summary import reference_of, summarise
+from psrl_agent.bench.report.summary import EnvSummary, reference_of, summarise
 from psrl_agent.bench.report.tables import standings
 from psrl_agent.bench.store.reference_runs import suite_of
 from psrl_agent.bench.store.results import EnvResults, frame_of, relabelled
@@ -25,10 +25,24 @@ PREAMBLE = "% Needs \\usepackage{booktabs}"
 CSV_ROWS = 100_000  # at a time
 
 
+class EnvSection(NamedTuple):
+    """What report.html shows of one environment."""
+
+    label: str
+    question: str
+    summary: EnvSummary
+    agents: Table
+    against: Table
+    differences: Table
+    settings: Table
+    pictures: list[pictures.Picture]
+
+
 def write_report(folder: Path, results: Sequence[EnvResults], look: Look) -> list[Captioned]:
     """Returns a suite's tables of scores, or else each environment's table of agents."""
     stored = arranged(results, look)
-    frame, envs = frame_of(stored, look.labels), relabelled(stored, look.labels)
+    frame = frame_of(stored, look.labels)
+    envs = relabelled(stored, look.labels)
     frames = dict(tuple(frame.groupby("env", sort=False)))
     summaries = {env.label: summarise(env, shown_label(look.reference, look.labels)) for env in envs}
     shown = [tables.agent_table(env, summaries[env.label]) for env in envs]
@@ -37,14 +51,16 @@ def write_report(folder: Path, results: Sequence[EnvResults], look: Look) -> lis
         for env in stored
         for agent in env.agents
     }
-    whole: dict[str, Any] = {"version": SUMMARY_VERSION}
-    scores, score_maps, suite = [], [], suite_of(results)
+    whole: dict[str, object] = {"version": SUMMARY_VERSION}
+    scores: list[Captioned] = []
+    score_maps: list[pictures.Picture] = []
+    suite = suite_of(results)
     if suite:
         agents = list(dict.fromkeys(agent.label for env in envs for agent in env.agents))
-        whole["suite"] = leaderboard(
-            suite, relabelled(results, look.labels), agents, shown_label(look.reference, look.labels)
-        )
-        scores, score_maps = tables_of(whole["suite"]), pictures.of_scores(folder, whole["suite"]["scores"], look.width)
+        board = leaderboard(suite, relabelled(results, look.labels), agents, shown_label(look.reference, look.labels))
+        whole["suite"] = board
+        scores = tables_of(board)
+        score_maps = pictures.of_scores(folder, board["scores"], look.width)
         write_atomically(folder / "leaderboard.tex", "\n".join([PREAMBLE, *map(markup.latex, scores)]))
     write_atomically(folder / "results.csv", _csv(frame_of(results, look.labels) if look.hidden else frame, look))
     write_atomically(folder / "summary.json", json.dumps(whole | {"envs": summaries}, indent=1))
@@ -52,17 +68,27 @@ def write_report(folder: Path, results: Sequence[EnvResults], look: Look) -> lis
     write_atomically(folder / "table.tex", "\n".join([PREAMBLE, standings(stored, totals, look.labels)]))
     details, sections = [], []
     for env, as_stored, table in zip(envs, stored, shown, strict=True):
-        summary, base = summaries[env.label], reference_of(as_stored, look.reference)
+        summary = summaries[env.label]
+        base = reference_of(as_stored, look.reference)
         against = tables.difference_table(summary, "against_reference")
         caption = f"{env.label}: paired differences, with t-tests and Holm's correction for their number"
-        details += [table, *[Captioned(caption, against, [])] * (len(against) > 1)]
+        details.append(table)
+        if len(against) > 1:
+            details.append(Captioned(caption, against, []))
         drawn = pictures.of_env(
             folder, env, frames.get(env.label), reference=base.label if base else None, width=look.width
         )
         sections.append(
-            {"label": env.label, "summary": summary, "agents": table.rows, "against": against, "pictures": list(drawn)}
-            | {"differences": tables.difference_table(summary, "differences"), "settings": _settings(env)}
-            | {"question": suite.tasks[env.label].question if suite and env.label in suite.tasks else ""}
+            EnvSection(
+                label=env.label,
+                question=suite.tasks[env.label].question if suite and env.label in suite.tasks else "",
+                summary=summary,
+                agents=table.rows,
+                against=against,
+                differences=tables.difference_table(summary, "differences"),
+                settings=_settings(env),
+                pictures=list(drawn),
+            )
         )
     write_atomically(folder / "details.tex", "\n".join([PREAMBLE, *map(markup.latex, details)]))
     write_atomically(folder / "regret.png", pictures.overview(frames))
@@ -73,7 +99,7 @@ def write_report(folder: Path, results: Sequence[EnvResults], look: Look) -> lis
 
 
 def _settings(env: EnvResults) -> Table:
-    def listed(name: str, values: dict[str, Any]) -> str:
+    def listed(name: str, values: Mapping[str, object]) -> str:
         return ", ".join([name, *(f"{key}={value}" for key, value in values.items())])
 
     seeds = {seed for agent in env.agents for seed in (*agent.seeds, *agent.failures)}
@@ -97,10 +123,10 @@ def _csv(frame: pd.DataFrame, look: Look) -> Iterator[str]:
     for name in frame.attrs["swept"]:  # where some agents lack it, pandas has made 8 into 8.0
         frame[name] = frame[name].convert_dtypes()
     for start in range(0, max(1, len(frame)), CSV_ROWS):
-        header = not start and [_as_text(name) for name in frame.columns]
+        header = [_as_text(name) for name in frame.columns] if start == 0 else False
         yield frame[start : start + CSV_ROWS].to_csv(header=header, index=False, lineterminator="\n")
 
 
-def _as_text(cell: Any) -> Any:
+def _as_text(cell: object) -> object:
     """Spreadsheets would run one that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

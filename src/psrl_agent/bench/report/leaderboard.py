@@ -1,25 +1,39 @@
 """A suite's scores: on each task 1 − an agent's regret / random play's on the same MDPs, and their mean."""
 
-import itertools
 import math
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 
 from gp_mdp_envs.checks import Array
-from psrl_agent.bench.report.summary import Difference, as_json, tested
+from psrl_agent.bench.report.summary import Difference, TestedDifference, as_json, is_significant, tested
 from psrl_agent.bench.specs.suites import Suite
 from psrl_agent.bench.store.reference_runs import tasks_of
 from psrl_agent.bench.store.results import EnvResults
 from psrl_agent.reporting.statistics import estimate, mean_alone
-from psrl_agent.reporting.tables import Captioned, intervals_in_words, with_interval
+from psrl_agent.reporting.tables import Captioned, Interval, intervals_in_words, with_interval
 
 OVERALL = "overall"
 # Random play scores 0 by definition, and the oracle's regret is from too few MDPs for an interval.
 WITHOUT_INTERVALS = "random", "oracle"
 LARGEST_LOSS = 1.0  # in a step: the suites' rewards lie between 0 and 1
+
+
+class Leaderboard(TypedDict):
+    """What summary.json holds of a suite. Its tables are by agent, the best first, and then by task."""
+
+    name: str
+    version: int
+    scores: dict[str, dict[str, float]]
+    intervals: dict[str, dict[str, Interval]]
+    mdps: dict[str, int]
+    lacking_runs: dict[str, int]
+    unscored: list[str]
+    reference: str | None
+    against_reference: dict[str, list[TestedDifference]]
+    """By task."""
 
 
 class Scores:
@@ -55,15 +69,13 @@ class Scores:
         found = {}
         for task, at_random in self._at_random.items():
             played = self._regrets.get((task, agent), pd.Series(dtype=float))
-            own, base = (
-                played.reindex(sorted(seeds)).fillna(self._worst[task]).to_numpy(),
-                at_random[sorted(seeds)].to_numpy(),
-            )
+            own = played.reindex(sorted(seeds)).fillna(self._worst[task]).to_numpy()
+            base = at_random[sorted(seeds)].to_numpy()
             ratio = own.mean() / base.mean()
             found[task] = 1 - ratio - (own - ratio * base) / base.mean()
         return {OVERALL: np.mean(list(found.values()), axis=0)} | found if self.is_whole else found
 
-    def intervals(self, agent: str) -> dict[str, dict[str, Any]]:
+    def intervals(self, agent: str) -> dict[str, Interval]:
         samples = self.samples(agent, self.seeds[agent])
         if self.names[agent] in WITHOUT_INTERVALS:
             return {name: as_json(mean_alone(each)) for name, each in samples.items()}
@@ -73,9 +85,11 @@ class Scores:
     def differences(self, first: str, second: str) -> dict[str, Difference]:
         """On the MDPs that both have."""
         ours, theirs = (self.samples(agent, self.seeds[first] & self.seeds[second]) for agent in (first, second))
-        our_scales, their_scales, found = _scales(ours), _scales(theirs), {}
+        our_scales, their_scales = _scales(ours), _scales(theirs)
+        found = {}
         for name in ours:
-            gaps, scale = ours[name] - theirs[name], max(our_scales[name], their_scales[name])
+            gaps = ours[name] - theirs[name]
+            scale = max(our_scales[name], their_scales[name])
             found[name] = Difference(first, second, gaps, estimate(gaps, scale=scale))
         return found
 
@@ -88,8 +102,8 @@ def _scales(samples: dict[str, Array]) -> dict[str, float]:
 
 def leaderboard(
     suite: Suite, results: Sequence[EnvResults], shown: Sequence[str], reference: str | None
-) -> dict[str, Any]:
-    """What summary.json holds of a suite, with the best agent first. Differences are from `reference`."""
+) -> Leaderboard:
+    """Differences are from `reference`."""
     scores = Scores(suite, results)
     samples = {
         each: scores.samples(each, scores.seeds[each])
@@ -103,7 +117,8 @@ def leaderboard(
         for agent in agents
         if base and agent != base and scores.seeds[agent] & scores.seeds[base]
     ]
-    columns = [OVERALL] * scores.is_whole + [env.label for env in scores.tasks]
+    tasks = [env.label for env in scores.tasks]
+    columns = [OVERALL, *tasks] if scores.is_whole else tasks
     return {
         "name": suite.name,
         "version": suite.version,
@@ -117,9 +132,10 @@ def leaderboard(
     }
 
 
-def tables_of(board: dict[str, Any]) -> list[Captioned]:
+def tables_of(board: Leaderboard) -> list[Captioned]:
     """The scores, and their paired differences if there are any."""
-    names, title = list(board["against_reference"]), f"Suite {board['name']}, version {board['version']}"
+    names = list(board["against_reference"])
+    title = f"Suite {board['name']}, version {board['version']}"
     rows = [
         [agent, str(board["mdps"][agent]), *(with_interval(intervals[name], decimals=2) for name in names)]
         for agent, intervals in board["intervals"].items()
@@ -133,17 +149,18 @@ def tables_of(board: dict[str, Any]) -> list[Captioned]:
     intervals = intervals_in_words(max(board["mdps"].values(), default=0))
     caption = f"{title}{part}: 1 − regret / random play's, {intervals}. Optimal play scores 1"
     gaps = [
-        [pairs[0]["first"], str(pairs[0]["pairs"])]
-        + [
-            with_interval(pair, decimals=2) + " *" * (pair["p_holm"] is not None and pair["p_holm"] < 0.05)
-            for pair in pairs
-        ]
+        [pairs[0]["first"], str(pairs[0]["pairs"]), *map(_starred, pairs)]
         for pairs in zip(*board["against_reference"].values(), strict=True)
     ]
     paired = (
         f"Scores minus those of {board['reference']}, paired by MDP. * p < 0.05, with Holm's correction in each column"
     )
-    return [
-        Captioned(caption, [["agent", "MDPs", *names], *rows], notes),
-        *itertools.repeat(Captioned(paired, [["agent", "pairs", *names], *gaps], []), bool(gaps)),
-    ]
+    tables = [Captioned(caption, [["agent", "MDPs", *names], *rows], notes)]
+    if gaps:
+        tables.append(Captioned(paired, [["agent", "pairs", *names], *gaps], []))
+    return tables
+
+
+def _starred(difference: TestedDifference) -> str:
+    text = with_interval(difference, decimals=2)
+    return f"{text} *" if is_significant(difference) else text

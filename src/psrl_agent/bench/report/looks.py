@@ -39,19 +39,26 @@ def changed(
             if labels:
                 raise ValueError(f"these labels would give two agents on {env.label} the same one")
             merged = {}  # an agent that has joined since bears one that is remembered for another
-    look, now = structs.replace(look, labels=merged, width=width or look.width), known(merged)
+    look = structs.replace(look, labels=merged, width=width or look.width)
+    now = known(merged)
     if reference is not None:
         whole = {shown_label(agent.label, merged): agent.label for agent in agents} | {a.label: a.label for a in agents}
         look.reference = whole[known_name("reference", reference, whole)]
-    for name, given in (("order", order), ("hidden", hidden)):
-        if given is not None:
-            typed = [part.strip() for each in given for part in ([each] if each in now else each.split(","))]
-            setattr(look, name, [now[known_name("agent", each, now)] for each in typed if each])
+    if order is not None:
+        look.order = _stored_labels(order, now)
+    if hidden is not None:
+        look.hidden = _stored_labels(hidden, now)
     if not arranged(results, look):
         if hidden:
             raise ValueError("that would hide every agent")
         look.hidden = []
     return look
+
+
+def _stored_labels(given: Sequence[str], known: Mapping[str, str]) -> list[str]:
+    """Of agents as they were typed, one by one or joined by commas."""
+    typed = [part.strip() for each in given for part in ([each] if each in known else each.split(","))]
+    return [known[known_name("agent", each, known)] for each in typed if each]
 
 
 def arranged(results: Sequence[EnvResults], look: Look) -> list[EnvResults]:

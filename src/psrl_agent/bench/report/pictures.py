@@ -1,12 +1,12 @@
 """A report's figures, as files."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from psrl_agent.bench.specs.digests import digest
 from psrl_agent.bench.store.folder import slug
@@ -20,7 +20,7 @@ from psrl_agent.reporting.sweeps import draw_first_success, draw_totals, has_suc
 MOST_PANELS = 24  # in regret.png
 Picture = tuple[str, bytes]
 """A caption, and SVG."""
-PLOTS: dict[str, tuple[str, Callable[..., Any]]] = {
+PLOTS: dict[str, tuple[str, Callable[..., Axes]]] = {
     "cumulative": ("Cumulative {}", curves.plot_cumulative),
     "per-episode": ("{} per episode", curves.plot_per_episode),
     "exploiting": ("{} of one more episode, without exploring", curves.plot_exploit_regret),
@@ -35,12 +35,18 @@ def of_env(
 ) -> Iterator[Picture]:
     stem = slug(env.label) if env.label == env.spec["id"] else f"{slug(env.label)}-{digest(env.label, 6)}"
     for name, (caption, plot) in PLOTS.items():
-        is_lacking = name == "exploiting" and not any(agent.evaluations.size for agent in env.agents)
-        if len(env.finished) > (name == "differences") and not is_lacking:
-            with paper.style(width):
-                plot = functools.partial(plot, reference=reference) if name == "differences" else plot
-                svg = _saved(plot(rows).figure, folder / "figures" / f"{stem}_{name}.pdf")
-            yield caption.format(env.measure_name).capitalize(), svg
+        if not _can_draw(name, env):
+            continue
+        with paper.style(width):
+            axes = plot(rows, reference=reference) if name == "differences" else plot(rows)
+            svg = _saved(paper.figure_of(axes), folder / "figures" / f"{stem}_{name}.pdf")
+        yield caption.format(env.measure_name).capitalize(), svg
+
+
+def _can_draw(name: str, env: EnvResults) -> bool:
+    if name == "exploiting":
+        return any(agent.evaluations.size for agent in env.agents)
+    return len(env.finished) >= (2 if name == "differences" else 1)
 
 
 def of_scores(folder: Path, scores: dict[str, dict[str, float]], width: str) -> list[Picture]:
@@ -57,7 +63,8 @@ def of_sweeps(folder: Path, frame: pd.DataFrame, width: str) -> list[Picture]:
         for rows, draw, what in ((frame, draw_totals, ""), (told, draw_first_success, "first success ")):
             for env, parameter, figure in sweep_figures(rows, draw) if len(rows) else ():
                 stem = f"{slug(env)}_{what.replace(' ', '_')}against_{slug(parameter)}"
-                stem += f"-{digest([env, parameter], 6)}" * (stem.lower() in stems)
+                if stem.lower() in stems:
+                    stem += f"-{digest([env, parameter], 6)}"
                 stems.add(stem.lower())
                 caption = f"{env}, {what}against {parameter}"
                 pictures.append((caption, _saved(figure, folder / "figures" / f"{stem}.pdf")))
@@ -75,14 +82,15 @@ def overview(frames: dict[str, pd.DataFrame]) -> bytes:
         figure.set_figwidth(4.6 * columns)
         panels = figure.subfigures(rows, columns, squeeze=False).ravel()
         for panel, (label, frame) in zip(panels, shown.items(), strict=False):
-            runs, has_regret = frame["mdp_seed"].nunique(), frame["regret"].notna().all()
+            runs = frame["mdp_seed"].nunique()
+            has_regret = frame["regret"].notna().all()
             (curves.plot_cumulative if has_regret else curves.plot_per_episode)(frame, panel.add_subplot())
-            count = f"{runs} {'MDP' if has_regret else 'seed'}{'s' * (runs > 1)}"
+            count = f"{runs} {'MDP' if has_regret else 'seed'}{'s' if runs > 1 else ''}"
             count += ", 95% intervals" if has_regret and runs >= FEWEST_SAMPLES else ""
             panel.suptitle(paper.typeset(f"{label}, {count}", 64), fontsize=paper.FONT)
         return charts.encode(figure, "png", dpi=180 if len(shown) == 1 else 110)
 
 
-def _saved(figure: Any, path: Path) -> bytes:
+def _saved(figure: Figure, path: Path) -> bytes:
     write_atomically(path, charts.encode(figure, "pdf"))
     return charts.encode(figure, "svg")

@@ -3,25 +3,29 @@
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Literal
 
-from psrl_agent.bench.report.summary import LAST_EPISODES, differences
+from psrl_agent.bench.report.summary import LAST_EPISODES, LEVEL, EnvSummary, differences, is_significant
 from psrl_agent.bench.store.results import AgentResults, EnvResults
 from psrl_agent.reporting import markup
 from psrl_agent.reporting.frames import shown_label, unswept
-from psrl_agent.reporting.tables import Captioned, Table, intervals_in_words, number, with_interval
+from psrl_agent.reporting.tables import Captioned, Interval, Table, intervals_in_words, number, with_interval
 
 MOST_SEEDS_NAMED = 50
 ABOVE_FLOOR = 5
+MOST_COLUMNS = 4  # of agents, in a table that fits a page
 
 
-def agent_table(env: EnvResults, summary: dict[str, Any]) -> Captioned:
+def agent_table(env: EnvResults, summary: EnvSummary) -> Captioned:
     edge = min(LAST_EPISODES, summary["episodes"])
     total = f"cumulative {summary['measure']}"
     rows = [["agent", "runs", total, f"per episode, first {edge}", f"last {edge}", "seconds"]]
     for label, agent in summary["agents"].items():
-        runs = f"{agent['runs']}" + (f" of {agent['runs'] + len(agent['failures'])}" if agent["failures"] else "")
-        means = [number((agent[name] or {}).get("mean")) for name in ("first_episodes", "last_episodes", "seconds")]
+        runs = str(agent["runs"])
+        if agent["failures"]:
+            runs += f" of {agent['runs'] + len(agent['failures'])}"
+        shown = agent["first_episodes"], agent["last_episodes"], agent["seconds"]
+        means = [number(each["mean"] if each else None) for each in shown]
         rows.append([label, runs, with_interval(agent["cumulative"]), *means])
     if any(exploiting := [agent.get("exploit_regret") for agent in summary["agents"].values()]):
         more = ["without exploring, last", *(with_interval(each) if each else "" for each in exploiting)]
@@ -42,10 +46,10 @@ def _success_cells(firsts: dict[str, int | None] | None) -> list[str]:
     return [f"{sum(map(math.isfinite, episodes))} of {len(episodes)}", "never" if middle == math.inf else f"{middle:g}"]
 
 
-def difference_table(summary: dict[str, Any], which: str) -> Table:
+def difference_table(summary: EnvSummary, which: Literal["differences", "against_reference"]) -> Table:
     rows = [["agents", "pairs", f"difference in cumulative {summary['measure']}", "p", "p, corrected"]]
     for pair in summary[which]:
-        chances = ["n/a" if pair[name] is None else f"{pair[name]:.2g}" for name in ("p", "p_holm")]
+        chances = ["n/a" if p is None else f"{p:.2g}" for p in (pair["p"], pair["p_holm"])]
         rows.append([f"{pair['first']} − {pair['second']}", str(pair["pairs"]), with_interval(pair), *chances])
     return rows
 
@@ -53,15 +57,17 @@ def difference_table(summary: dict[str, Any], which: str) -> Table:
 def notices(env: EnvResults) -> list[str]:
     """What a reader must know before trusting the means."""
     lines = []
-    for agent in (played := [agent for agent in env.agents if not agent.is_reference]):
+    played = [agent for agent in env.agents if not agent.is_reference]
+    for agent in played:
         lines += [f"{env.label}, {agent.label}: {warning}" for warning in agent.warnings]
         seeds_by_reason: dict[str, list[int]] = {}
         for seed, reason in agent.failures.items():
             seeds_by_reason.setdefault(reason, []).append(seed)
         for reason, seeds in seeds_by_reason.items():
             named = ", ".join(map(str, seeds[:MOST_SEEDS_NAMED]))
-            more = f" and {len(seeds) - MOST_SEEDS_NAMED} more" * (len(seeds) > MOST_SEEDS_NAMED)
-            lines.append(f"{env.label}, {agent.label}: the means leave out mdp_seed {named}{more}: {reason}")
+            if len(seeds) > MOST_SEEDS_NAMED:
+                named += f" and {len(seeds) - MOST_SEEDS_NAMED} more"
+            lines.append(f"{env.label}, {agent.label}: the means leave out mdp_seed {named}: {reason}")
     if len({(*sorted([*agent.seeds, *agent.failures]),) for agent in played}) > 1:
         lines.append(f"{env.label}: the agents were given different seeds, so compare them by the paired differences")
     lines += _floors_met(env)
@@ -90,11 +96,9 @@ def _floors_met(env: EnvResults) -> list[str]:
     ]
 
 
-LEVEL = 0.05
-MOST_COLUMNS = 4  # of agents, in a table that fits a page
-
-
-def standings(envs: Sequence[EnvResults], totals: Mapping[tuple[str, str], Any], labels: Mapping[str, str]) -> str:
+def standings(
+    envs: Sequence[EnvResults], totals: Mapping[tuple[str, str], Interval | None], labels: Mapping[str, str]
+) -> str:
     """LaTeX. `totals` are the intervals, by environment and stored label.
 
     Further agents go on in further tables, but a user's own are all in the first.
@@ -118,13 +122,17 @@ def standings(envs: Sequence[EnvResults], totals: Mapping[tuple[str, str], Any],
         rest[i : i + MOST_COLUMNS] for i in range(0, len(rest), MOST_COLUMNS)
     ]
     for start, shown in enumerate(groups):
-        cells, commands = [], dict[tuple[int, int], str]()
+        cells = []
+        commands: dict[tuple[int, int], str] = {}
         for row, ((env, setting, agents), marked) in enumerate(zip(rows, marks, strict=True), 1):
             title = (setting.strip() if len(envs) == 1 else "") or env.label + setting
-            cells.append([title + f" ({env.spec['episodes']} episodes)" * (len(lengths) > 1)])
+            if len(lengths) > 1:
+                title += f" ({env.spec['episodes']} episodes)"
+            cells.append([title])
             for column, agent in enumerate(map(agents.get, shown), 1):
                 cells[-1].append(with_interval(totals[env.label, agent.label]) if agent else "")
-                commands |= {(row, column): marked[agent.label]} if agent and agent.label in marked else {}
+                if agent and agent.label in marked:
+                    commands[row, column] = marked[agent.label]
         header = [
             envs[0].label if len(envs) == 1 and rows[0][1] else "setting",
             *(shown_label(name, labels) for name in shown),
@@ -157,9 +165,5 @@ def _marks(env: EnvResults, agents: list[AgentResults]) -> dict[str, str]:
     sign = 1 if env.measure == "regret" else -1
     best = min(learners, key=lambda agent: sign * agent.measures[env.measure].sum(1).mean())
     tests = differences([(agent, best) for agent in learners if agent is not best], env.measure)
-    worse = {
-        test["first"]
-        for test in tests
-        if test["p_holm"] is not None and test["p_holm"] < LEVEL and sign * test["mean"] > 0
-    }
+    worse = {test["first"] for test in tests if is_significant(test) and sign * (test["mean"] or 0) > 0}
     return {agent.label: "textbf" if agent is best else "underline" for agent in learners if agent.label not in worse}

@@ -9,9 +9,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.functions.prior import Prior
-from gp_mdp_envs.mdp.planning import act_with_memory
+from gp_mdp_envs.mdp.planning import Policy, act_with_memory
 from gp_mdp_envs.planners.extent import sized
 from gp_mdp_envs.seeding import Stream, generator
 from psrl_agent.agents.agent import Agent
@@ -23,6 +24,7 @@ from psrl_agent.bench.specs.spec import AgentSpec
 from psrl_agent.bench.specs.spelling import keywords_of
 from psrl_agent.importing import import_named
 from psrl_agent.planning.choice import Situation, choose_planner
+from psrl_agent.planning.mpc.planner import MPC
 
 NAMES = (*ALGORITHMS, "oracle", *BASELINES)
 BUDGET = "total_timesteps"  # a function that takes it is a whole training script
@@ -100,9 +102,11 @@ def factory_keywords(spec: AgentSpec, seed: int) -> dict[str, Any]:
     factory = factory_of(spec)
     names, takes_any = keywords_of(factory)
     keywords = ({"seed": seed} if takes_any or "seed" in names else {}) | spec.settings
-    keywords |= {BUDGET: 0} if BUDGET in names else {}
+    if BUDGET in names:
+        keywords[BUDGET] = 0
+    positional = [] if takes_no_env(spec) else ["env"]
     try:
-        inspect.signature(factory).bind(*["env"] * (not takes_no_env(spec)), **keywords)
+        inspect.signature(factory).bind(*positional, **keywords)
     except TypeError as error:
         raise ValueError(
             f"{spec.name} cannot be called as factory(env, seed, **settings): {error}. "
@@ -133,19 +137,25 @@ class _Script:
         self.train(total_timesteps=total_timesteps + total_timesteps // self.horizon)
 
 
+_OracleState = tuple[int, Array | None]
+"""The step, and the policy's memory."""
+
+
 class _Oracle:
     """The agents' planner on the true f. Its regret is the floor that planning sets for them."""
 
     def __init__(self, sealed: SealedEnv, truth: gym.Env, seed: int, *, planner: str = "auto") -> None:
         if (mdp := truth_of(truth)) is None:
             raise ValueError("agent 'oracle' needs the true dynamics, which only gp_mdp_envs environments have")
-        self._env, self._mdp, self._rng = sealed, mdp, generator(seed, Stream.AGENT)
+        self._env = sealed
+        self._mdp = mdp
+        self._rng = generator(seed, Stream.AGENT)
         self._planner = choose_planner(Settings(planner=planner).planner, Situation(task=mdp.task, is_stated=True))
-        if not hasattr(self._planner, "plan"):
+        if isinstance(self._planner, MPC):
             raise ValueError(f"agent 'oracle' has no data for the learned model's MPC; got planner={planner!r}")
 
     @functools.cached_property
-    def _policy(self) -> Any:
+    def _policy(self) -> Policy:
         return self._planner.plan(sized(self._mdp), self._rng)
 
     def learn(self, total_timesteps: int) -> None:
@@ -156,7 +166,9 @@ class _Oracle:
                 action, state = self.predict(observation, state)
                 observation = self._env.step(action)[0]
 
-    def predict(self, observation: Any, state: Any = None, deterministic: bool = True) -> tuple[Any, Any]:
+    def predict(
+        self, observation: Array, state: _OracleState | None = None, deterministic: bool = True
+    ) -> tuple[Array, _OracleState]:
         step, memory = state or (0, None)
         actions, memory = act_with_memory(self._policy, step, self._mdp.task.states_of(observation)[None], memory)
         return actions[0].astype(np.float32), (step + 1, memory)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from types import ModuleType
-from typing import Any
 
 import cloudpickle
 
@@ -35,19 +34,22 @@ class DaskWorkers:
         except (OSError, ValueError) as error:
             raise ConnectionError(f"no Dask scheduler answers at {address!r}: {error}") from error
         self._executor = self._client.get_executor(pure=False)
-        self._count, self._counted_at = -1, -1e9
+        self._count = -1
+        self._counted_at = -1e9
 
     @property
     def capacity(self) -> int:
         """One job per worker, as they come and go, and one while there are none so that the cluster sees demand."""
         if time.monotonic() - self._counted_at > 1:
             self._require_scheduler()
-            before, self._count, self._counted_at = self._count, len(self._client.nthreads()), time.monotonic()
+            before = self._count
+            self._count = len(self._client.nthreads())
+            self._counted_at = time.monotonic()
             if before and not self._count:
                 warnings.warn(f"the scheduler at {self._address} has no workers; waiting for one", stacklevel=1)
         return max(1, self._count)
 
-    def submit(self, job: Callable[..., Any], *arguments: Any) -> Future:
+    def submit(self, job: Callable[..., object], *arguments: object) -> Future:
         self._require_scheduler()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # a solution, which must outlive any one worker
@@ -65,7 +67,7 @@ class DaskWorkers:
             raise ConnectionError(f"lost the Dask scheduler at {self._address}")
 
 
-def _packed(job: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
+def _packed(job: Callable[..., object], arguments: tuple[object, ...]) -> bytes:
     """As bytes, so that the scheduler need not import anything. A user's own code goes with it."""
     if isinstance(run := arguments[0], Run):
         agent = replace(run.agent, factory=factory_of(run.agent)) if run.agent._has_factory else run.agent
@@ -88,6 +90,6 @@ def _users_modules() -> list[ModuleType]:
     ]
 
 
-def _unpack_and_call(packed: bytes) -> Any:
+def _unpack_and_call(packed: bytes) -> object:
     job, arguments = pickle.loads(packed)
     return job(*arguments)

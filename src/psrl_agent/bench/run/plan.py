@@ -129,7 +129,8 @@ def _complete_agent(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> AgentSp
         names, takes_any = keywords_of(factory_of(spec))
         for name in {"seed", BUDGET} & spec.settings.keys():
             raise ValueError(f"{name} is set for each run; take it out of the settings of {spec.name}")
-        names = names[not takes_no_env(spec) :]
+        if not takes_no_env(spec):
+            names = names[1:]
         settings = known_keys(f"setting of {spec.name}", spec.settings, names, strict=not takes_any)
         spec = dataclasses.replace(spec, settings=settings, label=_label(spec, spec.name))
         factory_keywords(spec, seed=0)

@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import loky
 from tqdm import tqdm
@@ -19,6 +19,7 @@ from psrl_agent.bench.run.jobs import Play, failure_record, play_plainly, play_r
 from psrl_agent.bench.run.resuming import Work
 from psrl_agent.bench.specs.spec import Run
 from psrl_agent.bench.store.folder import Store
+from psrl_agent.bench.store.schema import Record
 from psrl_agent.progress import progress
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -31,7 +32,7 @@ class Workers(Protocol):
     def capacity(self) -> int:
         """How many jobs to keep in flight."""
 
-    def submit(self, job: Callable[..., Any], *arguments: Any) -> Future: ...
+    def submit(self, job: Callable[..., object], *arguments: object) -> Future: ...
 
     def error_of(self, future: Future) -> BaseException | None:
         """Why a finished job failed, if it did. Raises instead if no job can be run any more."""
@@ -47,7 +48,7 @@ class LocalWorkers:
         self.capacity = loky.cpu_count() if count is None else checks.integer("workers", count, most=1024)
         self._pools: dict[loky.ProcessPoolExecutor, Future] = {}
 
-    def submit(self, job: Callable[..., Any], *arguments: Any) -> Future:
+    def submit(self, job: Callable[..., object], *arguments: object) -> Future:
         for pool, last in list(self._pools.items()):
             if last.done():
                 try:
@@ -117,12 +118,13 @@ def _workers(count: int | None, scheduler: str | None) -> Workers:
     return DaskWorkers(scheduler)
 
 
-def _played(runs: Sequence[Run], workers: Workers, play: Play) -> Iterator[tuple[Run, dict]]:
+def _played(runs: Sequence[Run], workers: Workers, play: Play) -> Iterator[tuple[Run, Record]]:
     """Each MDP is solved once. Its runs go before the next MDP's solve, so that few solutions are held at a time."""
     by_mdp: dict[tuple[str, int], list[Run]] = defaultdict(list)
     for run in runs:
         by_mdp[run.env.label, run.mdp_seed].append(run)
-    unsolved, ready = deque(by_mdp.values()), deque[tuple[Run, bytes | None]]()
+    unsolved = deque(by_mdp.values())
+    ready: deque[tuple[Run, bytes | None]] = deque()
     flying: dict[Future, Run | list[Run]] = {}
     while unsolved or ready or flying:
         capacity = workers.capacity
@@ -134,7 +136,8 @@ def _played(runs: Sequence[Run], workers: Workers, play: Play) -> Iterator[tuple
                 group = unsolved.popleft()
                 flying[workers.submit(solve_mdp, group[0].env, group[0].mdp_seed)] = group
         for future in wait(flying, timeout=2, return_when=FIRST_COMPLETED).done:
-            work, error = flying.pop(future), workers.error_of(future)
+            work = flying.pop(future)
+            error = workers.error_of(future)
             if isinstance(work, Run):
                 yield work, future.result() if error is None else failure_record(error)
             elif error is None:

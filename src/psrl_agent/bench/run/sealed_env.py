@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +18,7 @@ from psrl_agent.agents.adapters import old_api
 from psrl_agent.agents.settings import Settings
 from psrl_agent.bench.specs.spec import WIDE_SEEDS, EnvSpec
 from psrl_agent.bench.specs.spelling import keywords_of
+from psrl_agent.bench.store.schema import Episodes
 
 STATED_PRIOR = "stated_prior"
 """An argument of our ids in a benchmark: changes to the prior that agents are told, while the MDP stays as it is."""
@@ -29,7 +30,8 @@ class BudgetSpent(BaseException):
 
 def make_env(spec: EnvSpec, mdp_seed: int) -> gym.Env:
     """Optimal play depends on the step, so in our MDPs every agent is shown it."""
-    known_as, seeded = spec._registration or spec.id, dict[str, Any](spec.arguments, mdp_seed=mdp_seed)
+    known_as = spec._registration or spec.id
+    seeded: dict[str, Any] = spec.arguments | {"mdp_seed": mdp_seed}
     if spec.id in catalog.CATALOG:
         seeded.pop(STATED_PRIOR, None)
     env = gym.make(known_as, **seeded if spec.id in catalog.CATALOG else spec.arguments)
@@ -74,17 +76,21 @@ class SealedEnv(gym.Env):
         else:
             self.horizon = time_limit(env) or 0
             self.spec = gym.envs.registration.EnvSpec("SealedEnv-v0", max_episode_steps=self.horizon or None)
-        self.__env, self.__seed, self.__episodes, self.__seed_bits = env, seed, episodes, seed_bits
-        self.__columns: dict[str, list[Any]] = {
-            name: [] for name in ("steps", "return", "regret", "seconds", "success")
-        }
-        self.__steps, self.__return, self.__clock = 0, 0.0, 0.0
+        self.__env = env
+        self.__is_ours = mdp is not None
+        self.__seed = seed
+        self.__seed_bits = seed_bits
+        self.__episodes = episodes
+        self.__columns: Episodes = {"steps": [], "return": [], "regret": [], "seconds": [], "success": []}
+        self.__steps = 0
+        self.__return = 0.0
+        self.__clock = 0.0
         self.__evaluate: Callable[[int], None] = lambda played: None
 
     def __getstate__(self) -> None:
         raise TypeError("a benchmark's environment cannot be copied or pickled: a copy would simulate the true f")
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         if self.__steps:
             raise RuntimeError("the agent reset in the middle of an episode; a benchmark scores whole episodes")
@@ -96,11 +102,11 @@ class SealedEnv(gym.Env):
         with old_api.explained():
             first = self.__env.reset(seed=own)
         observation = copy.deepcopy(old_api.first_observation(first))
-        if hasattr(self, "task"):
+        if self.__is_ours:
             first[1].pop("regret", None)
         return observation, first[1]
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         if not self.__steps:  # only now has every agent learned from the last episode
             before = time.perf_counter()
             self.__evaluate(len(self.__columns["steps"]))
@@ -112,23 +118,32 @@ class SealedEnv(gym.Env):
         before = time.perf_counter()
         with old_api.explained():
             observation, reward, terminated, truncated, info = self.__env.step(action)
-        self.__steps, self.__return = self.__steps + 1, self.__return + np.asarray(reward, dtype=float).item()
+        self.__steps += 1
+        self.__return += np.asarray(reward, dtype=float).item()
         regret = None
-        if hasattr(self, "task"):
-            regret, self.gp_mdp_receipt = info.pop("regret", None), self.__env.get_wrapper_attr("gp_mdp_receipt")
+        if self.__is_ours:
+            regret = info.pop("regret", None)
+            self.gp_mdp_receipt = self.__env.get_wrapper_attr("gp_mdp_receipt")
         if terminated or truncated:
             # The last step is where scoring happens, and that is not the agent's time.
-            success = None if (said := info.get("is_success")) is None else bool(said)
-            row = self.__steps, self.__return, regret, before - self.__clock, success
-            for column, value in zip(self.__columns.values(), row, strict=True):
-                column.append(value)
-            self.__steps, self.__return, self.__clock = 0, 0.0, time.perf_counter()
+            self.__end_episode(regret=regret, seconds=before - self.__clock, success=info.get("is_success"))
         # An environment may reuse its buffer, which a vector's reset would then overwrite.
         return copy.deepcopy(observation), reward, terminated, truncated, info
 
-    def _record(self, train: Any, evaluate: Callable[[int], None]) -> dict[str, list[Any]]:
+    def __end_episode(self, *, regret: float | None, seconds: float, success: object) -> None:
+        self.__columns["steps"].append(self.__steps)
+        self.__columns["return"].append(self.__return)
+        self.__columns["regret"].append(regret)
+        self.__columns["seconds"].append(seconds)
+        self.__columns["success"].append(None if success is None else bool(success))
+        self.__steps = 0
+        self.__return = 0.0
+        self.__clock = time.perf_counter()
+
+    def _record(self, train: Callable[[], object], evaluate: Callable[[int], None]) -> Episodes:
         """One column per measure and one row per episode, of all that `train()` plays."""
-        self.__clock, self.__evaluate = time.perf_counter(), evaluate
+        self.__evaluate = evaluate
+        self.__clock = time.perf_counter()
         try:
             train()
         except BudgetSpent:

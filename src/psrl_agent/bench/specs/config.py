@@ -9,14 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from psrl_agent.bench.specs.spec import LONGEST_LABEL, AgentSpec, Comparison, EnvSpec, Extras
 from psrl_agent.bench.specs.spelling import known_keys, known_name, lower_choices
 
 EXTRAS = ("trajectories", "columns", "evaluate_every")
 SHARED_KEYS = ("agents", "episodes", "seeds", "first_seed", *EXTRAS)
 LARGEST_FILE = 2**20
+LARGEST_SWEEP = 200
 
 # Strings and comments match first, so that only bare words reach the group.
 _BOOLEANS = re.compile(r'''(?is)"""(?:\\.|.)*?"""|'{3}.*?'{3}|"(?:\\.|[^"\\])*"|'[^']*'|#[^\n]*|\b(true|false)\b''')
@@ -49,36 +48,29 @@ def parse_config(text: str) -> list[Comparison]:
     return comparisons
 
 
-def _agents(value: Any) -> list[AgentSpec]:
+def _agents(value: object) -> list[AgentSpec]:
     tables = _tables("agents", value, ("name", "settings", "label", "sweep"))
     return [AgentSpec(**fields) for table in tables for fields in combinations(table, "settings")]
 
 
-def _tables(section: str, value: Any, keys: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+def _tables(section: str, value: object, keys: tuple[str, ...]) -> Iterator[dict[str, Any]]:
     """A list of tables. One alone will do for the list, and the value of its first key for a table."""
     if value == []:
         raise ValueError(f"{section} is empty")
     entries = value if isinstance(value, list) else [value]
-    for entry in _as(list[str | dict], entries, f"each of {section} must be a name or a table"):
+    for entry in entries:
+        if not isinstance(entry, str | dict):
+            raise ValueError(f"each of {section} must be a name or a table, got {entries!r}")
         table = {keys[0]: entry} if isinstance(entry, str) else known_keys(f"key in {section}", entry, keys)
         if keys[0] not in table:
             raise ValueError(f"each table in {section} needs the key {keys[0]!r}, got {entry!r}")
         yield table
 
 
-def _as(kind: Any, value: Any, rule: str) -> Any:
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError:
-        raise ValueError(f"{rule}, got {value!r}") from None
-
-
-LARGEST_SWEEP = 200
-
-
 def combinations(table: dict[str, Any], target: str) -> Iterator[dict[str, Any]]:
     """One table for each combination of the values in `sweep`, which join those in `target` and the label."""
-    sweep, fixed = dict(_dotted(table.pop("sweep", {}), "")), table.get(target, {})
+    sweep = dict(_dotted(table.pop("sweep", {}), ""))
+    fixed = table.get(target, {})
     if not sweep or not isinstance(fixed, dict):
         yield table
         return
@@ -97,7 +89,7 @@ def combinations(table: dict[str, Any], target: str) -> Iterator[dict[str, Any]]
         }
 
 
-def swept_values(keys: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Any]:
+def swept_values(keys: Sequence[str], settings: Mapping[str, object]) -> dict[str, object]:
     """By the keys as the settings spell them."""
     found = {}
     for key in keys:
@@ -110,7 +102,7 @@ def swept_values(keys: Sequence[str], settings: Mapping[str, Any]) -> dict[str, 
     return found
 
 
-def _dotted(sweep: Any, prefix: str) -> Iterator[tuple[str, list[Any]]]:
+def _dotted(sweep: object, prefix: str) -> Iterator[tuple[str, list[object]]]:
     """Without quotes, TOML reads a dotted key as tables within tables."""
     if prefix and isinstance(sweep, list) and sweep:
         yield prefix[:-1], sweep
@@ -121,7 +113,7 @@ def _dotted(sweep: Any, prefix: str) -> Iterator[tuple[str, list[Any]]]:
         raise ValueError(f"sweep must give a list of values for each name, as in noise_std = [0.1, 0.2], got {sweep!r}")
 
 
-def _with(table: dict[str, Any], path: list[str], value: Any, clash: str) -> dict[str, Any]:
+def _with(table: dict[str, Any], path: list[str], value: object, clash: str) -> dict[str, Any]:
     key = known_name("key", path[0], table, strict=False)
     inner = table.get(key, {})
     if key.lower() == "planner" and isinstance(inner, str):

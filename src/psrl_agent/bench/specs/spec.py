@@ -4,20 +4,25 @@ import dataclasses
 import functools
 import json
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
+import gymnasium as gym
 import numpy as np
 import torch
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.seeding import Stream, derived_seed
-from psrl_agent.bench.specs.digests import fingerprint
+from psrl_agent.bench.specs.digests import digest_of_object, is_same_code
+from psrl_agent.importing import is_ours
 from psrl_agent.reporting.frames import COLUMNS, EXPLOIT
 
-MOST_RUNS, MOST_EPISODES = 1_000_000, 50_000_000
-MOST_ENVS, MOST_AGENTS, MOST_COLUMNS = 200, 100, 20
+MOST_RUNS = 1_000_000
+MOST_EPISODES = 50_000_000
+MOST_ENVS = 200
+MOST_AGENTS = 100
+MOST_COLUMNS = 20
 LONGEST_LABEL = 200
 WIDE_SEEDS = 63  # bits
 LOWEST_SEED = 2**29  # for other agents: far above the mdp_seeds in use, with room below 2³¹ to add to it
@@ -43,7 +48,7 @@ class EnvSpec:
     seeds: int = 4
     first_seed: int = 0
     label: str = ""
-    _registration: Any = field(default=None, compare=False, repr=False)
+    _registration: gym.envs.registration.EnvSpec | None = field(default=None, compare=False, repr=False)
     """Gymnasium's own spec, for workers in which the id has not been registered."""
     _swept: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """The keys of its sweep."""
@@ -62,7 +67,7 @@ class EnvSpec:
         object.__setattr__(self, "arguments", _table(self.arguments, f"the arguments of {self.id}"))
 
     @functools.cached_property
-    def _stored(self) -> dict[str, Any]:
+    def _stored(self) -> dict[str, object]:
         return as_stored(self.arguments)
 
     @property
@@ -98,7 +103,7 @@ class AgentSpec:
         object.__setattr__(self, "settings", _table(self.settings, f"the settings of {self.name}"))
 
     @functools.cached_property
-    def _stored(self) -> dict[str, Any]:
+    def _stored(self) -> dict[str, object]:
         return as_stored(self.settings)
 
     @property
@@ -106,9 +111,13 @@ class AgentSpec:
         """Whether a function makes the agent, given or named, instead of its being built in."""
         return self.factory is not None or ":" in self.name
 
+    @property
+    def _is_users(self) -> bool:
+        return self._has_factory and not (":" in self.name and is_ours(self.name))
+
     def _seed_on(self, mdp_seed: int) -> int:
         """A user's code may well make an environment from its seed, which must then not be the MDP of its test."""
-        if not self._has_factory or self.name.startswith(("psrl_agent.", "psrl_agent:")):
+        if not self._is_users:
             return mdp_seed
         return LOWEST_SEED + derived_seed(mdp_seed, Stream.OTHER_AGENTS) % LOWEST_SEED
 
@@ -118,7 +127,7 @@ class Extras:
     """What a run keeps besides the usual measures."""
 
     trajectories: bool = False
-    columns: Mapping[str, Any] = field(default_factory=dict)
+    columns: Mapping[str, str | Callable[..., Any]] = field(default_factory=dict)
     """By name: a function of an episode's `Trajectory`, or its module:function."""
     evaluate_every: int | None = None
     """Episodes after which one more is played without exploring."""
@@ -142,8 +151,11 @@ class Extras:
         return self.trajectories or bool(self.columns)
 
     def __or__(self, other: "Extras") -> "Extras":
-        columns, every = {**self.columns, **other.columns}, other.evaluate_every or self.evaluate_every
-        return Extras(self.trajectories or other.trajectories, columns, every)
+        return Extras(
+            trajectories=self.trajectories or other.trajectories,
+            columns={**self.columns, **other.columns},
+            evaluate_every=other.evaluate_every or self.evaluate_every,
+        )
 
 
 @dataclass(frozen=True)
@@ -154,11 +166,23 @@ class Comparison:
     agents: Sequence[AgentSpec] | None = None
     extras: Extras = field(default_factory=Extras)
 
-    def overridden(self, agents: Sequence[AgentSpec] | None, extras: Extras, **sizes: Any) -> "Comparison":
-        given = {name: value for name, value in sizes.items() if value is not None}
-        return Comparison(
-            dataclasses.replace(self.env, **given), self.agents if agents is None else agents, self.extras | extras
+    def overridden(
+        self,
+        agents: Sequence[AgentSpec] | None,
+        extras: Extras,
+        *,
+        seeds: int | None = None,
+        first_seed: int | None = None,
+        episodes: int | None = None,
+    ) -> "Comparison":
+        """None leaves a field as it is."""
+        env = dataclasses.replace(
+            self.env,
+            seeds=self.env.seeds if seeds is None else seeds,
+            first_seed=self.env.first_seed if first_seed is None else first_seed,
+            episodes=self.env.episodes if episodes is None else episodes,
         )
+        return Comparison(env, self.agents if agents is None else agents, self.extras | extras)
 
 
 @dataclass(frozen=True)
@@ -191,13 +215,17 @@ def refuse_past(what: str, count: int, limit: int) -> None:
         raise ValueError(f"this benchmark has {count:,} {what}; the limit is {limit:,}")
 
 
-def check_text(what: str, value: Any) -> None:
-    fits = isinstance(value, str) and value.strip() and len(value) <= LONGEST_LABEL
-    if not fits or {"Cc", "Cs", "Zl", "Zp"} & set(map(unicodedata.category, value)):
+def check_text(what: str, value: object) -> None:
+    if (
+        not isinstance(value, str)
+        or not value.strip()
+        or len(value) > LONGEST_LABEL
+        or {"Cc", "Cs", "Zl", "Zp"} & set(map(unicodedata.category, value))
+    ):
         raise ValueError(f"{what} must be one line of text, of 1 to {LONGEST_LABEL} characters, got {value!r}")
 
 
-def _table(value: Any, what: str) -> dict[str, Any]:
+def _table(value: object, what: str) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise ValueError(f"{what} must be a table of names and values, got {value!r}")
     try:
@@ -207,12 +235,46 @@ def _table(value: Any, what: str) -> dict[str, Any]:
     return dict(value)
 
 
-def as_stored(table: dict[str, Any]) -> dict[str, Any]:
+def as_stored(table: Mapping[str, object]) -> dict[str, object]:
     """As it will come back from a JSON file. A function or an object leaves its name and a digest of its code."""
 
-    def plain(value: Any) -> Any:
+    def plain(value: object) -> object:
         if isinstance(value, np.ndarray | np.generic | torch.Tensor):
             return value.tolist()
-        return {"object": getattr(value, "__name__", type(value).__name__), "code": fingerprint(value)}
+        return {"object": getattr(value, "__name__", type(value).__name__), "code": digest_of_object(value)}
 
     return json.loads(json.dumps(table, default=plain))
+
+
+def may_be_equal(first: object, second: object) -> bool:
+    """Whether stored settings are equal, but for digests of code that cannot be compared."""
+    if first == second:
+        return True
+    if with_digests(first, lambda code: "") != with_digests(second, lambda code: ""):
+        return False
+    theirs = dict(digests_in(second))
+    return all(is_same_code(code, theirs[path]) is not False for path, code in digests_in(first))
+
+
+def digests_in(stored: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """Of the functions and objects in stored settings, each after the dotted key that leads to it."""
+    if _stands_for_object(stored):
+        yield ".".join(path), stored["code"]
+    elif isinstance(stored, dict | list):
+        for key, value in stored.items() if isinstance(stored, dict) else enumerate(stored):
+            yield from digests_in(value, (*path, str(key)))
+
+
+def with_digests(stored: object, change: Callable[[str], str]) -> object:
+    """Stored settings, with `change` applied to each digest of code."""
+    if _stands_for_object(stored):
+        return stored | {"code": change(stored["code"])}
+    if isinstance(stored, dict):
+        return {key: with_digests(value, change) for key, value in stored.items()}
+    if isinstance(stored, list):
+        return [with_digests(value, change) for value in stored]
+    return stored
+
+
+def _stands_for_object(stored: object) -> TypeGuard[dict[str, str]]:
+    return isinstance(stored, dict) and stored.keys() == {"object", "code"} and isinstance(stored["code"], str)

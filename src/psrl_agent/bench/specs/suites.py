@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from psrl_agent.bench.specs.spec import AgentSpec, Comparison, EnvSpec
 from psrl_agent.bench.specs.spelling import known_name
@@ -14,8 +13,8 @@ class SuiteTask:
     question: str
     id: str
     episodes: int
-    arguments: dict[str, Any] = field(default_factory=dict)
-    tuned: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    arguments: dict[str, object] = field(default_factory=dict)
+    tuned: Mapping[str, dict[str, object]] = field(default_factory=dict)
     """By a built-in agent's name: settings that were found for this task alone."""
 
 
@@ -25,7 +24,7 @@ class Suite:
     version: int
     seeds: int
     tasks: Mapping[str, SuiteTask]
-    tuned: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    tuned: Mapping[str, dict[str, object]] = field(default_factory=dict)
     """By a built-in agent's name: the settings that do better here than its defaults."""
 
     @property

@@ -7,9 +7,9 @@ import json
 import re
 import shutil
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -18,22 +18,24 @@ from filelock import FileLock, Timeout
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.oracle.solutions import Refuted
 from psrl_agent.bench.specs.digests import digest
-from psrl_agent.bench.specs.spec import Run
+from psrl_agent.bench.specs.spec import Run, may_be_equal
 from psrl_agent.bench.store import schema
 from psrl_agent.bench.store.index import (
     Conflict,
-    Index,
-    Key,
     add,
-    entries_in,
     entries_of,
     keys_of,
     ordered_like,
     require_agreement,
+    sized,
     tidied,
 )
-from psrl_agent.bench.store.migrations import brought_up_to_date
+from psrl_agent.bench.store.schema import Episodes, FinishedRun, Index, Key, Record, key_of
 from psrl_agent.files import write_atomically
+
+FORMAT = "psrl-benchmark"
+VERSION = 1
+Contents = TypeVar("Contents")
 
 
 class Trajectory(NamedTuple):
@@ -51,13 +53,15 @@ class Trajectory(NamedTuple):
 
 
 def packed(trajectories: Sequence[Trajectory]) -> bytes:
-    file, (observations, actions, rewards) = io.BytesIO(), map(np.concatenate, zip(*trajectories, strict=True))
+    """The contents of a run's file of trajectories."""
+    observations, actions, rewards = map(np.concatenate, zip(*trajectories, strict=True))
     ends = np.cumsum([len(each.rewards) for each in trajectories])
+    file = io.BytesIO()
     np.savez_compressed(file, ends=ends, observations=observations, actions=actions, rewards=rewards)
     return file.getvalue()
 
 
-def read_trajectories(path: Path, episodes: dict[str, Any]) -> list[Trajectory] | None:
+def read_trajectories(path: Path, episodes: Episodes) -> list[Trajectory] | None:
     """None if the file is missing, damaged, or not of these episodes."""
     try:
         with path.open("rb") as file, np.load(file) as arrays:
@@ -71,10 +75,6 @@ def read_trajectories(path: Path, episodes: dict[str, Any]) -> list[Trajectory] 
     if [[len(part) for part in each] for each in found] != [[steps + 1, steps, steps] for steps in episodes["steps"]]:
         return None
     return found if np.allclose([each.rewards.sum() for each in found], episodes["return"]) else None
-
-
-FORMAT = "psrl-benchmark"
-VERSION = 1
 
 
 class Store:
@@ -101,38 +101,46 @@ class Store:
     def index(self) -> Index:
         """With any runs that were copied in, where their settings agree."""
         try:
-            index = _read(self._index, schema.Index)["envs"]
+            index = _read(self._index, schema.as_index)
         except (FileNotFoundError, NotADirectoryError, Damaged) as error:
             problem = str(error) if isinstance(error, Damaged) else f"{self.folder} has no benchmark.json"
             if index := self._with_unlisted({}):
                 warnings.warn(f"{problem}. Its list of runs is made again from those that are stored", stacklevel=1)
                 return index
-            hint = "; psrl theory rebuilds its own report" * (self.folder / "benchmark").is_dir()
+            hint = "; psrl theory rebuilds its own report" if (self.folder / "benchmark").is_dir() else ""
             raise Damaged(f"{self.folder} is not a benchmark folder with any finished run: {problem}{hint}") from None
         return self._with_unlisted(index)
 
     def _with_unlisted(self, index: Index) -> Index:
         """Each run's file has its settings. Those of a failed run may have been corrected since."""
-        lost, failed, conflicts = not index, [], []
+        is_lost = not index
+        failed: list[Key] = []
+        conflicts = []
         unlisted = set(self.folder.glob("runs/*.json")) - set(map(self.path, keys_of(index)))
         for path in sorted(unlisted, key=lambda path: (path.stat().st_mtime_ns, path)):
             try:
-                key, env, agent = entries_in(run := _read_run(path))
-                if path == self.path(key) and "failure" not in run:
-                    length = len(run["episodes"]["steps"])
-                    add(index, key, env if lost else env | {"episodes": length}, agent)
-                    index[key[0]]["episodes"] = max(length, index[key[0]].get("episodes", 0))
-                elif path == self.path(key) and lost:
-                    failed.append(key)
-            except Conflict as conflict:
-                conflicts.append(f"{path.name}: {conflict}")
+                run = _read_run(path)
             except Damaged:
                 continue
+            key = key_of(run)
+            if path != self.path(key):
+                continue
+            if "failure" in run:
+                failed.append(key)
+                continue
+            length = len(run["episodes"]["steps"])
+            if is_lost and key[0] in index:  # the longest run tells the length that was listed
+                length = index[key[0]]["episodes"] = max(length, index[key[0]]["episodes"])
+            try:
+                add(index, key, sized(run["env"], length), run["agent"])
+            except Conflict as conflict:
+                conflicts.append(f"{path.name}: {conflict}")
         if conflicts:
             what = f"{len(conflicts)} runs in {self.folder} have other settings than the folder, and are left out"
             warnings.warn(f"{what}, such as {conflicts[0]}", stacklevel=1)
         for label, name, seed in failed:
-            index.get(label, {}).get("agents", {}).get(name, {}).get("mdp_seeds", []).append(seed)
+            if is_lost and label in index and name in index[label]["agents"]:
+                index[label]["agents"][name]["mdp_seeds"].append(seed)
         return tidied(index)
 
     def binding(self) -> Index:
@@ -165,11 +173,11 @@ class Store:
         for run in runs:
             env, agent = entries_of(run)
             try:
-                add(index, run.key, env | {"episodes": run.episodes}, agent)
+                add(index, run.key, sized(env, run.episodes), agent)
             except Conflict as conflict:
                 raise self.refusal(conflict) from None
         with contextlib.suppress(FileNotFoundError, Damaged):  # what had no finished run keeps its row
-            index = ordered_like(_read(self._index, schema.Index)["envs"], index)
+            index = ordered_like(_read(self._index, schema.as_index), index)
         self.write_index(index)
 
     def refusal(self, conflict: Conflict) -> ValueError:
@@ -195,7 +203,7 @@ class Store:
             for path in (*finished.folder.glob("trajectories/*.npz"), *finished.folder.glob("runs/*.json")):
                 (self.folder / path.parent.name).mkdir(exist_ok=True)
                 path.replace(self.folder / path.parent.name / path.name)
-            before, grown = (_read(each._index, schema.Index)["envs"] for each in (self, finished))
+            before, grown = (_read(each._index, schema.as_index) for each in (self, finished))
             self.write_index(ordered_like(before, before | grown))
         shutil.rmtree(finished.folder)
         with contextlib.suppress(OSError):  # others may be waiting there
@@ -204,25 +212,28 @@ class Store:
     def write_index(self, index: Index) -> None:
         _write(self._index, {"envs": tidied(index)})
 
-    def put(self, run: Run, result: dict[str, Any]) -> bool:
+    def put(self, run: Run, result: Record) -> bool:
         """Store a run's episodes, or its `failure`. False for a replay that failed, which replaces nothing."""
         env, agent = entries_of(run)
-        whose: dict[str, Any] = {"env": {"label": run.env.label} | env, "agent": {"label": run.agent.label} | agent}
-        whose["mdp_seed"] = run.mdp_seed
-        if result.get("failure", "").startswith(Refuted.__name__):
-            _write(self._refutation_path(run.key), whose | result)
-        if "failure" in result and "failure" not in self.stored(run.key):
-            return False
-        if isinstance(packed := result.get("trajectories"), bytes):
-            write_atomically(self.trajectories_path(run.key), packed)
-            result = result | {"trajectories": True}
-        self.write_run(run.key, result | whose)
+        record = result.copy()
+        record["env"] = {"label": run.env.label, **env}
+        record["agent"] = {"label": run.agent.label, **agent}
+        record["mdp_seed"] = run.mdp_seed
+        if "failure" in record:
+            if record["failure"].startswith(Refuted.__name__):
+                _write(self._refutation_path(run.key), record)
+            if "failure" not in self.stored(run.key):
+                return False
+        elif "packed_trajectories" in record:
+            write_atomically(self.trajectories_path(run.key), record.pop("packed_trajectories"))
+            record["trajectories"] = True
+        self.write_run(run.key, record)
         return True
 
-    def write_run(self, key: Key, record: dict[str, Any]) -> None:
+    def write_run(self, key: Key, record: Record) -> None:
         _write(self.path(key), record)
 
-    def stored(self, key: Key) -> dict[str, Any]:
+    def stored(self, key: Key) -> Record:
         """A run's record. One that is absent or unreadable has a `failure`, as one that failed does."""
         try:
             record = _read_run(self.path(key))
@@ -230,25 +241,26 @@ class Store:
             return {"failure": "it has not been run yet"}
         except Damaged as error:
             return {"failure": str(error)}
-        return record if entries_in(record)[0] == key else {"failure": f"{self.path(key)} holds another run"}
+        return record if key_of(record) == key else {"failure": f"{self.path(key)} holds another run"}
 
-    def trajectories(self, key: Key, record: dict[str, Any]) -> list[Trajectory] | None:
+    def trajectories(self, key: Key, record: FinishedRun) -> list[Trajectory] | None:
         """None unless the run kept them, and they are whole."""
-        return (
-            read_trajectories(self.trajectories_path(key), record["episodes"]) if record.get("trajectories") else None
-        )
+        if not record.get("trajectories"):
+            return None
+        return read_trajectories(self.trajectories_path(key), record["episodes"])
 
-    def get(self, key: Key, *, episodes: int, index: Index | None = None) -> dict[str, Any]:
+    def get(self, key: Key, *, episodes: int, index: Index | None = None) -> Record:
         """`stored`, but a run has failed too unless it has that many episodes, and the index's settings."""
         if "failure" in (record := self.stored(key)):
             return record
         try:
-            require_agreement(index or {}, *entries_in(record))
+            require_agreement(index or {}, key, record["env"], record["agent"])
         except Conflict as conflict:
             return {"failure": f"its file is from a folder with other settings; in this one, {conflict}"}
         if (path := self._refutation_path(key)).exists():
             with contextlib.suppress(Damaged):
-                if (witness := _read_run(path))["env"] == record["env"]:
+                witness = _read_run(path)
+                if "failure" in witness and may_be_equal(witness["env"], record["env"]):
                     return {"failure": f"in the run of {witness['agent']['label']}, {witness['failure']}"}
         if (held := len(record["episodes"]["steps"])) == episodes:
             return record
@@ -260,7 +272,7 @@ class Store:
 
     def look(self) -> schema.Look:
         try:
-            return msgspec.convert(_read(self.folder / "report.json", schema.Look), schema.Look)
+            return _read(self.folder / "report.json", schema.as_look)
         except Damaged as error:
             warnings.warn(f"{error}. Its labels are left out", stacklevel=1)
         except FileNotFoundError:
@@ -286,24 +298,22 @@ def slug(label: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", label).strip("-")[:40]
 
 
-def _write(path: Path, contents: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps({"format": FORMAT, "version": VERSION} | contents) + "\n")
+def _write(path: Path, contents: Mapping[str, object]) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT, "version": VERSION, **contents}) + "\n")
 
 
-def _read_run(path: Path) -> dict[str, Any]:
-    return _read(path, schema.AnyRun, unless_failed=schema.FinishedRun)
+def _read_run(path: Path) -> Record:
+    return _read(path, schema.as_record)
 
 
-def _read(path: Path, kind: type, *, unless_failed: type = dict) -> dict[str, Any]:
+def _read(path: Path, checked: Callable[..., Contents]) -> Contents:
     try:
         contents = json.loads(path.read_bytes())
         header = msgspec.convert(contents, schema.FileHeader)
         if header.format != FORMAT:
             raise ValueError(f"it is not a {FORMAT} file")
         if header.version == VERSION:
-            msgspec.convert(contents, kind)
-            msgspec.convert(contents, dict if "failure" in contents else unless_failed)
-            return contents if kind is schema.Look else brought_up_to_date(contents)
+            return checked(contents)
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise Damaged(f"{path} is damaged: {error}") from None
     raise ValueError(f"{path} has format version {header.version}, newer than {VERSION}; upgrade gp-psrl")

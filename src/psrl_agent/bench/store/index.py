@@ -1,78 +1,111 @@
-"""A folder's runs: {environment: {id, arguments, episodes, agents: {agent: {name, settings, mdp_seeds}}}}."""
+"""The list of a folder's runs, with the settings that they must share."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TypeVar, cast
 
 from gp_mdp_envs.envs.catalog import CATALOG
 from psrl_agent.bench.specs.config import swept_values
-from psrl_agent.bench.specs.spec import Run
-from psrl_agent.bench.store.migrations import outline
+from psrl_agent.bench.specs.spec import Run, may_be_equal
+from psrl_agent.bench.store.schema import AgentSettings, EnvSettings, Index, Key, SizedEnv
 
-Key = tuple[str, str, int]
-Index = dict[str, Any]
+Entry = TypeVar("Entry")
+NOT_COMPARED = "label", "swept", "given"
 
 
 class Conflict(ValueError):
     pass
 
 
-def entries_of(run: Run) -> tuple[dict[str, Any], dict[str, Any]]:
+def entries_of(run: Run) -> tuple[EnvSettings, AgentSettings]:
     """Its environment's settings, and its agent's."""
-    env: dict[str, Any] = {"id": run.env.id, "arguments": run.env._stored}
+    env = EnvSettings(id=run.env.id, arguments=run.env._stored)
     if registered := run.env._registration:  # an id can be registered again with other arguments
-        env["registration"] = outline(registered.kwargs) | {"max_episode_steps": registered.max_episode_steps}
+        arguments = {name: _outline(value) for name, value in registered.kwargs.items()}
+        env["registration"] = arguments | {"max_episode_steps": registered.max_episode_steps}
     if run.env.id not in CATALOG:
         env["seed_bits"] = run.env._seed_bits
-    agent: dict[str, Any] = {"name": run.agent.name, "settings": run.agent._stored}
+    if run.env._swept:
+        env["swept"] = swept_values(run.env._swept, run.env._stored)
+    agent = AgentSettings(name=run.agent.name, settings=run.agent._stored)
     if run.agent._given:
         agent["given"] = sorted(run.agent._given)
-    for entry, spec, values in ((env, run.env, run.env._stored), (agent, run.agent, run.agent._stored)):
-        entry.update({"swept": swept_values(spec._swept, values)} if spec._swept else {})
+    if run.agent._swept:
+        agent["swept"] = swept_values(run.agent._swept, run.agent._stored)
     return env, agent
 
 
-def entries_in(record: dict[str, Any]) -> tuple[Key, dict[str, Any], dict[str, Any]]:
-    env, agent = dict(record["env"]), dict(record["agent"])
-    return (env.pop("label"), agent.pop("label"), record["mdp_seed"]), env, agent
+def _outline(value: object) -> object:
+    """Plain data as it is, and anything else by the name of its type."""
+    if isinstance(value, list | tuple):
+        return [_outline(each) for each in value]
+    if isinstance(value, dict):
+        return {str(key): _outline(each) for key, each in value.items()}
+    return repr(value) if isinstance(value, int | float | str | None) else type(value).__name__
+
+
+def sized(env: EnvSettings, episodes: int) -> SizedEnv:
+    """Of an entry in an index or a run, without its label or agents."""
+    settings = {name: value for name, value in env.items() if name not in ("label", "agents")}
+    return cast(SizedEnv, settings | {"episodes": episodes})
+
+
+def settings_of(agent: AgentSettings) -> AgentSettings:
+    """Of an entry in an index or a run, without its label or seeds."""
+    return cast(AgentSettings, {name: value for name, value in agent.items() if name not in ("label", "mdp_seeds")})
 
 
 def keys_of(index: Index) -> Iterator[Key]:
     for label, env in index.items():
-        yield from ((label, name, seed) for name, agent in env["agents"].items() for seed in agent["mdp_seeds"])
+        for name, agent in env["agents"].items():
+            yield from ((label, name, seed) for seed in agent["mdp_seeds"])
 
 
-def add(index: Index, key: Key, env: dict[str, Any], agent: dict[str, Any]) -> None:
+def add(index: Index, key: Key, env: SizedEnv, agent: AgentSettings) -> None:
     """Nothing is changed if its settings contradict those that are listed."""
     require_agreement(index, key, env, agent)
-    listed = index[key[0]] = {"agents": {}} | env | index.get(key[0], {})
-    listed["agents"][key[1]] = {"mdp_seeds": []} | agent | listed["agents"].get(key[1], {})
-    listed["agents"][key[1]]["mdp_seeds"].append(key[2])
+    label, name, seed = key
+    index[label] = {**env, **index[label]} if label in index else {**env, "agents": {}}
+    agents = index[label]["agents"]
+    agent = settings_of(agent)
+    agents[name] = {**agent, **agents[name]} if name in agents else {**agent, "mdp_seeds": []}
+    agents[name]["mdp_seeds"].append(seed)
 
 
-def require_agreement(index: Index, key: Key, env: dict[str, Any], agent: dict[str, Any]) -> None:
-    listed = index.get(key[0], {})
-    for label, entry, wanted in ((key[0], listed, env), (key[1], listed.get("agents", {}).get(key[1], {}), agent)):
-        for name, value in wanted.items():
-            if entry.get(name, value) != value and name not in ("swept", "given"):
-                raise Conflict(f"{label} has {name} {entry[name]} there, not {value}")
+def require_agreement(index: Index, key: Key, env: EnvSettings, agent: AgentSettings) -> None:
+    label, name, _ = key
+    if label in index:
+        _require_equal(label, index[label], env)
+        _require_equal(name, index[label]["agents"].get(name, {}), agent)
+
+
+def _require_equal(label: str, listed: Mapping[str, object], wanted: Mapping[str, object]) -> None:
+    for name, value in wanted.items():
+        if name in listed and name not in NOT_COMPARED and not may_be_equal(listed[name], value):
+            raise Conflict(f"{label} has {name} {listed[name]} there, not {value}")
 
 
 def ordered_like(earlier: Index, index: Index) -> Index:
     """Environments and agents that are new come last."""
+    ordered = _in_order(earlier, index)
+    for label in ordered.keys() & earlier.keys():
+        env = ordered[label]
+        ordered[label] = {**env, "agents": _in_order(earlier[label]["agents"], env["agents"])}
+    return ordered
 
-    def in_order(first: dict[str, Any], entries: dict[str, Any]) -> dict[str, Any]:
-        return {label: entries[label] for label in first | entries if label in entries}
 
-    return {
-        label: env | {"agents": in_order(earlier.get(label, {}).get("agents", {}), env["agents"])}
-        for label, env in in_order(earlier, index).items()
-    }
+def _in_order(first: dict[str, Entry], entries: dict[str, Entry]) -> dict[str, Entry]:
+    return {label: entries[label] for label in first | entries if label in entries}
 
 
 def tidied(index: Index) -> Index:
     """With seeds in order, and settings before what they hold."""
-    for env in index.values():
-        env["agents"] = env.pop("agents")
-        for agent in env["agents"].values():
-            agent["mdp_seeds"] = sorted(set(agent.pop("mdp_seeds")))
-    return index
+    return {
+        label: {
+            **sized(env, env["episodes"]),
+            "agents": {
+                name: {**settings_of(agent), "mdp_seeds": sorted(set(agent["mdp_seeds"]))}
+                for name, agent in env["agents"].items()
+            },
+        }
+        for label, env in index.items()
+    }

@@ -5,15 +5,15 @@ import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import structs
 
 from psrl_agent.bench.specs.spec import MOST_AGENTS, MOST_ENVS, MOST_EPISODES, MOST_RUNS, refuse_past
-from psrl_agent.bench.store.code import differing
+from psrl_agent.bench.store.code import CodeSeen, warn_of_uncompared
 from psrl_agent.bench.store.folder import Store
-from psrl_agent.bench.store.index import Conflict, Index, Key, add, keys_of, tidied
-from psrl_agent.bench.store.references import is_outdated
+from psrl_agent.bench.store.index import Conflict, add, keys_of, settings_of, sized, tidied
+from psrl_agent.bench.store.schema import FinishedRun, Index, Key, is_outdated
 
 
 def merge_folders(sources: Sequence[Store], out: Path) -> Store:
@@ -42,13 +42,13 @@ def _joined(sources: Sequence[Store], indices: Sequence[Index]) -> Index:
     joined: Index = {}
     for source, index in zip(sources, indices, strict=True):
         for key in keys_of(index):
-            env, agent = dict(index[key[0]]), dict(index[key[0]]["agents"][key[1]])
-            del env["agents"], agent["mdp_seeds"]
+            env = index[key[0]]
             try:
-                add(joined, key, env, agent)
+                add(joined, key, sized(env, env["episodes"]), settings_of(env["agents"][key[1]]))
             except Conflict as conflict:
                 raise ValueError(f"the folders before {source.folder} hold other settings: {conflict}") from None
-    keys = list(keys_of(tidied(joined)))
+    joined = tidied(joined)
+    keys = list(keys_of(joined))
     refuse_past("environments", len(joined), MOST_ENVS)
     refuse_past("agents on one environment", max(len(env["agents"]) for env in joined.values()), MOST_AGENTS)
     refuse_past("runs", len(keys), MOST_RUNS)
@@ -56,17 +56,19 @@ def _joined(sources: Sequence[Store], indices: Sequence[Index]) -> Index:
     return joined
 
 
-class Copy(NamedTuple):
+class RunCopy(NamedTuple):
     """Of a finished run."""
 
-    record: dict[str, Any]
+    record: FinishedRun
     trajectories: Path | None
 
     @property
     def extras(self) -> set[str | None]:
-        return {*self.record.get("columns", ()), *[None] * bool(self.trajectories)}
+        """The names of its columns, and None for its trajectories."""
+        columns = self.record.get("columns", {})
+        return {*columns, None} if self.trajectories else {*columns}
 
-    def agrees_with(self, other: "Copy") -> bool:
+    def agrees_with(self, other: "RunCopy") -> bool:
         return all(self.record["episodes"][name] == other.record["episodes"][name] for name in ("steps", "return"))
 
 
@@ -75,7 +77,9 @@ def _copy_runs(sources: Sequence[Store], indices: Sequence[Index], merged: Store
     for source, index in zip(sources, indices, strict=True):
         for key in keys_of(index):
             holders.setdefault(key, []).append((source, index))
-    outdated, code, differing_runs = dict[str, bool](), dict[tuple[str, str], str](), []
+    outdated: dict[str, bool] = {}
+    code = CodeSeen()
+    differing_runs = []
     for key, places in holders.items():
         copies = []
         for source, index in places:
@@ -83,18 +87,20 @@ def _copy_runs(sources: Sequence[Store], indices: Sequence[Index], merged: Store
                 continue
             if outdated.setdefault(key[0], is_outdated(record)) != is_outdated(record):
                 raise ValueError(f"these folders hold gaps on {key[0]} to different reference planners")
-            if name := differing(code, record):
+            if name := code.differing(key[0], record):
                 raise ValueError(
                     f"these folders hold runs by different code of the {name}; give it another name in one"
                 )
-            copies.append(Copy(record, source.trajectories_path(key) if source.trajectories(key, record) else None))
+            copies.append(RunCopy(record, source.trajectories_path(key) if source.trajectories(key, record) else None))
         if copies:
-            differing_runs += [key] * (not all(copy.agrees_with(copies[0]) for copy in copies))
+            if not all(copy.agrees_with(copies[0]) for copy in copies):
+                differing_runs.append(key)
             record, trajectories = _united(key, copies)
             merged.write_run(key, record)
             _copy(trajectories, merged.trajectories_path(key))
         elif found := [source for source, _ in places if source.path(key).exists()]:
             _copy(found[0].path(key), merged.path(key))
+    warn_of_uncompared(code.uncompared)
     if differing_runs:
         env, agent, seed = min(differing_runs)
         warnings.warn(
@@ -104,7 +110,7 @@ def _copy_runs(sources: Sequence[Store], indices: Sequence[Index], merged: Store
         )
 
 
-def _united(key: Key, copies: list[Copy]) -> Copy:
+def _united(key: Key, copies: list[RunCopy]) -> RunCopy:
     """The first copy that holds the most, with what the others have besides."""
     united = max(copies, key=lambda copy: len(copy.extras))
     for copy in copies:
@@ -113,19 +119,26 @@ def _united(key: Key, copies: list[Copy]) -> Copy:
         if copy.agrees_with(united):
             if clash := [name for name in ours.keys() & theirs.keys() if str(ours[name]) != str(theirs[name])]:
                 raise ValueError(f"the column {clash[0]} has two different values for the same run of {where}")
-            added: dict[str, Any] = {
-                name: copy.record.get(name, {}) | united.record.get(name, {}) for name in ("columns", "code")
-            }
-            added["trajectories"] = any(each.record.get("trajectories") for each in (united, copy))
-            added["evaluate_every"] = united.record.get("evaluate_every") or copy.record.get("evaluate_every")
-            record = united.record | {name: value for name, value in added.items() if value}
-            united = Copy(record, united.trajectories or copy.trajectories)
+            united = RunCopy(_with_extras_of(united.record, copy.record), united.trajectories or copy.trajectories)
         elif copy.extras - united.extras:
             raise ValueError(
                 f"{where} has other results in each folder, so their columns and trajectories cannot be joined; "
                 "play it once with all of them"
             )
     return united
+
+
+def _with_extras_of(record: FinishedRun, other: FinishedRun) -> FinishedRun:
+    joined = record.copy()
+    if other.get("columns"):
+        joined["columns"] = other["columns"] | record.get("columns", {})
+    if other.get("code"):
+        joined["code"] = other["code"] | record.get("code", {})
+    if other.get("trajectories"):
+        joined["trajectories"] = True
+    if other.get("evaluate_every") and not record.get("evaluate_every"):
+        joined["evaluate_every"] = other["evaluate_every"]
+    return joined
 
 
 def _copy(source: Path | None, target: Path) -> None:

@@ -5,14 +5,16 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import resources
-from typing import Any
+from importlib.resources.abc import Traversable
 
 from psrl_agent.bench.specs.suites import SUITES, Suite
-from psrl_agent.bench.store.index import Index, Key, keys_of
+from psrl_agent.bench.store.index import keys_of
 from psrl_agent.bench.store.results import EnvResults, read_results
+from psrl_agent.bench.store.schema import FinishedRun, Index, Key, Record
 
-FORMAT, VERSION = "psrl-reference-runs", 1
-DECIMALS = {"return": 3, "regret": 3, "seconds": 3}
+FORMAT = "psrl-reference-runs"
+VERSION = 1
+DECIMALS = 3
 KEPT = "oracle", "warnings", "versions", "all_settings", "probe"
 
 
@@ -21,32 +23,33 @@ class ReferenceRuns:
 
     def __init__(self, suite: Suite) -> None:
         contents = json.loads(gzip.decompress(file_of(suite).read_bytes()))
-        self._index = contents["envs"]
-        self._runs = dict(zip(keys_of(self._index), contents["runs"], strict=True))
+        self._index: Index = contents["envs"]
+        self._runs: dict[Key, FinishedRun] = dict(zip(keys_of(self._index), contents["runs"], strict=True))
 
     def index(self) -> Index:
         return self._index
 
-    def get(self, key: Key, **_: Any) -> dict[str, Any]:
+    def get(self, key: Key, **_: object) -> FinishedRun:
         return self._runs[key]
 
 
-def file_of(suite: Suite) -> Any:
+def file_of(suite: Suite) -> Traversable:
     return resources.files("psrl_agent.bench") / "reference" / f"{suite.id}.json.gz"
 
 
-def packed(index: Index, records: Mapping[Key, dict[str, Any]]) -> bytes:
+def packed(index: Index, records: Mapping[Key, Record]) -> bytes:
     """The contents of that file. Every run of the index must have finished."""
     runs = []
     for key in keys_of(index):
         if "failure" in (record := records[key]):
             raise ValueError(f"{key[1]} on {key[0]}, mdp_seed {key[2]}: {record['failure']}")
-        rounded = {
-            name: [round(each, places) for each in record["episodes"][name]] for name, places in DECIMALS.items()
-        }
-        runs.append(
-            {"episodes": record["episodes"] | rounded} | {name: record[name] for name in KEPT if name in record}
-        )
+        episodes = dict(record["episodes"])
+        for measure in ("return", "regret", "seconds"):
+            episodes[measure] = [
+                None if each is None else round(each, DECIMALS) for each in record["episodes"][measure]
+            ]
+        kept = {name: record.get(name) for name in KEPT if name in record}
+        runs.append({"episodes": episodes, **kept})
     contents = {"format": FORMAT, "version": VERSION, "envs": index, "runs": runs}
     return gzip.compress(json.dumps(contents, separators=(",", ":")).encode(), mtime=0)
 
@@ -75,8 +78,9 @@ def with_reference_runs(results: Sequence[EnvResults]) -> list[EnvResults]:
     pairs = [
         (own, other)
         for env in tasks
+        if env.label in references
         for own in env.agents
-        for other in references.get(env.label, EnvResults("", {})).agents
+        for other in references[env.label].agents
         if own.label == other.label
     ]
     differing = {
@@ -88,7 +92,11 @@ def with_reference_runs(results: Sequence[EnvResults]) -> list[EnvResults]:
     def joined(env: EnvResults, reference: EnvResults) -> EnvResults:
         played = {agent.label for agent in env.agents}
         added = [
-            replace(agent, label=agent.label + " (reference)" * (agent.label in differing), is_reference=True)
+            replace(
+                agent,
+                label=f"{agent.label} (reference)" if agent.label in differing else agent.label,
+                is_reference=True,
+            )
             for agent in reference.agents
             if agent.label in differing or agent.label not in played
         ]

@@ -1,30 +1,41 @@
 """A folder's runs as arrays, and as rows of a frame."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
 from gp_mdp_envs.checks import Array
-from psrl_agent.bench.store.code import differing
-from psrl_agent.bench.store.index import Index, Key
-from psrl_agent.bench.store.references import is_outdated
+from psrl_agent.bench.store.code import CodeSeen
+from psrl_agent.bench.store.index import (
+    settings_of,
+    sized,
+)
+from psrl_agent.bench.store.schema import (
+    AgentSettings,
+    Index,
+    Key,
+    Oracle,
+    Record,
+    SizedEnv,
+    is_outdated,
+)
 from psrl_agent.reporting.frames import COLUMNS, EXPLOIT, GAP, MEASURES, Notes, shown_label
 
 
 class RunSource(Protocol):
     def index(self) -> Index: ...
 
-    def get(self, key: Key, *, episodes: int, index: Index) -> dict[str, Any]: ...
+    def get(self, key: Key, *, episodes: int, index: Index) -> Record: ...
 
 
 @dataclass
 class AgentResults:
     label: str
-    spec: dict[str, Any]
+    spec: AgentSettings
     seeds: list[int] = field(default_factory=list)
     """Of the finished runs."""
     measures: dict[str, Array] = field(default_factory=dict)
@@ -52,15 +63,14 @@ class AgentResults:
 @dataclass
 class EnvResults:
     label: str
-    spec: dict[str, Any]
+    spec: SizedEnv
     agents: list[AgentResults] = field(default_factory=list)
-    oracles: dict[int, dict[str, Any]] = field(default_factory=dict)
+    oracles: dict[int, Oracle] = field(default_factory=dict)
     disputed_seeds: set[int] = field(default_factory=set)
     """Those whose runs were scored against different optimal values, as after an upgrade that corrects one."""
     outdated_runs: int = 0
     """How many hold gaps to the sampling planner."""
     versions: dict[str, set[str]] = field(default_factory=dict)
-    code: dict[tuple[str, str], str] = field(default_factory=dict)
 
     @property
     def measure(self) -> str:
@@ -83,50 +93,64 @@ class EnvResults:
 
 
 def read_results(store: RunSource, *, only: Collection[Key] | None = None) -> list[EnvResults]:
-    results, index = [], store.index()
-    for label, spec in index.items():
-        env = EnvResults(label, {key: value for key, value in spec.items() if key != "agents"})
-        for name, agent in spec["agents"].items():
+    index = store.index()
+    results = []
+    for label, entry in index.items():
+        env = EnvResults(label, sized(entry, entry["episodes"]))
+        code = CodeSeen()
+        for name, agent in entry["agents"].items():
             if seeds := [seed for seed in agent["mdp_seeds"] if only is None or (label, name, seed) in only]:
-                settings = {key: value for key, value in agent.items() if key != "mdp_seeds"}
-                env.agents.append(AgentResults(name, settings))
-                _read_runs(store, index, env, env.agents[-1], seeds)
-        results += [env] * bool(env.agents)
+                records = (
+                    (seed, store.get((label, name, seed), episodes=entry["episodes"], index=index)) for seed in seeds
+                )
+                env.agents.append(AgentResults(name, settings_of(agent)))
+                _read_runs(records, env, env.agents[-1], code)
+        if env.agents:
+            results.append(env)
     return results
 
 
-def _read_runs(store: RunSource, index: Index, env: EnvResults, agent: AgentResults, seeds: list[int]) -> None:
-    rows, columns, successes, blank = [], [], [], [np.nan] * env.spec["episodes"]
-    for seed in seeds:
-        record = store.get((env.label, agent.label, seed), episodes=env.spec["episodes"], index=index)
-        if "failure" not in record and (name := differing(env.code, record)):  # it was copied in
-            record = {"failure": f"it was made by other code of the {name} than the rest"}
+def _read_runs(records: Iterable[tuple[int, Record]], env: EnvResults, agent: AgentResults, code: CodeSeen) -> None:
+    """Fill in the agent's results from its records by seed, and add what they tell of the environment."""
+    blank = [np.nan] * env.spec["episodes"]
+    rows, columns, successes = [], [], []
+    for seed, record in records:
         if "failure" in record:
             agent.failures[seed] = record["failure"]
             continue
+        if changed := code.differing(env.label, record):  # it was copied in
+            agent.failures[seed] = f"it was made by other code of the {changed} than the rest"
+            continue
+        episodes = record["episodes"]
         agent.seeds.append(seed)
         agent.all_settings |= record.get("all_settings", {})
-        agent.measure_names.append(record["oracle"] and ("regret" if record["oracle"]["exact"] else GAP))
         agent.warnings += [warning for warning in record["warnings"] if warning not in agent.warnings]
-        rows.append(np.array([record["episodes"][name] for name in MEASURES], dtype=float))
-        successes.append(record["episodes"].get("success", blank))
+        rows.append(np.array([episodes[measure] for measure in MEASURES], dtype=float))
+        successes.append(episodes.get("success", blank))
         columns.append(record.get("columns", {}))
-        env.outdated_runs += is_outdated(record)
         if oracle := record["oracle"]:
-            other = env.oracles.setdefault(seed, oracle)
-            if (
-                oracle["exact"] != other["exact"]
-                or abs(oracle["value"] - other["value"]) > oracle["error"] + other["error"]
-            ):
-                env.disputed_seeds.add(seed)
-            env.oracles[seed] = other if oracle["exact"] else oracle
+            agent.measure_names.append("regret" if oracle["exact"] else GAP)
+            _add_oracle(env, seed, oracle)
+        else:
+            agent.measure_names.append(None)
+        if is_outdated(record):
+            env.outdated_runs += 1
         for library, version in record["versions"].items():
             env.versions.setdefault(library, set()).add(version)
-    table = np.reshape(rows, (len(rows), len(MEASURES), env.spec["episodes"]))
+    table = np.reshape(rows, (len(rows), len(MEASURES), len(blank)))
     agent.measures = {name: table[:, i] for i, name in enumerate(MEASURES)}
     agent.success = np.array(successes, dtype=float).reshape(len(rows), len(blank))
     for name in dict.fromkeys(name for each in columns for name in each):
         agent.columns[name] = np.array([each.get(name, blank) for each in columns])
+
+
+def _add_oracle(env: EnvResults, seed: int, oracle: Oracle) -> None:
+    other = env.oracles.setdefault(seed, oracle)
+    is_apart = abs(oracle["value"] - other["value"]) > oracle["error"] + other["error"]
+    if is_apart or oracle["exact"] != other["exact"]:
+        env.disputed_seeds.add(seed)
+    if not oracle["exact"]:
+        env.oracles[seed] = oracle
 
 
 def frame_of(results: Sequence[EnvResults], labels: Mapping[str, str]) -> pd.DataFrame:
@@ -134,7 +158,8 @@ def frame_of(results: Sequence[EnvResults], labels: Mapping[str, str]) -> pd.Dat
     pairs = [(env, agent) for env in results for agent in env.agents]
     own = dict.fromkeys(name for _, agent in pairs for name in agent.columns)
     of_envs = {key for env in results for key in env.spec.get("swept", ())}
-    parts, swept = [], dict[str, None]()
+    parts = []
+    swept: dict[str, None] = {}
     for env, agent in pairs:
         episodes = env.spec["episodes"]
         keys = {
@@ -143,9 +168,8 @@ def frame_of(results: Sequence[EnvResults], labels: Mapping[str, str]) -> pd.Dat
             "agent": agent.label,
             "episode": np.tile(np.arange(1, episodes + 1), len(agent.seeds)),
         }
-        values = _cells(env.spec, "arguments", {*COLUMNS, *own}) | _cells(
-            agent.spec, "settings", {*COLUMNS, *own, *of_envs}
-        )
+        values = _cells(env.spec.get("swept", {}), "arguments", {*COLUMNS, *own})
+        values |= _cells(agent.spec.get("swept", {}), "settings", {*COLUMNS, *own, *of_envs})
         swept |= dict.fromkeys(values)
         parts.append(pd.DataFrame(keys | values | {k: v.ravel() for k, v in (agent.measures | agent.columns).items()}))
     frame = pd.concat(parts, ignore_index=True)[[*COLUMNS, *swept, *own]].astype({"steps": int})
@@ -168,10 +192,10 @@ def frame_of(results: Sequence[EnvResults], labels: Mapping[str, str]) -> pd.Dat
     return frame
 
 
-def _cells(spec: dict[str, Any], prefix: str, taken: set[str]) -> dict[str, Any]:
+def _cells(swept: Mapping[str, object], prefix: str, taken: set[str]) -> dict[str, object]:
     return {
         f"{prefix}.{key}" if key in taken else key: json.dumps(value) if isinstance(value, list | dict) else value
-        for key, value in spec.get("swept", {}).items()
+        for key, value in swept.items()
     }
 
 

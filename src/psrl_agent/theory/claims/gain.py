@@ -18,7 +18,7 @@ def studies(sizes: StudySizes) -> dict[str, Study]:
     return {k: Study("GPMDP-1D-v0", sizes.short, sizes.mdps, arguments={"kernel": k}) for k in ("rbf", "matern32")}
 
 
-def judge(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
+def judge(outcomes: StudyOutcomes[str], sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     checks = []
     for kernel, outcome in outcomes.items():
         task, gains = outcome.task, outcome.measured["information_gain"]

@@ -1,7 +1,6 @@
 """Claim 6."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -26,9 +25,9 @@ def by_dimension(sizes: StudySizes) -> dict[int, Study]:
     return {d: Study("GPMDP-v0", sizes.short, sizes.mdps, arguments=shape) for d, shape in shapes.items()}
 
 
-def studies(sizes: StudySizes) -> dict[Any, Study]:
+def studies(sizes: StudySizes) -> dict[tuple[str, int], Study]:
     smallest = by_dimension(sizes)[2]
-    found: dict[Any, Study] = {("T", 2): smallest}
+    found: dict[tuple[str, int], Study] = {("T", 2): smallest}
     for h in HORIZONS[: HORIZONS.index(sizes.longest_horizon) + 1]:
         episodes, arguments = FEWEST_EPISODES * sizes.longest_horizon // h, smallest.arguments | {"horizon": h}
         found["H", h] = Study("GPMDP-v0", episodes, sizes.horizon_mdps, arguments=arguments)
@@ -44,7 +43,7 @@ def gamma(task: Task, steps: int) -> float:
     return information_gain_bounds(block.known_prior, input_dim=block.input_dim, radius=radius, points=steps)[0][-1]
 
 
-def judge(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
+def judge(outcomes: StudyOutcomes[tuple[str, int]], sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     def totals(kind: str) -> np.ndarray:
         return np.transpose([each.regret.sum(1) for key, each in outcomes.items() if key[0] == kind])
 

@@ -1,7 +1,5 @@
 """Claim 8."""
 
-from typing import Any
-
 import numpy as np
 
 from psrl_agent.reporting import charts
@@ -18,25 +16,28 @@ SUBLINEAR = 1 - 2 * evidence.SLACK  # so that the slack still leaves it short of
 CLOSE_ENOUGH = 1.25  # times the exact posterior's regret
 
 
-def studies(sizes: StudySizes) -> dict[Any, Study]:
-    def one_state(agent: str, seeds: int, **settings: Any) -> Study:
+def studies(sizes: StudySizes) -> dict[str | int, Study]:
+    def one_state(agent: str, seeds: int, **settings: object) -> Study:
         return Study("GPMDP-1D-v0", sizes.short, seeds, agent, {"kernel": "rbf"}, settings)
 
-    return {
+    found: dict[str | int, Study] = {
         "linear": Study("GPMDP-Linear-v0", sizes.short, sizes.mdps),
         "exact": one_state("psrl", sizes.mdps),
         "worst": one_state(worst_case.NAME, sizes.searches, norm=NORM, tries=sizes.tries_per_search),
         "typical": one_state(worst_case.NAME, sizes.searches, norm=NORM, tries=1),
-    } | {count: one_state(name_of(FewInducing), sizes.mdps, inducing=count) for count in INDUCING}
+    }
+    for count in INDUCING:
+        found[count] = one_state(name_of(FewInducing), sizes.mdps, inducing=count)
+    return found
 
 
-def judge(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
+def judge(outcomes: StudyOutcomes[str | int], sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     draw_rate(figures.axes("The linear kernel"), outcomes["linear"], 0.5, title="linear", label="GP-PSRL")
     linear = fitted_rate("linear kernel", outcomes["linear"], 0.5)
     return [linear, _approximation(outcomes, figures), _worst_case(outcomes, figures)]
 
 
-def _approximation(outcomes: StudyOutcomes, figures: Figures) -> evidence.Check:
+def _approximation(outcomes: StudyOutcomes[str | int], figures: Figures) -> evidence.Check:
     totals = np.transpose([outcomes[key].regret.sum(1) for key in (*INDUCING, "exact")])
     axes, sizes = figures.axes("Regret against the size of the approximate posterior"), np.array(INDUCING)
     charts.band(axes, sizes, estimate(totals[:, :-1]), 0, "sparse")
@@ -50,7 +51,7 @@ def _approximation(outcomes: StudyOutcomes, figures: Figures) -> evidence.Check:
     )
 
 
-def _worst_case(outcomes: StudyOutcomes, figures: Figures) -> evidence.Check:
+def _worst_case(outcomes: StudyOutcomes[str | int], figures: Figures) -> evidence.Check:
     axes, finds = figures.axes(f"The worst case at norm {NORM:g}: an empirical lower estimate"), outcomes["worst"]
     worst = finds.regret[finds.regret.sum(1).argmax()]
     axes.plot(finds.steps, worst.cumsum(), color=charts.colour_of(4), linewidth=0.9, label="the worst find")

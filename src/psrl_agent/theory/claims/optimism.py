@@ -26,7 +26,7 @@ def studies(sizes: StudySizes) -> dict[str, Study]:
     }
 
 
-def judge_optimism(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
+def judge_optimism(outcomes: StudyOutcomes[str], sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     checks, axes = [], figures.axes("Drawn minus true optimal value")
     for index, (name, outcome) in enumerate(outcomes.items()):
         gaps = outcome.measured["optimism"]
@@ -38,7 +38,7 @@ def judge_optimism(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures)
     return checks
 
 
-def judge_simulation(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
+def judge_simulation(outcomes: StudyOutcomes[str], sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     outcome, task = outcomes[RIGHT], outcomes[RIGHT].task
     # The policy is optimal for the draw, and in truth it earns V*(f) less its regret.
     left = outcome.measured["optimism"] + outcome.regret

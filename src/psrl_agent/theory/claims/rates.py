@@ -1,7 +1,6 @@
 """Claim 7."""
 
 import math
-from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -18,7 +17,7 @@ LONG = 100  # episodes, past which Matérn 1/2 comes near the usual floor
 LONG_HORIZON = 100  # an episode's plan costs more than its steps, so long runs take fewer and longer ones
 
 
-def studies(sizes: StudySizes) -> dict[Any, Study]:
+def studies(sizes: StudySizes) -> dict[tuple[str, str], Study]:
     groups = {
         "GP-PSRL, one state": ("GPMDP-1D-v0", sizes.rate_with_one_state, "psrl"),
         "GP-PSRL, two states": ("GPMDP-v0", sizes.rate_with_two_states, "psrl"),
@@ -30,7 +29,7 @@ def studies(sizes: StudySizes) -> dict[Any, Study]:
     for name, (env_id, episodes, agent) in groups.items():
         two_states = env_id == "GPMDP-v0"
         for kernel in KERNELS[: sizes.kernels_in_two_dimensions if two_states else None]:
-            arguments: dict[str, Any] = {"kernel": kernel}
+            arguments: dict[str, object] = {"kernel": kernel}
             arguments |= {"action_dim": 1} if two_states else {}  # as in the Matérn ids
             long = agent == "psrl" and not two_states and episodes > LONG
             arguments |= {"horizon": LONG_HORIZON} if long else {}
@@ -44,7 +43,7 @@ def proven_exponent(smoothness: float, dim: int) -> float:
     return 0.5 if smoothness == math.inf else (smoothness + dim) / (2 * smoothness + dim)
 
 
-def judge(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
+def judge(outcomes: StudyOutcomes[tuple[str, str]], sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     overview = figures.axes("Fitted exponents, with 95% intervals, beside the bound's", height=1 + len(outcomes) / 5)
     checks = []
     for group in dict.fromkeys(group for group, _ in outcomes):

@@ -31,7 +31,7 @@ def largest_states(state_dim: int, mdp_seed: int) -> Array:
     return largest
 
 
-def judge(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
+def judge(outcomes: StudyOutcomes[int], sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     random = np.array([[largest_states(dim, seed) for seed in range(sizes.mdps)] for dim in STATE_DIMS.tolist()])
     steps = HORIZON * np.arange(1, RANDOM_EPISODES + 1)
     curves = {f"GP-PSRL, d = {d}": (each.steps, each.measured["largest_state"]) for d, each in outcomes.items()}

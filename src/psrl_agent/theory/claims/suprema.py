@@ -31,7 +31,7 @@ def suprema(dim: int, radii: Array, draws: int) -> Array:
     return np.array(rows, dtype=float)
 
 
-def judge(outcomes: StudyOutcomes, sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
+def judge(outcomes: StudyOutcomes[str], sizes: StudySizes, figures: Figures) -> list[evidence.Check]:
     growth, tails = figures.axes("The supremum of prior draws"), figures.axes("Its upper tail, at the largest R")
     checks = []
     for index, (dim, radii) in enumerate(RADII.items()):
