@@ -1,13 +1,15 @@
-"""A benchmark's folder never mixes or loses results, and takes what gym.make and the agents take."""
+"""A folder never mixes runs of different code, and those of earlier releases go on."""
 
 import functools
 import importlib
 import json
+import linecache
+import os
 import shutil
 import subprocess
 import sys
 import types
-from pathlib import Path
+import warnings
 
 import gpytorch
 import gymnasium as gym
@@ -15,21 +17,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from reference import users_seed
-from stable_baselines3.common.noise import NormalActionNoise
+from benchmarking import (
+    ENV,
+    FIXTURES,
+    contents,
+    quickly,  # noqa: F401
+    register,
+)
 from systems import Slider
-from test_studies import ENV, FIXTURES, contents, quickly, untimed  # noqa: F401
 
-from psrl_agent import Plant
-from psrl_agent.bench import AgentSpec, EnvSpec, RunsFailed, benchmark, load_results, load_trajectories
-from psrl_agent.bench.specs.digests import fingerprint, fingerprint_of_function
-from psrl_agent.bench.store.folder import Store
+from psrl_agent.bench import EnvSpec, benchmark, load_results
+from psrl_agent.bench.specs.digests import digest_of_function, digest_of_object, is_same_code
 from psrl_agent.cli import main
-from psrl_agent.importing import is_users_own
-from psrl_agent.reporting.frames import measure_of
+from psrl_agent.importing import is_ours, is_users_own
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(played again|no update|different seeds)")
-EFFORT = {"effort": lambda episode: np.abs(episode.actions).sum()}
 MODULES = {
     "own_player.py": """
 import types
@@ -69,11 +70,6 @@ def project(tmp_path, monkeypatch):
 def edit(path, old, new):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
-
-
-def register(monkeypatch, kind, name="Mine-v0"):
-    monkeypatch.setitem(gym.registry, name, gym.envs.registration.EnvSpec(name, kind, max_episode_steps=5))
-    return name
 
 
 @pytest.mark.parametrize("by_name", [True, False])
@@ -121,36 +117,97 @@ def test_an_edited_environment_or_reward_is_refused(tmp_path, monkeypatch):
             benchmark(make(0.25), "random", episodes=1, out=tmp_path)
 
 
+def cell(text, monkeypatch):
+    """The names that it defines, run as a notebook runs it: with its source in linecache only."""
+    file = f"<cell {len(linecache.cache)}>"
+    monkeypatch.setitem(linecache.cache, file, (len(text), None, text.splitlines(keepends=True), file))
+    names = {"__name__": "__main__"}
+    exec(compile(text, file, "exec"), names)
+    return names
+
+
 def test_what_a_function_refers_to_is_part_of_its_code():
     def of(value):
         return lambda: value
 
-    def script(text):
-        exec(
-            f"def helper(): return {text}\nclass Agent:\n def f(self): return helper()\nunused = object()", names := {}
-        )
-        return eval("lambda: Agent()", names)
-
     values = [1, 2, np.zeros(3), np.ones(3), {"a", "b"}, torch.ones(2), types.SimpleNamespace(rate=1), of(1), of(2)]
-    makers = [functools.partial(of, value) for value in values] + [functools.partial(script, text) for text in "12"]
+    makers = [functools.partial(of, value) for value in values]
     makers += [lambda rate=rate: functools.partial(max, rate) for rate in (0.1, 0.2)]
-    first, again = ([fingerprint_of_function(make()) for make in makers] for _ in range(2))
+    first, again = ([digest_of_function(make()) for make in makers] for _ in range(2))
     assert first == again and len(set(first)) == len(makers)
     kernels = [gpytorch.kernels.ScaleKernel(gpytorch.kernels.MaternKernel(nu)) for nu in (1.5, 1.5, 2.5)]
-    assert fingerprint(kernels[0]) == fingerprint(kernels[1]) != fingerprint(kernels[2])
+    assert digest_of_object(kernels[0]) == digest_of_object(kernels[1]) != digest_of_object(kernels[2])
+
+
+CELL = """
+import dataclasses
+GAIN, env, unused = 1, "a global", 2
+def helper(scale=3):
+    return GAIN * scale
+@dataclasses.dataclass
+class Agent:
+    rate: float = 0.4
+    seen: list = dataclasses.field(default_factory=list)
+    def __call__(self, env):
+        self.env = env
+        return [helper() + each for each in (5, f"{ {'a': 6}['a']!r:>{GAIN}}")]
+other, make = (lambda: 7), (lambda: lambda: Agent(8))
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [
+        *((old, "9", True) for old in "134568"),
+        ("=list", "=set", True),
+        *((old, "9", False) for old in ("2", "7", "a global")),
+        ("def helper(scale=3):", "\n\ndef helper( scale = 3 ):  # a comment\n    'And a docstring.'", False),
+    ],
+)
+def test_in_a_notebook_an_edit_counts_if_the_function_reaches_it(old, new, counts, monkeypatch):
+    before, after = (cell(text, monkeypatch)["make"] for text in (CELL, CELL.replace(old, new)))
+    assert is_same_code(digest_of_function(before), digest_of_function(after)) is not counts
+    assert digest_of_function(before) != digest_of_function(before())
+
+
+def test_digests_are_the_same_on_every_version_of_python(project, monkeypatch):
+    (project / "own_parts/values.py").write_text(CELL)
+    assert digest_of_function("own_parts.values:make") == "named:5bb9a3d4d78d"
+    assert digest_of_function(cell(CELL, monkeypatch)["make"]) == "inline:5ccaa30f2834"
+
+
+def test_a_function_with_no_source_is_compared_by_its_values_with_a_warning(tmp_path):
+    def run(scale):
+        column = eval("lambda episode: SCALE", {"SCALE": scale})
+        return benchmark(ENV, "random", seeds=1, columns={"c": column}, out=tmp_path)
+
+    with warnings.catch_warnings(action="error"):
+        first = run(1)
+    with pytest.warns(UserWarning, match="column c cannot be compared"):
+        pd.testing.assert_frame_equal(run(1), first)
+    with pytest.raises(ValueError, match="column c has changed"):
+        run(2)
+
+
+@pytest.mark.parametrize("name", ["gp_control", "gp_control.mpc:make", "psrl_agent:GPPSRL", "gp_mdp_envs.env"])
+def test_our_packages_are_known_by_their_whole_names(name):
+    assert is_ours(name) and not is_ours(name.replace("_", "_my", 1)) and not is_ours("gp_controller:make")
 
 
 @pytest.mark.slow
-def test_a_scripts_digest_is_the_same_in_every_process():
+def test_a_scripts_digest_is_the_same_in_every_process(tmp_path, monkeypatch):
+    """This process orders sets by another hash seed than the script's."""
     code = (
         "import dataclasses, numpy as np\n"
-        "from psrl_agent.bench.specs.digests import fingerprint_of_function\n"
+        "from psrl_agent.bench.specs.digests import digest_of_function\n"
         "@dataclasses.dataclass\nclass Mine:\n    kinds: frozenset = frozenset('abcdef')\n"
         "    def learn(self, steps): return steps in {'a', 'b', 'c'} and np.ones(2)\n"
-        "print(fingerprint_of_function(lambda env: Mine()))"
+        "found = digest_of_function(lambda env: Mine())\n"
     )
-    printed = {subprocess.check_output([sys.executable, "-c", code], env={"PYTHONHASHSEED": seed}) for seed in "12"}
-    assert len(printed) == 1
+    (tmp_path / "script.py").write_text(code + "print(found)")
+    monkeypatch.setenv("PYTHONHASHSEED", "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1")
+    printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True)
+    assert printed.strip() == cell(code, monkeypatch)["found"]
 
 
 def test_a_package_that_is_installed_anywhere_is_not_the_users_own(tmp_path):
@@ -163,157 +220,58 @@ def test_a_package_that_is_installed_anywhere_is_not_the_users_own(tmp_path):
     assert not any(is_users_own(module.__name__, module.__file__) for module in (json, np, sys.modules["psrl_agent"]))
 
 
-def test_a_folder_of_the_last_release_resumes_with_its_code_and_seeds(tmp_path, monkeypatch):
-    folder = shutil.copytree(FIXTURES / "own-code-v1", tmp_path / "out")
-    shutil.copy(folder / "stored_player.txt", tmp_path / "stored_player.py")
-    monkeypatch.syspath_prepend(tmp_path)
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """Copies a fixture to `out`, and the module that made it to where it can be imported."""
+
+    def copy(fixture, module):
+        folder = shutil.copytree(FIXTURES / fixture, tmp_path / "out")
+        shutil.copy(folder / f"{module}.txt", tmp_path / f"{module}.py")
+        monkeypatch.syspath_prepend(tmp_path)
+        return folder
+
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield copy
+    for module in ("stored_player", "stored_study"):
+        sys.modules.pop(module, None)
+
+
+def test_a_folder_with_a_digest_of_a_whole_module_resumes_with_its_seeds(stored):
+    folder = stored("own-code-v1", "stored_player")
     env = EnvSpec("Pendulum-v1", {"max_episode_steps": 3}, episodes=2, seeds=1)
-    frame = benchmark(env, {"old": "stored_player:make", "twin": "stored_player:make"}, out=folder)
+    with pytest.warns(UserWarning, match="code of the agent old cannot be compared"):
+        frame = benchmark(env, {"old": "stored_player:make", "twin": "stored_player:make"}, out=folder)
     np.testing.assert_allclose(*frame["return"].to_numpy().reshape(2, 2))
-    edit(tmp_path / "stored_player.py", "0.5", "0.25")
-    with pytest.raises(ValueError, match="agent old has changed"):
-        benchmark(env, {"old": "stored_player:make"}, out=folder)
-    del sys.modules["stored_player"]
 
 
-def test_a_merge_keeps_what_either_copy_has(tmp_path):
-    count = {"count": lambda episode: len(episode.actions)}
-    for name, extras in {"a": {"columns": EFFORT}, "b": {"trajectories": True}, "c": {"columns": count}}.items():
-        benchmark(ENV, "random", out=tmp_path / name, **extras)
-    shutil.copytree(tmp_path / "b", tmp_path / "cut")
-    for path in tmp_path.glob("cut/trajectories/*"):
-        path.write_bytes(b"")
-    assert (
-        main(["merge", *(str(tmp_path / name) for name in ("cut", "a", "b", "c")), "--out", str(tmp_path / "all")]) == 0
-    )
-    stored = contents(tmp_path / "all" / "runs")
-    frame = benchmark(ENV, "random", columns=EFFORT | count, trajectories=True, out=tmp_path / "all")
-    efforts = [np.abs(each.actions).sum() for each in load_trajectories(tmp_path / "all", ENV.id, "random", 0)]
-    assert frame["effort"][:5].tolist() == efforts and set(frame["count"]) == {4}
-    assert contents(tmp_path / "all" / "runs") == stored
+def test_a_folder_with_digests_of_bytecode_extends_and_merges_with_one_warning(stored, tmp_path, capsys):
+    folder = stored("own-code-v1-digests", "stored_study")
+    study = importlib.import_module("stored_study")
+    before = contents(folder / "runs")
+    with pytest.warns(UserWarning, match="cannot be compared") as said:
+        frame = study.run(folder, seeds=2)
+    (warning,) = said
+    assert "agent inline" in str(warning.message) and "named" not in str(warning.message)
+    assert frame["return"].tolist() == pytest.approx([0.25, 0.25, 0.0625, 0.0625, 0.375, 0.375, 0.1875, 0.1875])
+    assert before.items() < contents(folder / "runs").items() and len(load_results(folder)) == 8
+    study.run(tmp_path / "new", first_seed=2)
+    assert main(["merge", str(folder), str(tmp_path / "new"), "--out", str(tmp_path / "all")]) == 0
+    assert capsys.readouterr().err.count("cannot be compared") == 1 and len(load_results(tmp_path / "all")) == 12
 
 
-class Fragile:
-    """It can be made to fail in long runs of seed 1, by a file that is no part of its code."""
-
-    def __init__(self, env, seed):
-        self.env, self.seed = env, seed
-
-    def learn(self, steps):
-        if steps > 20 and self.seed == users_seed(1) and Path("fail").exists():
-            raise MemoryError("too long")
-        for _ in range(steps // 4):
-            self.env.reset(), [self.env.step(np.full(1, steps / 100)) for _ in range(4)]
+@pytest.mark.parametrize(("old", "message"), [("0.5", "named has settings"), ("0.0", "agent named has changed")])
+def test_an_earlier_digest_of_code_that_is_imported_by_name_still_refuses_an_edit(stored, tmp_path, old, message):
+    folder = stored("own-code-v1-digests", "stored_study")
+    edit(tmp_path / "stored_study.py", old, "0.9")
+    with pytest.raises(ValueError, match=message):
+        importlib.import_module("stored_study").run(folder)
 
 
-@pytest.mark.parametrize("cut_off", [False, True])
-def test_an_unfinished_extension_leaves_the_benchmark_and_goes_on_later(tmp_path, monkeypatch, cut_off):
-    monkeypatch.chdir(tmp_path)
-    run = functools.partial(benchmark, ENV, Fragile, trajectories=True, out="out")
-    short = run()
-    Path("fail").touch()
-    with pytest.raises(RunsFailed, match="keeps what it had: MemoryError") as failed:
-        run(episodes=7)
-    assert len(failed.value.results) == 7
-    for frame in (load_results("out"), run()):
-        pd.testing.assert_frame_equal(frame, short)
-    assert len(load_trajectories("out", ENV.id, "Fragile", 0)) == 5
-    Path("fail").unlink()
-    if cut_off:  # while the longer runs take the place of the shorter
-        with monkeypatch.context() as patch, pytest.raises(SystemExit):
-            patch.setattr(shutil, "rmtree", lambda path: sys.exit())
-            run(episodes=7)
-    longer = run(episodes=7)
-    pd.testing.assert_frame_equal(untimed(longer), untimed(benchmark(ENV, Fragile, episodes=7)))
-    assert longer["seconds"][:7].equals(failed.value.results["seconds"]) and not Path("out/longer").exists()
-
-
-@pytest.mark.parametrize("harm", ["cut", "missing", "swapped trajectories", "swapped run", "no regret"])
-@pytest.mark.parametrize("asked", [True, False])
-def test_any_damaged_part_of_a_run_is_played_again(tmp_path, harm, asked):
-    whole = benchmark(ENV, "random", trajectories=True, out=tmp_path)
-    store, key, other = Store(tmp_path), (ENV.id, "random", 0), (ENV.id, "random", 1)
-    steps, record = store.trajectories_path(key), store.stored(key)
-    record["episodes"]["regret"][1] = None
-    {
-        "cut": lambda: steps.write_bytes(steps.read_bytes()[:-30]),
-        "missing": steps.unlink,
-        "swapped trajectories": lambda: shutil.copy(store.trajectories_path(other), steps),
-        "swapped run": lambda: shutil.copy(store.path(other), store.path(key)),
-        "no regret": lambda: store.write_run(key, record),
-    }[harm]()
-    with pytest.raises(ValueError, match=r"damaged|another run"):
-        load_trajectories(tmp_path, *key)
-    pd.testing.assert_frame_equal(untimed(benchmark(ENV, "random", trajectories=asked, out=tmp_path)), untimed(whole))
-    if asked or harm not in ("swapped run", "no regret"):
-        assert [each.rewards.sum() for each in load_trajectories(tmp_path, *key)] == pytest.approx(whole["return"][:5])
-
-
-@pytest.mark.slow
-def test_the_csv_says_what_its_regret_is(tmp_path, monkeypatch):
-    envs = [ENV, EnvSpec("GPMDP-4D-v0", {"horizon": 2}), register(monkeypatch, Slider)]
-    benchmark(envs, "random", seeds=1, episodes=1, out=tmp_path)
-    rows = pd.read_csv(tmp_path / "results.csv")
-    assert rows["measure"].fillna("").tolist() == ["regret", "gap to reference", ""]
-    assert [measure_of(rows[i : i + 1])[1] for i in range(3)] == ["regret", "gap to reference", "return"]
-
-
-def test_a_refuted_solve_scores_no_agent(tmp_path):
-    def lucky(env):
-        return types.SimpleNamespace(learn=lambda steps: (env.reset(), env.step(np.array([0.3171]))))
-
-    def reward(s, a):
-        return 0.2 * np.exp(-(s[:, 0] ** 2)) + 0.5 * (np.abs(a[:, 0] - 0.3171) < 1e-7)
-
-    with pytest.raises(RunsFailed, match=r"random: .* in the run of lucky, Refuted") as failed:
-        benchmark(EnvSpec(ENV.id, {"horizon": 1, "reward": reward}), ["random", lucky], seeds=1, episodes=1)
-    assert failed.value.results.empty
-
-
-class Valve(Slider):
-    """Its actions start at -1, its observations have parts, and it takes only the seeds that NumPy's old API does."""
-
-    action_space = gym.spaces.Discrete(3, start=-1)
-    observation_space = gym.spaces.Dict(at=Slider.observation_space, open=gym.spaces.Discrete(2, start=5))
-
-    def reset(self, *, seed=None, options=None):
-        np.random.RandomState(seed)
-        return {"at": super().reset(seed=seed)[0], "open": 5}, {}
-
-    def step(self, action):
-        position, *rest = super().step(np.ravel(action))
-        return {"at": position, "open": 6}, *rest
-
-
-@pytest.mark.slow
-def test_the_default_agents_play_any_environment_that_learn_takes(tmp_path, monkeypatch):
-    frame = benchmark(register(monkeypatch, Valve), seeds=1, episodes=4, trajectories=True, out=tmp_path)
-    assert frame["agent"].unique().tolist() == ["psrl", "random", "dqn", "ppo"]
-    for agent in ("dqn", "ppo"):
-        played = np.concatenate([each.actions for each in load_trajectories(tmp_path, "Mine-v0", agent, 0)])
-        assert set(played.ravel()) == {-1, 0, 1}
-
-
-@pytest.mark.parametrize(
-    ("misuse", "message"),
-    [(lambda env: (env.reset(), env.step(2)), "played 2"), (lambda env: env.reset(options={"a": 1}), "no options")],
-)
-def test_an_agent_that_asks_for_another_problem_fails(misuse, message, monkeypatch):
-    with pytest.raises(RunsFailed, match=message):
-        benchmark(register(monkeypatch, Valve), lambda env: types.SimpleNamespace(learn=lambda _: misuse(env)), seeds=1)
-
-
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [
-        ("td3", {"action_noise": None, "policy_kwargs": None, "policy": "MlpPolicy"}),
-        ("td3", {"action_noise": NormalActionNoise(np.zeros(1), np.ones(1))}),
-        ("sac", {"learning_rate": lambda left: 1e-3 * left, "train_freq": (1, "episode")}),
-        ("ppo", {"policy_kwargs": {"activation_fn": torch.nn.ELU, "optimizer_class": torch.optim.RMSprop}}),
-        ("pets", {"redraw_every": 2, "updates": 2}),
-        ("psrl", {"plant": Plant(rate_limit=0.5), "reward": "systems:slider_reward"}),
-    ],
-)
-def test_an_agent_takes_any_keyword_of_its_class_and_resumes(name, settings, tmp_path):
-    first, again = (benchmark(ENV, AgentSpec(name, settings), seeds=1, episodes=1, out=tmp_path) for _ in range(2))
-    pd.testing.assert_frame_equal(first, again)
+@pytest.mark.filterwarnings("ignore:.*cannot be compared")
+def test_once_such_a_folder_has_new_runs_they_refuse_an_edit(stored, tmp_path):
+    folder = stored("own-code-v1-digests", "stored_study")
+    study = importlib.import_module("stored_study")
+    study.run(folder, seeds=2)
+    edit(tmp_path / "stored_study.py", "0.375", "0.3")
+    with pytest.raises(ValueError, match="setting action of setting on GPMDP-1D-v0 has changed"):
+        importlib.reload(study).run(folder, seeds=3)

@@ -4,14 +4,18 @@ import re
 from pathlib import Path
 
 import pytest
+from benchmarking import quickly  # noqa: F401
 from hypothesis import given
 from hypothesis import strategies as st
 
+from psrl_agent.bench import benchmark
 from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.specs.config import parse_config, read_config
+from psrl_agent.bench.specs.spec import Run
+from psrl_agent.bench.store.index import entries_of
 from psrl_agent.cli import main
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[3]
 SWEEP = (ROOT / "examples" / "sweep.toml").read_text()
 PLAIN = """
 seeds = 2  # true
@@ -100,3 +104,70 @@ def test_a_value_of_any_type_is_read_or_refused_by_name(position, value):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/*.toml")), ids=lambda path: path.name)
 def test_the_published_configs_report_on_seeds_from_zero(path):
     assert {run.env.first_seed for run in plan_runs(read_config(path))} == {0}
+
+
+def agents_of(table):
+    return [
+        run.agent
+        for run in plan_runs(parse_config(f'envs = ["GPMDP-1D-v0"]\nseeds = 1\n[[agents]]\nname = "psrl"\n{table}'))
+    ]
+
+
+@pytest.mark.parametrize("key", ['"prior.lengthscale"', "prior.lengthscale", '"Prior.LengthScale"'])
+def test_a_dotted_key_changes_one_value_of_a_table(key):
+    agents = agents_of(f"settings = {{ prior = {{ signal_std = 2 }} }}\nsweep = {{ {key} = [0.5, 2] }}")
+    assert [agent.settings for agent in agents] == [{"prior": {"signal_std": 2, "lengthscale": x}} for x in (0.5, 2)]
+    assert agents[0].label == "psrl prior.lengthscale=0.5"
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ('settings = { prior = { lengthscale = 1 } }\nsweep = { "prior.lengthscale" = [2] }', "in both"),
+        ('settings = { prior = "fit" }\nsweep = { "prior.lengthscale" = [2] }', "in both"),
+        ('sweep = { "prior.lenghtscale" = [2] }', "did you mean 'lengthscale'"),
+        ('sweep = { "planner.lookahead" = [2] }', "name 'grid' or 'mpc'"),
+        ('sweep = { "planner.state_points" = [0] }', "state_points"),
+        ('sweep = { "features.x" = [2] }', "features"),
+        ("sweep = { prior = {} }", "list of values"),
+    ],
+)
+def test_a_sweep_that_cannot_work_is_refused(table, message):
+    with pytest.raises(ValueError, match=message):
+        agents_of(table)
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from("abC"), min_size=1, max_size=3).map(".".join), min_size=1, max_size=3, unique=True
+    )
+)
+def test_any_dotted_keys_come_back_with_their_values_or_clash(keys):
+    sweep = ", ".join(f'"{key}" = [{i}]' for i, key in enumerate(keys))
+    text = f'envs = ["a"]\nagents = [{{ name = "m:f", sweep = {{ {sweep} }} }}]'
+    if any(other.startswith(f"{key}.") for key in keys for other in keys):
+        with pytest.raises(ValueError, match="in both"):
+            parse_config(text)
+    else:
+        ((comparison),) = parse_config(text)
+        run = Run(comparison.env, comparison.agents[0], 0)
+        assert entries_of(run)[1]["swept"] == {key: i for i, key in enumerate(keys)}
+
+
+def test_swept_values_are_columns_after_the_released_ones(tmp_path):
+    (tmp_path / "study.toml").write_text(
+        """seeds = 1
+        episodes = 2
+        envs = [{ id = "GPMDP-1D-v0", sweep = { Horizon = [3, 4] } }]
+        [[agents]]
+        name = "random"
+        [[agents]]
+        name = "psrl"
+        settings = { planner = "mpc" }
+        sweep = { planner.population = [20, 30] }"""
+    )
+    frame = benchmark(config=tmp_path / "study.toml", out=tmp_path / "out")
+    header, *lines = (tmp_path / "out" / "results.csv").read_text().splitlines()
+    assert header == "env,mdp_seed,agent,episode,steps,return,regret,seconds,horizon,planner.population,success,measure"
+    assert [line.split(",")[-4:-2] for line in lines[::2]] == [[h, n] for h in "34" for n in ("", "20", "30")]
+    assert (frame["horizon"] == frame["steps"]).all() and frame.groupby("agent")["return"].sum().nunique() == 3

@@ -1,126 +1,39 @@
-"""Sweeps, and folders that grow: more episodes, merging, trajectories and columns."""
+"""Folders that grow: more episodes, seeds and agents, merging, trajectories and columns."""
 
 import dataclasses
+import functools
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from benchmarking import (
+    ENV,
+    FIXTURES,
+    contents,
+    quickly,  # noqa: F401
+    untimed,
+)
+from reference import users_seed
 
+from gp_mdp_envs.envs.gpmdp import GPMDPEnv
 from psrl_agent.bench import AgentSpec, EnvSpec, RunsFailed, benchmark, load_results, load_trajectories
 from psrl_agent.bench.baselines import BASELINES
-from psrl_agent.bench.report import files
-from psrl_agent.bench.run import runner
 from psrl_agent.bench.run.plan import plan_runs
-from psrl_agent.bench.specs.config import parse_config
 from psrl_agent.bench.specs.spec import Comparison
 from psrl_agent.bench.store.folder import Store
-from psrl_agent.bench.store.index import entries_of
 from psrl_agent.cli import main
 
-FIXTURES = Path(__file__).parent / "fixtures"
-ENV = EnvSpec("GPMDP-1D-v0", {"horizon": 4}, episodes=5, seeds=2)  # that of the first release's folder
-
-
-@pytest.fixture(autouse=True)
-def quickly(monkeypatch):
-    """In this process, and without figures, which other tests look at."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    class Here(ThreadPoolExecutor):
-        capacity, close = 1, ThreadPoolExecutor.shutdown
-
-        def error_of(self, future):
-            return future.exception()
-
-    monkeypatch.setattr(runner, "LocalWorkers", lambda count: Here(1))
-    for name, nothing in (("of_env", []), ("of_sweeps", []), ("overview", b"")):
-        monkeypatch.setattr(files.pictures, name, lambda *_, nothing=nothing, **__: nothing)
+pytestmark = pytest.mark.filterwarnings("ignore:.*(played again|no update|different seeds)")
 
 
 @pytest.fixture
 def old(tmp_path):
     return shutil.copytree(FIXTURES / "benchmark-v1", tmp_path / "old")
-
-
-def untimed(frame):
-    return frame.drop(columns="seconds").sort_values(["agent", "mdp_seed", "episode"], ignore_index=True)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*.json")}
-
-
-def agents_of(table):
-    return [
-        run.agent
-        for run in plan_runs(parse_config(f'envs = ["GPMDP-1D-v0"]\nseeds = 1\n[[agents]]\nname = "psrl"\n{table}'))
-    ]
-
-
-@pytest.mark.parametrize("key", ['"prior.lengthscale"', "prior.lengthscale", '"Prior.LengthScale"'])
-def test_a_dotted_key_changes_one_value_of_a_table(key):
-    agents = agents_of(f"settings = {{ prior = {{ signal_std = 2 }} }}\nsweep = {{ {key} = [0.5, 2] }}")
-    assert [agent.settings for agent in agents] == [{"prior": {"signal_std": 2, "lengthscale": x}} for x in (0.5, 2)]
-    assert agents[0].label == "psrl prior.lengthscale=0.5"
-
-
-@pytest.mark.parametrize(
-    ("table", "message"),
-    [
-        ('settings = { prior = { lengthscale = 1 } }\nsweep = { "prior.lengthscale" = [2] }', "in both"),
-        ('settings = { prior = "fit" }\nsweep = { "prior.lengthscale" = [2] }', "in both"),
-        ('sweep = { "prior.lenghtscale" = [2] }', "did you mean 'lengthscale'"),
-        ('sweep = { "planner.lookahead" = [2] }', "name 'grid' or 'mpc'"),
-        ('sweep = { "planner.state_points" = [0] }', "state_points"),
-        ('sweep = { "features.x" = [2] }', "features"),
-        ("sweep = { prior = {} }", "list of values"),
-    ],
-)
-def test_a_sweep_that_cannot_work_is_refused(table, message):
-    with pytest.raises(ValueError, match=message):
-        agents_of(table)
-
-
-@given(
-    st.lists(
-        st.lists(st.sampled_from("abC"), min_size=1, max_size=3).map(".".join), min_size=1, max_size=3, unique=True
-    )
-)
-def test_any_dotted_keys_come_back_with_their_values_or_clash(keys):
-    sweep = ", ".join(f'"{key}" = [{i}]' for i, key in enumerate(keys))
-    text = f'envs = ["a"]\nagents = [{{ name = "m:f", sweep = {{ {sweep} }} }}]'
-    if any(other.startswith(f"{key}.") for key in keys for other in keys):
-        with pytest.raises(ValueError, match="in both"):
-            parse_config(text)
-    else:
-        ((comparison),) = parse_config(text)
-        run = runner.Run(comparison.env, comparison.agents[0], 0)
-        assert entries_of(run)[1]["swept"] == {key: i for i, key in enumerate(keys)}
-
-
-def test_swept_values_are_columns_after_the_released_ones(tmp_path):
-    (tmp_path / "study.toml").write_text(
-        """seeds = 1
-        episodes = 2
-        envs = [{ id = "GPMDP-1D-v0", sweep = { Horizon = [3, 4] } }]
-        [[agents]]
-        name = "random"
-        [[agents]]
-        name = "psrl"
-        settings = { planner = "mpc" }
-        sweep = { planner.population = [20, 30] }"""
-    )
-    frame = benchmark(config=tmp_path / "study.toml", out=tmp_path / "out")
-    header, *lines = (tmp_path / "out" / "results.csv").read_text().splitlines()
-    assert header == "env,mdp_seed,agent,episode,steps,return,regret,seconds,horizon,planner.population,success,measure"
-    assert [line.split(",")[-4:-2] for line in lines[::2]] == [[h, n] for h in "34" for n in ("", "20", "30")]
-    assert (frame["horizon"] == frame["steps"]).all() and frame.groupby("agent")["return"].sum().nunique() == 3
 
 
 def test_more_episodes_equal_a_fresh_run(old):
@@ -248,3 +161,98 @@ def test_copied_runs_count_if_their_settings_agree_and_are_named_if_not(old, tmp
     assert json.loads((old / "benchmark.json").read_text()) == json.loads(
         (FIXTURES / "benchmark-v1/benchmark.json").read_text()
     )
+
+
+EFFORT = {"effort": lambda episode: np.abs(episode.actions).sum()}
+
+
+def test_a_merge_keeps_what_either_copy_has(tmp_path):
+    count = {"count": lambda episode: len(episode.actions)}
+    for name, extras in {"a": {"columns": EFFORT}, "b": {"trajectories": True}, "c": {"columns": count}}.items():
+        benchmark(ENV, "random", out=tmp_path / name, **extras)
+    shutil.copytree(tmp_path / "b", tmp_path / "cut")
+    for path in tmp_path.glob("cut/trajectories/*"):
+        path.write_bytes(b"")
+    assert (
+        main(["merge", *(str(tmp_path / name) for name in ("cut", "a", "b", "c")), "--out", str(tmp_path / "all")]) == 0
+    )
+    stored = contents(tmp_path / "all" / "runs")
+    frame = benchmark(ENV, "random", columns=EFFORT | count, trajectories=True, out=tmp_path / "all")
+    efforts = [np.abs(each.actions).sum() for each in load_trajectories(tmp_path / "all", ENV.id, "random", 0)]
+    assert frame["effort"][:5].tolist() == efforts and set(frame["count"]) == {4}
+    assert contents(tmp_path / "all" / "runs") == stored
+
+
+class Fragile:
+    """It can be made to fail in long runs of seed 1, by a file that is no part of its code."""
+
+    def __init__(self, env, seed):
+        self.env, self.seed = env, seed
+
+    def learn(self, steps):
+        if steps > 20 and self.seed == users_seed(1) and Path("fail").exists():
+            raise MemoryError("too long")
+        for _ in range(steps // 4):
+            self.env.reset(), [self.env.step(np.full(1, steps / 100)) for _ in range(4)]
+
+
+@pytest.mark.parametrize("cut_off", [False, True])
+def test_an_unfinished_extension_leaves_the_benchmark_and_goes_on_later(tmp_path, monkeypatch, cut_off):
+    monkeypatch.chdir(tmp_path)
+    run = functools.partial(benchmark, ENV, Fragile, trajectories=True, out="out")
+    short = run()
+    Path("fail").touch()
+    with pytest.raises(RunsFailed, match="keeps what it had: MemoryError") as failed:
+        run(episodes=7)
+    assert len(failed.value.results) == 7
+    for frame in (load_results("out"), run()):
+        pd.testing.assert_frame_equal(frame, short)
+    assert len(load_trajectories("out", ENV.id, "Fragile", 0)) == 5
+    Path("fail").unlink()
+    if cut_off:  # while the longer runs take the place of the shorter
+        with monkeypatch.context() as patch, pytest.raises(SystemExit):
+            patch.setattr(shutil, "rmtree", lambda path: sys.exit())
+            run(episodes=7)
+    longer = run(episodes=7)
+    pd.testing.assert_frame_equal(untimed(longer), untimed(benchmark(ENV, Fragile, episodes=7)))
+    assert longer["seconds"][:7].equals(failed.value.results["seconds"]) and not Path("out/longer").exists()
+
+
+@pytest.mark.parametrize("harm", ["cut", "missing", "swapped trajectories", "swapped run", "no regret"])
+@pytest.mark.parametrize("asked", [True, False])
+def test_any_damaged_part_of_a_run_is_played_again(tmp_path, harm, asked):
+    whole = benchmark(ENV, "random", trajectories=True, out=tmp_path)
+    store, key, other = Store(tmp_path), (ENV.id, "random", 0), (ENV.id, "random", 1)
+    steps, record = store.trajectories_path(key), store.stored(key)
+    record["episodes"]["regret"][1] = None
+    {
+        "cut": lambda: steps.write_bytes(steps.read_bytes()[:-30]),
+        "missing": steps.unlink,
+        "swapped trajectories": lambda: shutil.copy(store.trajectories_path(other), steps),
+        "swapped run": lambda: shutil.copy(store.path(other), store.path(key)),
+        "no regret": lambda: store.write_run(key, record),
+    }[harm]()
+    with pytest.raises(ValueError, match=r"damaged|another run"):
+        load_trajectories(tmp_path, *key)
+    pd.testing.assert_frame_equal(untimed(benchmark(ENV, "random", trajectories=asked, out=tmp_path)), untimed(whole))
+    if asked or harm not in ("swapped run", "no regret"):
+        assert [each.rewards.sum() for each in load_trajectories(tmp_path, *key)] == pytest.approx(whole["return"][:5])
+
+
+def test_only_what_a_mean_rests_on_binds_a_folder(tmp_path, monkeypatch):
+    def enrol(noise_std, rate, seeds):
+        registered = gym.envs.registration.EnvSpec("Mine-v0", GPMDPEnv, kwargs={"noise_std": noise_std})
+        monkeypatch.setitem(gym.registry, "Mine-v0", registered)
+        agent = AgentSpec("sac", {"learning_rate": rate, "train_freq": (1, "episode")})
+        runs = plan_runs([Comparison(EnvSpec("Mine-v0", episodes=5, seeds=seeds), [agent])])
+        store.enrol(runs)
+        return runs
+
+    store, finished = Store(tmp_path), Store(FIXTURES / "benchmark-v1").get(("GPMDP-1D-v0", "random", 0), episodes=5)
+    store.put(enrol(0.1, 0.1, seeds=9)[0], {"failure": "diverged"})
+    store.put(enrol(0.1, 0.01, seeds=9)[0], finished)
+    enrol(0.1, 0.01, seeds=2)
+    assert store.index()["Mine-v0"]["agents"]["sac"]["mdp_seeds"] == [0, 1]
+    for changed in ((0.5, 0.01), (0.1, 0.1)):
+        with pytest.raises(ValueError, match="other settings"):
+            enrol(*changed, seeds=2)

@@ -11,6 +11,7 @@ import time
 import pandas as pd
 import psutil
 import pytest
+from benchmarking import quickly  # noqa: F401
 from distributed import LocalCluster
 from reference import users_seed
 
@@ -54,6 +55,17 @@ class Driver:
         )
         return self
 
+    def run_here(self, monkeypatch):
+        """The exit status, without the seconds that new processes take."""
+        with monkeypatch.context() as patch:
+            patch.chdir(self.folder)
+            patch.setattr(sys, "path", [*sys.path])
+            try:
+                return main(OPTIONS.split())
+            finally:
+                for name in ("gated", "gated_helper"):
+                    sys.modules.pop(name, None)
+
     def start_until_gate(self, options):
         """The worker that is held in mid-run."""
         (self.folder / "gate").touch()
@@ -93,10 +105,10 @@ def driver(tmp_path):
 
 
 @pytest.mark.slow
-def test_ctrl_c_a_kill_and_a_lost_dask_worker_change_nothing(driver, tmp_path_factory):
+def test_ctrl_c_a_kill_and_a_lost_dask_worker_change_nothing(driver, tmp_path_factory, monkeypatch):
     """One test, since the undisturbed run is slow to share between test processes."""
-    undisturbed = Driver(tmp_path_factory.mktemp("undisturbed")).start("--workers 2")
-    assert undisturbed.finish()[0] == 0
+    undisturbed = Driver(tmp_path_factory.mktemp("undisturbed"))
+    assert undisturbed.run_here(monkeypatch) == 0
 
     worker = driver.start_until_gate("--workers 1")
     os.killpg(driver.process.pid, signal.SIGINT)
@@ -109,7 +121,7 @@ def test_ctrl_c_a_kill_and_a_lost_dask_worker_change_nothing(driver, tmp_path_fa
     worker = driver.start_until_gate("--workers 1")
     driver.process.kill()
     wait_until(lambda: has_ended(worker))
-    assert driver.start("--workers 1").finish()[0] == 0
+    assert driver.run_here(monkeypatch) == 0
     assert all(path.stat().st_mtime_ns == written for path, written in stored.items())
     pd.testing.assert_frame_equal(driver.rows(), undisturbed.rows())
 

@@ -2,11 +2,14 @@ import base64
 import json
 import shutil
 from html.parser import HTMLParser
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from benchmarking import (
+    FIXTURES,
+    quickly,  # noqa: F401
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -19,7 +22,7 @@ from psrl_agent.bench.store.results import AgentResults, EnvResults
 from psrl_agent.cli import main
 from psrl_agent.reporting import tables
 
-FIXTURE = Path(__file__).parent / "fixtures" / "benchmark-v1"
+FIXTURE = FIXTURES / "benchmark-v1"
 
 
 class Page(HTMLParser):
@@ -46,6 +49,7 @@ def with_todays_columns(path):
 
 
 @pytest.mark.slow
+@pytest.mark.real_figures
 def test_a_version_1_folder_opens_whole_and_gives_a_self_contained_report(folder):
     assert main(["report", str(folder)]) == 0
     assert (folder / "results.csv").read_text() == with_todays_columns(FIXTURE / "results.csv")
@@ -71,6 +75,7 @@ def test_a_report_can_show_other_labels_and_leaves_the_runs_theirs(folder):
         assert main(["report", str(folder), "--label", *pair]) == 2
 
 
+@pytest.mark.real_figures
 def test_labels_stay_text_everywhere(tmp_path):
     label = "=<script>1</script> $a_b$ & 5% | ../\\input"
     run = Run(EnvSpec("GPMDP-v0", episodes=5, label=label), AgentSpec("random", label=label), 0)
@@ -100,6 +105,7 @@ def test_a_damaged_run_is_named_and_never_averaged(key, value, tmp_path_factory)
         assert len(load_results(folder)) == 3 * 5
 
 
+@pytest.mark.real_figures
 def test_a_folder_with_no_finished_run_still_gets_a_report(folder, capsys):
     shutil.rmtree(folder / "runs")
     assert main(["report", str(folder)]) == 1
@@ -132,7 +138,7 @@ def test_a_curve_that_ends_below_five_times_the_oracle_agents_is_named(floor, is
         for name, regrets in (("psrl", [9.0] * 5 + [1.0] * 10), ("oracle", [floor] * 15))
     ]
     lines = notices(EnvResults("task", {}, agents, {0: {"exact": True}}))
-    assert ["task, psrl: the curve has met its floor" in line for line in lines] == [True] * is_met
+    assert ["task, psrl: the curve has met its floor" in line for line in lines] == ([True] if is_met else [])
 
 
 def test_runs_scored_against_different_optima_are_named(folder):

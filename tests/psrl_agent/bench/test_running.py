@@ -1,32 +1,44 @@
+"""Playing runs: any split of the work, failures, mistakes, and what agents and environments may be."""
+
 import copy
 import json
 import shutil
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from benchmarking import (
+    ENV,
+    FIXTURES,
+    play_in_process,
+    quickly,  # noqa: F401
+    register,
+    skip_figures,
+)
 from PIL import Image
 from reference import users_seed
+from stable_baselines3.common.noise import NormalActionNoise
+from systems import Slider
 
 from gp_mdp_envs import RecordRegret
 from gp_mdp_envs.envs.gpmdp import GPMDPEnv
-from psrl_agent import GPPSRL
-from psrl_agent.bench import AgentSpec, RunsFailed, benchmark, load_results
+from psrl_agent import GPPSRL, Plant
+from psrl_agent.bench import AgentSpec, EnvSpec, RunsFailed, benchmark, load_results, load_trajectories
 from psrl_agent.bench.baselines import BASELINES
 from psrl_agent.bench.run import jobs, runner
 from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.sealed_env import SealedEnv, make_env
-from psrl_agent.bench.specs.spec import Comparison, EnvSpec
+from psrl_agent.bench.specs.spec import Comparison
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.cli import main
+from psrl_agent.reporting.frames import measure_of
 
-FIXTURE = Path(__file__).parent / "fixtures" / "benchmark-v1"
+FIXTURE = FIXTURES / "benchmark-v1"
 SMALL = "--env GPMDP-1D-v0 --env-arg horizon=4 --episodes 5"
 SMALL_ENV = EnvSpec("GPMDP-1D-v0", {"horizon": 4}, episodes=5)
 
@@ -40,9 +52,13 @@ def rows(folder):
 
 
 @pytest.mark.slow
-def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_path, capsys):
+@pytest.mark.real_workers
+@pytest.mark.real_figures
+def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_path, capsys, monkeypatch):
     assert bench(f"{SMALL} --seeds 2 --workers 2", tmp_path / "a") == 0
     assert "cumulative regret" in capsys.readouterr().out
+    play_in_process(monkeypatch)
+    skip_figures(monkeypatch)
     assert bench(f"{SMALL} --seeds 1 --workers 1 --agents psrl,greedy", tmp_path / "b") == 0
     first_runs = {path: path.stat().st_mtime_ns for path in (tmp_path / "b" / "runs").iterdir()}
     assert bench(f"{SMALL} --seeds 2 --workers 1", tmp_path / "b") == 0
@@ -62,6 +78,7 @@ def test_the_default_agents_give_the_same_results_however_the_work_is_split(tmp_
 
 
 @pytest.mark.slow
+@pytest.mark.real_workers
 def test_a_run_that_crashes_is_named_and_the_rest_finish(tmp_path, monkeypatch, capsys):
     (tmp_path / "shaky.py").write_text(
         "import os\nfrom psrl_agent import GPGreedy\n"
@@ -153,6 +170,7 @@ def test_a_folder_with_other_settings_or_in_use_is_refused(tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.real_workers
 def test_functions_are_compared_from_python_and_unseeded_ones_still_reproduce(tmp_path):
     def careless(env):
         """It seeds nothing."""
@@ -189,6 +207,7 @@ def test_python_raises_for_failed_runs_and_hands_over_the_rest():
 
 
 @pytest.mark.slow
+@pytest.mark.real_workers
 def test_an_environment_registered_only_in_this_process_reaches_the_workers(monkeypatch):
     def make(**arguments):
         return GPMDPEnv(state_dim=1, action_dim=1, horizon=3, reward=lambda s, a: 0 * s[:, 0] + 0.5, **arguments)
@@ -206,7 +225,8 @@ def test_each_mdp_is_solved_once_for_all_agents():
             return future.exception()
 
         def submit(self, job, *arguments):
-            self.solved += (arguments[1],) * (job is jobs.solve_mdp)
+            if job is jobs.solve_mdp:
+                self.solved += (arguments[1],)
             return super().submit(lambda: None)
 
     runs = plan_runs([Comparison(SMALL_ENV, [AgentSpec("random"), AgentSpec("psrl")])])
@@ -215,20 +235,71 @@ def test_each_mdp_is_solved_once_for_all_agents():
     assert workers.solved == (0, 1, 2, 3)
 
 
-def test_only_what_a_mean_rests_on_binds_a_folder(tmp_path, monkeypatch):
-    def enrol(noise_std, rate, seeds):
-        registered = gym.envs.registration.EnvSpec("Mine-v0", GPMDPEnv, kwargs={"noise_std": noise_std})
-        monkeypatch.setitem(gym.registry, "Mine-v0", registered)
-        agent = AgentSpec("sac", {"learning_rate": rate, "train_freq": (1, "episode")})
-        runs = plan_runs([Comparison(EnvSpec("Mine-v0", episodes=5, seeds=seeds), [agent])])
-        store.enrol(runs)
-        return runs
+@pytest.mark.slow
+def test_the_csv_says_what_its_regret_is(tmp_path, monkeypatch):
+    envs = [ENV, EnvSpec("GPMDP-4D-v0", {"horizon": 2}), register(monkeypatch, Slider)]
+    benchmark(envs, "random", seeds=1, episodes=1, out=tmp_path)
+    rows = pd.read_csv(tmp_path / "results.csv")
+    assert rows["measure"].fillna("").tolist() == ["regret", "gap to reference", ""]
+    assert [measure_of(rows[i : i + 1])[1] for i in range(3)] == ["regret", "gap to reference", "return"]
 
-    store, finished = Store(tmp_path), Store(FIXTURE).get(("GPMDP-1D-v0", "random", 0), episodes=5)
-    store.put(enrol(0.1, 0.1, seeds=9)[0], {"failure": "diverged"})
-    store.put(enrol(0.1, 0.01, seeds=9)[0], finished)
-    enrol(0.1, 0.01, seeds=2)
-    assert store.index()["Mine-v0"]["agents"]["sac"]["mdp_seeds"] == [0, 1]
-    for changed in ((0.5, 0.01), (0.1, 0.1)):
-        with pytest.raises(ValueError, match="other settings"):
-            enrol(*changed, seeds=2)
+
+def test_a_refuted_solve_scores_no_agent(tmp_path):
+    def lucky(env):
+        return types.SimpleNamespace(learn=lambda steps: (env.reset(), env.step(np.array([0.3171]))))
+
+    def reward(s, a):
+        return 0.2 * np.exp(-(s[:, 0] ** 2)) + 0.5 * (np.abs(a[:, 0] - 0.3171) < 1e-7)
+
+    with pytest.raises(RunsFailed, match=r"random: .* in the run of lucky, Refuted") as failed:
+        benchmark(EnvSpec(ENV.id, {"horizon": 1, "reward": reward}), ["random", lucky], seeds=1, episodes=1)
+    assert failed.value.results.empty
+
+
+class Valve(Slider):
+    """Its actions start at -1, its observations have parts, and it takes only the seeds that NumPy's old API does."""
+
+    action_space = gym.spaces.Discrete(3, start=-1)
+    observation_space = gym.spaces.Dict(at=Slider.observation_space, open=gym.spaces.Discrete(2, start=5))
+
+    def reset(self, *, seed=None, options=None):
+        np.random.RandomState(seed)
+        return {"at": super().reset(seed=seed)[0], "open": 5}, {}
+
+    def step(self, action):
+        position, *rest = super().step(np.ravel(action))
+        return {"at": position, "open": 6}, *rest
+
+
+@pytest.mark.slow
+def test_the_default_agents_play_any_environment_that_learn_takes(tmp_path, monkeypatch):
+    frame = benchmark(register(monkeypatch, Valve), seeds=1, episodes=4, trajectories=True, out=tmp_path)
+    assert frame["agent"].unique().tolist() == ["psrl", "random", "dqn", "ppo"]
+    for agent in ("dqn", "ppo"):
+        played = np.concatenate([each.actions for each in load_trajectories(tmp_path, "Mine-v0", agent, 0)])
+        assert set(played.ravel()) == {-1, 0, 1}
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [(lambda env: (env.reset(), env.step(2)), "played 2"), (lambda env: env.reset(options={"a": 1}), "no options")],
+)
+def test_an_agent_that_asks_for_another_problem_fails(misuse, message, monkeypatch):
+    with pytest.raises(RunsFailed, match=message):
+        benchmark(register(monkeypatch, Valve), lambda env: types.SimpleNamespace(learn=lambda _: misuse(env)), seeds=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("td3", {"action_noise": None, "policy_kwargs": None, "policy": "MlpPolicy"}),
+        ("td3", {"action_noise": NormalActionNoise(np.zeros(1), np.ones(1))}),
+        ("sac", {"learning_rate": lambda left: 1e-3 * left, "train_freq": (1, "episode")}),
+        ("ppo", {"policy_kwargs": {"activation_fn": torch.nn.ELU, "optimizer_class": torch.optim.RMSprop}}),
+        ("pets", {"redraw_every": 2, "updates": 2}),
+        ("psrl", {"plant": Plant(rate_limit=0.5), "reward": "systems:slider_reward"}),
+    ],
+)
+def test_an_agent_takes_any_keyword_of_its_class_and_resumes(name, settings, tmp_path):
+    first, again = (benchmark(ENV, AgentSpec(name, settings), seeds=1, episodes=1, out=tmp_path) for _ in range(2))
+    pd.testing.assert_frame_equal(first, again)

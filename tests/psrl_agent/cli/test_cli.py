@@ -6,6 +6,7 @@ import tempfile
 
 import pandas as pd
 import pytest
+from benchmarking import quickly  # noqa: F401
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -78,6 +79,7 @@ def test_train_finds_out_first_that_it_cannot_write(tmp_path, monkeypatch, capsy
 @pytest.mark.parametrize(
     "command", ["train", pytest.param("bench --agents random --seeds 1 --env", marks=pytest.mark.slow)]
 )
+@pytest.mark.real_workers
 def test_an_environments_module_may_be_in_the_working_directory(command, tmp_path, monkeypatch):
     module = f"local_{command[:5]}"
     (tmp_path / f"{module}.py").write_text(

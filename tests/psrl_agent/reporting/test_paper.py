@@ -4,15 +4,17 @@ import json
 import shutil
 import subprocess
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.colors import rgb_to_hsv, to_rgb
 from matplotlib.figure import Figure
 from scipy import stats
 
-from psrl_agent import plots
+from psrl_agent import GPPSRL, plot_belief, plots
 from psrl_agent.bench import AgentSpec, EnvSpec, load_results
 from psrl_agent.bench.specs.spec import Run
 from psrl_agent.bench.store.folder import Store
@@ -170,3 +172,27 @@ def test_two_parameters_give_small_multiples(swept):
 def test_a_label_is_broken_within_a_word_only_if_that_is_far_too_long():
     assert paper.typeset("greedy prior.lengthscale=0.25", 20) == "greedy\nprior.lengthscale=0.25"
     assert paper.typeset("x" * 40, 20).split() == ["x" * 20] * 2
+
+
+@given(st.sets(st.text(min_size=1), max_size=79))
+def test_no_two_agents_share_a_colour(own):
+    names = dict.fromkeys(own, "mine:agent") | {name: name for name in paper.NAMES}
+    assert len({look["color"].lower() for look in paper.looks_of(names).values()}) == len(names)
+
+
+@given(st.text(min_size=1).filter(lambda label: label not in paper.NAMES))
+def test_a_users_own_agent_stands_out_most(label):
+    looks = paper.looks_of({name: name for name in paper.NAMES} | {label: "mine:agent"})
+
+    def strength(look):
+        colour = to_rgb(look["color"])
+        return rgb_to_hsv(colour)[1] * (1 - np.dot(colour, [0.21, 0.72, 0.07]))  # saturation times darkness
+
+    own = looks.pop(label)
+    assert strength(own) > max(map(strength, looks.values())) and own["linestyle"] == "-"
+
+
+def test_the_arrows_of_a_belief_have_the_scale_of_the_truth():
+    env = gym.make("GPMDP-Explore-v0")
+    truth, belief = plot_belief(GPPSRL(seed=0).setup(env), env).axes[:2]
+    assert belief.collections[0].scale == truth.collections[0].scale

@@ -2,12 +2,15 @@ import dataclasses
 import itertools
 import json
 import shutil
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import reference
+from benchmarking import (
+    FIXTURES,
+    quickly,  # noqa: F401
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -16,6 +19,7 @@ from gp_mdp_envs import Prior, solve
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.cli import main
 from psrl_agent.importing import import_named
+from psrl_agent.reporting import charts
 from psrl_agent.reporting.statistics import Estimate, estimate
 from psrl_agent.theory import (
     Finding,
@@ -33,7 +37,7 @@ from psrl_agent.theory.information import _ball
 from psrl_agent.theory.studies import Study, StudyOutcome
 from psrl_agent.theory.variants import KeepsDraws
 
-FIXTURE = Path(__file__).parent / "fixtures" / "theory-v1"
+FIXTURE = FIXTURES / "theory-v1"
 
 
 @pytest.mark.slow
@@ -158,6 +162,7 @@ def test_every_claim_gets_figures_and_a_verdict_and_resumes(tmp_path, monkeypatc
         assert each["checks"] and heading in page and heading in printed
         assert list(tmp_path.glob(f"figures/{each['number']}-*.pdf"))
     monkeypatch.setattr("psrl_agent.bench.run.runner.LocalWorkers.submit", None)
+    monkeypatch.setattr(charts, "encode", lambda figure, kind: b"")
     assert check_claims("Optimism", quick=True, out=tmp_path)[0].checks[0].value == findings[3]["checks"][0]["value"]
     assert json.loads((tmp_path / "summary.json").read_text())["findings"] == findings
     assert main(["bench", "--agents", "random", "--out", str(tmp_path)]) == 2
@@ -198,13 +203,14 @@ def test_the_full_rates_with_one_state_run_to_100000_steps():
 
 def test_the_stored_folders_agents_are_read_under_todays_names():
     names = {study.agent for claim in CLAIMS for study in claim.studies(studies.FULL).values()}
-    (env,) = Store(Path(__file__).parent / "fixtures/theory-v1/benchmark").index().values()
+    (env,) = Store(FIXTURE / "benchmark").index().values()
     assert [agent["name"] in names for agent in env["agents"].values()] == [True]
 
 
 @pytest.mark.slow
 def test_a_newer_summary_is_kept_and_a_damaged_one_rebuilt(tmp_path, monkeypatch):
     monkeypatch.setattr(studies, "QUICK", dataclasses.replace(studies.QUICK, prior_draws=3))
+    monkeypatch.setattr(charts, "encode", lambda figure, kind: b"")
     summary = tmp_path / "summary.json"
     summary.write_text('{"version": 2}')
     with pytest.raises(ValueError, match="upgrade"):
@@ -220,6 +226,7 @@ def test_a_newer_summary_is_kept_and_a_damaged_one_rebuilt(tmp_path, monkeypatch
 def test_a_version_1_folder_is_judged_without_running_again_and_not_if_a_run_failed(tmp_path, monkeypatch):
     folder = shutil.copytree(FIXTURE, tmp_path / "out")
     monkeypatch.setattr(studies, "QUICK", dataclasses.replace(studies.QUICK, optimism_mdps=3))
+    monkeypatch.setattr(charts, "encode", lambda figure, kind: b"")
     runs = [json.loads(path.read_text()) for path in folder.glob("benchmark/runs/*.json")]
     left = sum(sum(run["measurements"]["optimism"]) + sum(run["episodes"]["regret"]) for run in runs)
     right = sum(10 / 0.1 * sum(run["measurements"]["model_error"]) for run in runs)
