@@ -72,6 +72,7 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_name", [True, False])
 def test_an_edit_to_what_an_agent_imports_is_refused_and_any_other_is_not(project, by_name):
     agents, out = (
@@ -90,6 +91,7 @@ def test_an_edit_to_what_an_agent_imports_is_refused_and_any_other_is_not(projec
     assert contents(out) == before and len(benchmark(ENV, {"new": agents["mine"]}, out=out)) == 10
 
 
+@pytest.mark.slow
 def test_an_edited_column_is_refused_for_any_agent_and_in_a_merge(project, capsys):
     benchmark(ENV, "random", columns={"c": "own_player:effort"}, out=project / "a")
     edit(project / "own_player.py", "len(episode.actions)", "7")
@@ -103,6 +105,7 @@ def test_an_edited_column_is_refused_for_any_agent_and_in_a_merge(project, capsy
         assert set(load_results(project / "a")["mdp_seed"]) == {0, 1}
 
 
+@pytest.mark.slow
 def test_an_edited_environment_or_reward_is_refused(tmp_path, monkeypatch):
     def paying(scale):
         return EnvSpec(ENV.id, {"horizon": 4, "reward": lambda s, a: scale + 0 * s[:, 0]}, episodes=1, seeds=1)
@@ -189,6 +192,12 @@ def test_a_function_with_no_source_is_compared_by_its_values_with_a_warning(tmp_
         run(2)
 
 
+def test_a_function_counts_through_a_librarys_decorator(monkeypatch):
+    text = "import torch\n@torch.no_grad()\ndef make(env):\n    return {}"
+    first, again, other = (digest_of_function(cell(text.format(value), monkeypatch)["make"]) for value in (1, 1, 2))
+    assert is_same_code(first, again) is True and is_same_code(first, other) is False
+
+
 @pytest.mark.parametrize("name", ["gp_control", "gp_control.mpc:make", "psrl_agent:GPPSRL", "gp_mdp_envs.env"])
 def test_our_packages_are_known_by_their_whole_names(name):
     assert is_ours(name) and not is_ours(name.replace("_", "_my", 1)) and not is_ours("gp_controller:make")
@@ -244,6 +253,7 @@ def test_a_folder_with_a_digest_of_a_whole_module_resumes_with_its_seeds(stored)
     np.testing.assert_allclose(*frame["return"].to_numpy().reshape(2, 2))
 
 
+@pytest.mark.slow
 def test_a_folder_with_digests_of_bytecode_extends_and_merges_with_one_warning(stored, tmp_path, capsys):
     folder = stored("own-code-v1-digests", "stored_study")
     study = importlib.import_module("stored_study")
@@ -267,6 +277,7 @@ def test_an_earlier_digest_of_code_that_is_imported_by_name_still_refuses_an_edi
         importlib.import_module("stored_study").run(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*cannot be compared")
 def test_once_such_a_folder_has_new_runs_they_refuse_an_edit(stored, tmp_path):
     folder = stored("own-code-v1-digests", "stored_study")

@@ -149,17 +149,19 @@ class _Walk:
         self._schemes.add(Scheme.INLINE)
         closure = [cell.cell_contents for cell in function.__closure__ or () if cell != CellType()]
         bound = [function.__defaults__, function.__kwdefaults__, vars(function), closure]
-        code, scope = function.__code__, function.__globals__
-        module = str(scope.get("__name__"))
-        if is_ours(module) or _is_pythons(module, scope.get("__file__")):
-            return [module, code.co_qualname, *bound]
+        code = function.__code__
+        scope = function.__globals__
+        if _is_from_a_library(function) and code.co_name != "<lambda>":  # such as a decorator's wrapper
+            return [scope["__name__"], code.co_qualname, *bound]
         if nodes := _nodes_of(function):
             read = {name for node in nodes for name in _globals_read(node, code.co_freevars)}
             imports = {name for node in nodes for name in _imports(node, scope.get("__package__") or "")}
             sources = [_text_of(node) for node in nodes]
         else:
             self._schemes.add(Scheme.PARTIAL)
-            read, imports, sources = set(_names_in(code)), set(), []
+            read = set(_names_in(code))
+            imports = set()
+            sources = []
         values = {name: scope[name] for name in sorted(read) if name in scope}
         modules = [_sources_of(name) for name in sorted(imports) if _is_own_module(name)]
         return [sources, *bound, values, modules]
@@ -171,8 +173,10 @@ class _Walk:
         return [kind.__bases__, members, {field.name: [field.default, field.default_factory] for field in fields}]
 
 
-def _is_pythons(module: str, file: str | None) -> bool:
-    return module.partition(".")[0] in sys.stdlib_module_names and not is_users_own(module, file)
+def _is_from_a_library(function: FunctionType) -> bool:
+    module = str(function.__globals__.get("__name__"))
+    file = function.__globals__.get("__file__")
+    return module != "__main__" and file is not None and not is_users_own(module, file)
 
 
 def _is_written_by_user(name: str, member: object) -> bool:
@@ -186,7 +190,7 @@ def _is_written_by_user(name: str, member: object) -> bool:
         return True
     module = str(function.__module__)
     is_generated = "__create_fn__" in function.__code__.co_qualname or module.startswith("namedtuple_")
-    return not is_generated and not _is_pythons(module, function.__globals__.get("__file__"))
+    return not is_generated and not _is_from_a_library(function)
 
 
 def _as_pickled(value: object) -> list[object]:
