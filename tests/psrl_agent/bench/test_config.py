@@ -154,6 +154,7 @@ def test_any_dotted_keys_come_back_with_their_values_or_clash(keys):
         assert entries_of(run)[1]["swept"] == {key: i for i, key in enumerate(keys)}
 
 
+@pytest.mark.slow
 def test_swept_values_are_columns_after_the_released_ones(tmp_path):
     (tmp_path / "study.toml").write_text(
         """seeds = 1

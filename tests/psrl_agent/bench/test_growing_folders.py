@@ -36,6 +36,7 @@ def old(tmp_path):
     return shutil.copytree(FIXTURES / "benchmark-v1", tmp_path / "old")
 
 
+@pytest.mark.slow
 def test_more_episodes_equal_a_fresh_run(old):
     with pytest.warns(UserWarning, match="4 stored runs .* played again from its start"):
         grown = benchmark(ENV, "psrl,random", episodes=8, out=old)
@@ -51,6 +52,7 @@ def test_a_folder_is_never_left_with_runs_of_two_lengths(old, asked):
     assert contents(old) == before
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*played again")
 def test_a_replay_that_fails_loses_nothing(old):
     before = load_results(old)
@@ -59,6 +61,7 @@ def test_a_replay_that_fails_loses_nothing(old):
     pd.testing.assert_frame_equal(benchmark(ENV, "psrl,random", out=old), before)
 
 
+@pytest.mark.slow
 def test_a_resumed_folder_has_the_order_of_a_fresh_one(tmp_path):
     envs = [dataclasses.replace(ENV, label=label) for label in ("first", "second")]
     fresh = benchmark(envs, "greedy,random", seeds=1, out=tmp_path)
@@ -68,6 +71,7 @@ def test_a_resumed_folder_has_the_order_of_a_fresh_one(tmp_path):
     pd.testing.assert_frame_equal(load_results(tmp_path).drop(columns="seconds"), fresh.drop(columns="seconds"))
 
 
+@pytest.mark.slow
 def test_a_folders_settings_win_over_our_defaults(tmp_path, monkeypatch):
     sac = BASELINES["sac"]
     first = benchmark(ENV, "sac", seeds=1, episodes=1, out=tmp_path)
@@ -82,6 +86,7 @@ def test_a_folders_settings_win_over_our_defaults(tmp_path, monkeypatch):
         benchmark(ENV, {"fast": "sac"}, episodes=1, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_trajectories_replay_in_the_environment_and_columns_come_from_them(tmp_path):
     effort = {"effort": lambda episode: np.abs(episode.actions).sum()}
     frame = benchmark(ENV, "psrl", trajectories=True, columns=effort, out=tmp_path)
@@ -120,6 +125,7 @@ def test_the_stored_study_opens_whole():
     assert [len(each) for each in episodes] == [3, 3] and episodes[1].rewards.sum() == pytest.approx(frame["return"][1])
 
 
+@pytest.mark.slow
 def test_merging_joins_seeds_agents_and_labels(old, tmp_path):
     new = benchmark(ENV, "random,greedy", first_seed=2, seeds=1, trajectories=True, out=tmp_path / "new")
     assert main(["report", str(old), "--label", "psrl", "Ours"]) == 0
@@ -149,6 +155,7 @@ def test_a_merge_of_conflicting_settings_changes_nothing(old, other, tmp_path, c
     assert (contents(tmp_path), sorted(tmp_path.iterdir())) == before
 
 
+@pytest.mark.slow
 def test_copied_runs_count_if_their_settings_agree_and_are_named_if_not(old, tmp_path):
     benchmark(ENV, "psrl,random", first_seed=2, seeds=1, out=tmp_path / "same")
     benchmark(ENV, [AgentSpec("psrl", {"features": 9})], first_seed=1, seeds=3, out=tmp_path / "other")
@@ -166,6 +173,7 @@ def test_copied_runs_count_if_their_settings_agree_and_are_named_if_not(old, tmp
 EFFORT = {"effort": lambda episode: np.abs(episode.actions).sum()}
 
 
+@pytest.mark.slow
 def test_a_merge_keeps_what_either_copy_has(tmp_path):
     count = {"count": lambda episode: len(episode.actions)}
     for name, extras in {"a": {"columns": EFFORT}, "b": {"trajectories": True}, "c": {"columns": count}}.items():
@@ -196,6 +204,7 @@ class Fragile:
             self.env.reset(), [self.env.step(np.full(1, steps / 100)) for _ in range(4)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cut_off", [False, True])
 def test_an_unfinished_extension_leaves_the_benchmark_and_goes_on_later(tmp_path, monkeypatch, cut_off):
     monkeypatch.chdir(tmp_path)
@@ -218,6 +227,7 @@ def test_an_unfinished_extension_leaves_the_benchmark_and_goes_on_later(tmp_path
     assert longer["seconds"][:7].equals(failed.value.results["seconds"]) and not Path("out/longer").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["cut", "missing", "swapped trajectories", "swapped run", "no regret"])
 @pytest.mark.parametrize("asked", [True, False])
 def test_any_damaged_part_of_a_run_is_played_again(tmp_path, harm, asked):

@@ -75,6 +75,7 @@ def test_a_report_can_show_other_labels_and_leaves_the_runs_theirs(folder):
         assert main(["report", str(folder), "--label", *pair]) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.real_figures
 def test_labels_stay_text_everywhere(tmp_path):
     label = "=<script>1</script> $a_b$ & 5% | ../\\input"
@@ -112,7 +113,6 @@ def test_a_folder_with_no_finished_run_still_gets_a_report(folder, capsys):
     assert "0 of 2" in capsys.readouterr().out and "has not been run yet" in Page(folder / "report.html").text
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("text", [None, "", '{"format": "psrl-benchmark", "version": 1, "envs": {"a": []}}', "\0" * 99])
 def test_a_damaged_or_lost_index_is_made_again_from_the_runs(text, folder, capsys):
     (folder / "benchmark.json").unlink() if text is None else (folder / "benchmark.json").write_text(text)

@@ -14,6 +14,7 @@ from psrl_agent.models.ensemble import EnsembleModel
 SMALL = "GPMDP-1D-v0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_change", [True, False])
 def test_an_ensemble_learns_a_mean_and_a_noise_and_disagrees_far_away(on_change):
     rng, task = np.random.default_rng(0), Task(state_dim=1, horizon=9, action_low=[-1], action_high=[1])
@@ -41,6 +42,7 @@ def test_regret_falls_without_the_prior(name, solved):
     assert env.regrets[-3:].mean() < 0.4 * env.regrets[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algorithm", "env_id", "episodes"), [(GPPSRL, SMALL, 2), (GPTS, "GPBandit-v0", 12)])
 def test_a_fitted_prior_owes_nothing_to_the_stated_one_and_is_saved(algorithm, env_id, episodes):
     agent, file = algorithm(seed=0, prior="fit", features=16).learn(gym.make(env_id), episodes=episodes), io.BytesIO()
@@ -72,6 +74,7 @@ def test_pets_plans_on_the_average_of_the_members_that_its_thompson_form_draws()
     assert len(drawn) == 3 and [*usual] == [pytest.approx(np.mean([*drawn]))]
 
 
+@pytest.mark.slow
 def test_crossq_keeps_its_own_optimiser_and_makes_updates():
     env, crossq = gym.make(SMALL, horizon=4), BASELINES["crossq"]
     agent = crossq.make(env, seed=0, **crossq.settings_for(env)).learn(40)

@@ -38,6 +38,7 @@ from psrl_agent.bench.store.folder import Store
 from psrl_agent.cli import main
 from psrl_agent.reporting.frames import measure_of
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*no update")
 FIXTURE = FIXTURES / "benchmark-v1"
 SMALL = "--env GPMDP-1D-v0 --env-arg horizon=4 --episodes 5"
 SMALL_ENV = EnvSpec("GPMDP-1D-v0", {"horizon": 4}, episodes=5)
@@ -93,7 +94,6 @@ def test_a_run_that_crashes_is_named_and_the_rest_finish(tmp_path, monkeypatch, 
     assert set(rows(tmp_path / "out").mdp_seed) == {0, 2}
 
 
-@pytest.mark.slow
 def test_other_environments_are_compared_by_return(tmp_path, capsys):
     options = "--env Pendulum-v1 --env-arg max_episode_steps=5 --episodes 2 --seeds 1 --workers 1"
     assert bench(options, tmp_path) == 0
@@ -122,6 +122,7 @@ def test_every_agent_gets_the_same_episodes_and_no_way_to_the_truth(solved):
     assert first[0, 0] != first[21, 0] and first[1, 1] == 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sac", "tqc", "td3", "ppo"])
 def test_baselines_learn_within_four_episodes(name):
     env = gym.make("GPMDP-v0", time_aware=True)
@@ -183,7 +184,8 @@ def test_functions_are_compared_from_python_and_unseeded_ones_still_reproduce(tm
 
         return types.SimpleNamespace(learn=learn)
 
-    agents = {"a": careless, "b": careless, "named": "psrl", "made": lambda env, seed: GPPSRL(seed=seed)}
+    mdp_seeds = {users_seed(mdp_seed): mdp_seed for mdp_seed in range(2)}
+    agents = {"a": careless, "b": careless, "named": "psrl", "made": lambda env, seed: GPPSRL(seed=mdp_seeds[seed])}
     frame = benchmark(SMALL_ENV, agents, seeds=2, workers=1, out=tmp_path)
     regret = frame.pivot_table("regret", ["mdp_seed", "episode"], "agent")
     assert regret.shape == (10, 4) and regret.a.equals(regret.b) and regret.named.equals(regret.made)
@@ -244,6 +246,7 @@ def test_the_csv_says_what_its_regret_is(tmp_path, monkeypatch):
     assert [measure_of(rows[i : i + 1])[1] for i in range(3)] == ["regret", "gap to reference", "return"]
 
 
+@pytest.mark.slow
 def test_a_refuted_solve_scores_no_agent(tmp_path):
     def lucky(env):
         return types.SimpleNamespace(learn=lambda steps: (env.reset(), env.step(np.array([0.3171]))))
@@ -297,7 +300,9 @@ def test_an_agent_that_asks_for_another_problem_fails(misuse, message, monkeypat
         ("sac", {"learning_rate": lambda left: 1e-3 * left, "train_freq": (1, "episode")}),
         ("ppo", {"policy_kwargs": {"activation_fn": torch.nn.ELU, "optimizer_class": torch.optim.RMSprop}}),
         ("pets", {"redraw_every": 2, "updates": 2}),
-        ("psrl", {"plant": Plant(rate_limit=0.5), "reward": "systems:slider_reward"}),
+        pytest.param(
+            "psrl", {"plant": Plant(rate_limit=0.5), "reward": "systems:slider_reward"}, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_an_agent_takes_any_keyword_of_its_class_and_resumes(name, settings, tmp_path):

@@ -27,6 +27,7 @@ def test_a_bandit_is_refused():
         Shaped().make(gym.make("GPBandit-v0"), seed=0, weight=0.1)
 
 
+@pytest.mark.slow
 def test_shaping_finds_a_far_reward_that_greedy_play_does_not():
     def best_return(agent, mdp_seed):
         history = agent.learn(gym.make("GPMDP-Deep-v0", depth=6, mdp_seed=mdp_seed), episodes=6).history

@@ -21,6 +21,7 @@ def solved_afresh(tmp_path, monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env_id", "arguments"),
     [
@@ -37,6 +38,7 @@ def test_a_second_solve_is_read_and_scores_exactly_alike(solved_afresh, env_id, 
     np.testing.assert_array_equal(first.episode_regrets(x), second.episode_regrets(x))
 
 
+@pytest.mark.slow
 def test_another_mdp_or_another_solver_is_solved_again(solved_afresh, monkeypatch):
     for change in ({}, {"mdp_seed": 1}, {"max_episode_steps": 2}, {"action_bound": 0.5}):
         solves.solved(gym.make("GPMDP-1D-v0", **SMALL | change))

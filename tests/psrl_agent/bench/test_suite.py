@@ -81,6 +81,7 @@ def test_the_other_reference_runs_are_of_todays_agents(planned, key):
     assert key[0] != "depth-4" or first_episodes(planned[key], 1)["all_settings"] == stored["all_settings"], STALE
 
 
+@pytest.mark.slow
 def test_scores_are_one_less_the_share_of_random_plays_regret():
     board = leaderboard(CORE, RESULTS, AGENTS, "psrl")
     totals = {
@@ -109,6 +110,7 @@ def test_scores_are_one_less_the_share_of_random_plays_regret():
     assert half == pytest.approx(np.hypot(2.2 * np.std(resampled), unseen), rel=0.1)
 
 
+@pytest.mark.slow
 @given(st.sampled_from(sorted(set(AGENTS) - {"random"})), st.integers(0, len(CORE.tasks) - 1), st.booleans())
 def test_losing_its_worst_run_or_a_whole_task_lowers_an_agents_score(label, task, whole):
     env = RESULTS[task]

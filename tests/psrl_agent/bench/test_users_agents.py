@@ -127,6 +127,7 @@ def test_a_script_with_a_vector_plays_its_whole_budget():
     assert script["all_settings"] == {"action": "0.5"}
 
 
+@pytest.mark.slow
 def test_evaluation_scores_the_deterministic_policy_and_changes_no_learning():
     env = dataclasses.replace(SMALL, arguments={"horizon": 6, "reward": lambda s, a: -(a[:, 0] ** 2)})
     agents = [Steady, "psrl-online", "random", "oracle", "sac"]

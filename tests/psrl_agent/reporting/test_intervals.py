@@ -18,6 +18,7 @@ from psrl_agent.plots import plot_cumulative, plot_per_episode
 from psrl_agent.reporting.statistics import estimate, holm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [5, 10, 20])
 def test_totals_of_the_shipped_runs_are_covered(count):
     assert min(interval_coverage.of_totals(count, trials=200).values()) >= 0.9

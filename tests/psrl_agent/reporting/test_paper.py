@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from benchmarking import skip_figures
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.colors import rgb_to_hsv, to_rgb
@@ -50,7 +51,9 @@ def folder(tmp_path_factory):
     env = EnvSpec("GPMDP-v0", episodes=12, label="GPMDP-v0")
     runs = [(Run(env, AgentSpec(name, label=name), seed), level) for name, level in LEVELS.items() for seed in range(6)]
     folder = write(tmp_path_factory.mktemp("paper"), runs)
-    assert main(["report", str(folder), "--reference", "SAC", "--label", "psrl", "GP-PSRL"]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        skip_figures(patch)
+        assert main(["report", str(folder), "--reference", "SAC", "--label", "psrl", "GP-PSRL"]) == 0
     return folder
 
 
@@ -96,8 +99,11 @@ def test_the_table_marks_the_best_learner_and_its_equals(folder):
     assert sorted(marks[:2]) == [r"\textbf", r"\underline"] and marks[2:] == [""] * 5
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs TeX")
+@pytest.mark.slow
 def test_the_tables_and_a_figure_compile_and_fit_the_page(folder):
+    assert main(["report", str(folder)]) == 0
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs TeX")
     figure = next(folder.glob("figures/*cumulative.pdf")).relative_to(folder).as_posix()
     body = rf"\input{{table}}\input{{details}}\noindent\includegraphics{{{figure}}}"
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\setlength{\textwidth}{6.75in}"

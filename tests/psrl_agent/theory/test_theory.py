@@ -53,6 +53,7 @@ def test_optimism_is_zero_for_our_sampler_and_catches_wrong_ones(sampler):
     )
 
 
+@pytest.mark.slow
 def test_optimism_is_a_difference_of_optimal_values():
     first, second = (gym.make("GPMDP-1D-v0", mdp_seed=seed) for seed in (0, 1))
     found = probes.optimism(first.unwrapped.mdp, [second.unwrapped.mdp.dynamics])
@@ -73,6 +74,7 @@ def test_in_a_huge_ball_the_gain_is_linear():
     np.testing.assert_allclose([lower, upper], [np.arange(1, 51) / 2 * np.log(101)] * 2)
 
 
+@pytest.mark.slow
 def test_suprema_follow_rices_formula():
     """Upcrossings of a high level u are nearly a Poisson process, of rate exp(−u²/2) / 2π."""
     peaks = suprema.suprema(1, np.array([10.0, 100.0]), 200)
@@ -173,8 +175,8 @@ def test_every_claim_gets_figures_and_a_verdict_and_resumes(tmp_path, monkeypatc
 )
 def test_a_rate_is_not_refuted_by_the_logarithms_that_it_hides(logs, power, verdict):
     steps = 20 * np.arange(1, 1001)
-    regret = np.diff(steps**power * np.log(steps) ** logs, prepend=0) * np.array([[0.9], [1], [1.1]])
-    outcome = StudyOutcome(gym.make("GPMDP-1D-v0").unwrapped.task, regret, {"floor": np.zeros(3)})
+    regret = np.diff(steps**power * np.log(steps) ** logs, prepend=0) * np.linspace(0.9, 1.1, 5)[:, None]
+    outcome = StudyOutcome(gym.make("GPMDP-1D-v0").unwrapped.task, regret, {"floor": np.zeros(5)})
     assert figures.fitted_rate("", outcome, 0.5).verdict == verdict
 
 
