@@ -23,8 +23,7 @@ from psrl_agent.bench.run.agents import (
     setting_names,
     takes_no_env,
 )
-from psrl_agent.bench.run.evaluation import NO_PREDICT
-from psrl_agent.bench.run.extras import require_room
+from psrl_agent.bench.run.jobs import NO_PREDICT, require_room
 from psrl_agent.bench.run.sealed_env import STATED_PRIOR, SealedEnv, make_env, sealed_env
 from psrl_agent.bench.specs.spec import (
     MOST_AGENTS,
@@ -130,7 +129,8 @@ def _complete_agent(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> AgentSp
         names, takes_any = keywords_of(factory_of(spec))
         for name in {"seed", BUDGET} & spec.settings.keys():
             raise ValueError(f"{name} is set for each run; take it out of the settings of {spec.name}")
-        names = names[not takes_no_env(spec) :]
+        if not takes_no_env(spec):
+            names = names[1:]
         settings = known_keys(f"setting of {spec.name}", spec.settings, names, strict=not takes_any)
         spec = dataclasses.replace(spec, settings=settings, label=_label(spec, spec.name))
         factory_keywords(spec, seed=0)
