@@ -14,12 +14,10 @@ from hypothesis.extra.numpy import arrays
 from scipy.spatial.distance import cdist
 
 from psrl_agent import GPPSRL, GPUCRL, Prior
-from psrl_agent.models.gp import auto
+from psrl_agent.models.gp import auto, patches
 from psrl_agent.models.gp.base import GP
 from psrl_agent.models.gp.exact import ExactPosterior
-from psrl_agent.models.gp.local import patch, rows
-from psrl_agent.models.gp.local.cells import Cells
-from psrl_agent.models.gp.local.posterior import LocalPosterior
+from psrl_agent.models.gp.local import Cells, LocalPosterior
 
 SCALES = {"lengthscale": (0.5, 1.0), "signal_std": 1.2}
 
@@ -93,7 +91,7 @@ def test_conditioning_leaves_the_old_posterior_and_when_it_is_asked_changes_noth
         asked.mean(x)
     np.testing.assert_array_equal(first.mean(x), before)
     np.testing.assert_array_equal(asked.mean(x), unasked.mean(x))
-    monkeypatch.setattr(patch, "MOST_KEPT", 1)
+    monkeypatch.setattr(patches, "MOST_KEPT", 1)
     np.testing.assert_array_equal(learned(gp, 700).mean(x), before)
     draw = asked.draw(np.random.default_rng(0))
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(draw))(x), draw(x))
@@ -123,7 +121,7 @@ def test_every_point_is_in_the_cell_that_the_tree_finds_and_in_no_other(places, 
 @settings(max_examples=10)
 @given(sizes=st.lists(st.integers(1, 900), min_size=1, max_size=3))
 def test_spacings_are_to_the_nearest_earlier_row_whatever_the_batches(sizes):
-    x, found = np.random.default_rng(0).normal(size=(sum(sizes), 2)), rows.Rows.empty(np.array([2.0, 1.0]), 0)
+    x, found = np.random.default_rng(0).normal(size=(sum(sizes), 2)), patches.Rows.empty(np.array([2.0, 1.0]), 0)
     for some in np.split(x, np.cumsum(sizes)[:-1]):
         found = found.extended(some, some[:, :0])
     distances = np.where(np.tri(len(x), k=-1), cdist(x / [2, 1], x / [2, 1]), np.inf)

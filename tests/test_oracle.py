@@ -11,7 +11,7 @@ from scipy import optimize, special
 from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.oracle import audit
-from gp_mdp_envs.planners.grid.states import expectation_weights
+from gp_mdp_envs.planners.grid.layout import expectation_weights
 from psrl_agent import GPPSRL, GridPlanner, SamplingPlanner
 
 

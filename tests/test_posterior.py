@@ -13,7 +13,7 @@ from psrl_agent.models.gp import auto, exact, sparse
 from psrl_agent.models.gp.base import GP
 from psrl_agent.models.gp.botorch_paths import botorch_model
 from psrl_agent.models.gp.cholesky import Cholesky
-from psrl_agent.models.gp.local.posterior import LocalPosterior
+from psrl_agent.models.gp.local import LocalPosterior
 
 
 def conditioned(count, *, spread=1.0, batch=97, agent=None, **arguments):

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from gp_mdp_envs import MDP, Task, solve
 from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.planners.value import waves
-from gp_mdp_envs.planners.value.deeper import Deeper
-from gp_mdp_envs.planners.value.induction import schedule
+from gp_mdp_envs.planners.value.planner import schedule
+from gp_mdp_envs.planners.value.policy import Deeper
 from psrl_agent import GPPSRL, GPUCRL, ValuePlanner
 from psrl_agent.bench import EnvSpec, benchmark, load_results
 from psrl_agent.cli import main

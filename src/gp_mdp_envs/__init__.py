@@ -10,10 +10,9 @@ from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.planning import Planner, Policy
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.task import Task
-from gp_mdp_envs.oracle.regret import RecordRegret
+from gp_mdp_envs.oracle.regret import RecordRegret, VectorRecordRegret
 from gp_mdp_envs.oracle.solutions import Solution
 from gp_mdp_envs.oracle.solving import solve
-from gp_mdp_envs.oracle.vector_regret import VectorRecordRegret
 
 __all__ = [
     "MDP",

@@ -121,7 +121,7 @@ class TaskEnv(KeepsSpec, gym.Env[Array, Array]):
         if self.render_mode is None:
             return gym.logger.warn('render() needs gym.make(..., render_mode="rgb_array") or "human"')
         if self._renderer is None:
-            from gp_mdp_envs.envs.render import Renderer  # Matplotlib is slow to import
+            from gp_mdp_envs.envs.pictures import Renderer  # Matplotlib is slow to import
 
             self._renderer = Renderer(self.mdp, window=self.render_mode == "human")
         return self._renderer.frame(self._points_to_draw(), seconds=1 / self.metadata["render_fps"])

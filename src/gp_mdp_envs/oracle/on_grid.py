@@ -10,14 +10,20 @@ import torch
 from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.scales import scales_of
-from gp_mdp_envs.oracle import audit, between_points
+from gp_mdp_envs.oracle import audit
 from gp_mdp_envs.oracle.reach import centre_of, contains, narrowed, paying_box, reachable_box, scaled_within, widened
 from gp_mdp_envs.oracle.rough import RoughPolicy
 from gp_mdp_envs.oracle.solutions import GridSolution
 from gp_mdp_envs.planners.extent import is_sized_by_prior
-from gp_mdp_envs.planners.grid.layout import Layout, Resolution
+from gp_mdp_envs.planners.grid.layout import (
+    Layout,
+    Resolution,
+    StateSizes,
+    action_points_for,
+    planning_resolution,
+    state_points_for,
+)
 from gp_mdp_envs.planners.grid.policy import GridPolicy
-from gp_mdp_envs.planners.grid.sizes import StateSizes, action_points_for, planning_resolution, state_points_for
 from gp_mdp_envs.seeding import Stream, generator
 
 # By the number of states, or of actions. Counts of points are per axis.
@@ -43,7 +49,7 @@ NEEDLE, TALL_NEEDLE = 0.02, 0.25
 @dataclass(frozen=True)
 class _Attempt:
     policy: GridPolicy
-    needle: between_points.Needle
+    needle: audit.Needle
     play: audit.Play
     values: Array
     """The mean of V over start states, by the steps left."""
@@ -115,13 +121,13 @@ def _attempt(mdp: MDP, box: Box, resolution: float, rng: np.random.Generator) ->
     states = (ROUGH_STATES if _is_rough(mdp) else STATES if mdp.task.prior else OWN_STATES)[ds]
     state_points = state_points_for(mdp, box, states)
     most_actions = MOST_ROUGH_ACTIONS if _is_rough(mdp) else MOST_PAIRS / state_points**ds
-    affordable = min(int(most_actions ** (1 / da)), between_points.SCANNED_ACTIONS + 1)
+    affordable = min(int(most_actions ** (1 / da)), audit.SCANNED_ACTIONS + 1)
     usual = (ROUGH_ACTION_POINTS if mdp.scales.smoothness < 1 else ACTION_POINTS)[da]
     points = min(action_points_for(mdp, usual, most=affordable), affordable)
     # The coarser solve should see every peak too, or it would only say that the two differ.
-    while points < affordable and between_points.tallest_needle(mdp, box, _scaled(points, COARSER), rng).share > NEEDLE:
+    while points < affordable and audit.tallest_needle(mdp, box, _scaled(points, COARSER), rng).share > NEEDLE:
         points = min(2 * points - 1, affordable)
-    interpolates = between_points.can_interpolate(mdp, box, points, rng)
+    interpolates = audit.can_interpolate(mdp, box, points, rng)
     sizes = Resolution(
         state_points=state_points,
         action_points=REWARD_POINTS if _is_rough(mdp) else points,
@@ -134,7 +140,7 @@ def _attempt(mdp: MDP, box: Box, resolution: float, rng: np.random.Generator) ->
         upsampling=states.upsampling,
     )
     policy = _policy(mdp, box, sizes, resolution)
-    needle = between_points.tallest_needle(mdp, box, policy.layout.resolution.search_points, rng)
+    needle = audit.tallest_needle(mdp, box, policy.layout.resolution.search_points, rng)
     episodes = AUDITED_EPISODES * (4 if _is_rough(mdp) else 1)  # a rough V takes less of the luck off
     return _Attempt(policy, needle, audit.play(policy, episodes, rng), _start_values(policy))
 
@@ -154,7 +160,7 @@ def _policy(mdp: MDP, box: Box, sizes: Resolution, factor: float, *, like: GridP
     }
     layout = Layout(mdp, box, replace(sizes, **counts), steps=mdp.task.horizon, device=torch.device("cpu"))
     if like is None or like.layout.reward_detail is not None:
-        detail = between_points.reward_detail(mdp, layout.grid, layout.rewards, layout.backup_lattice.points)
+        detail = audit.reward_detail(mdp, layout.grid, layout.rewards, layout.backup_lattice.points)
         spread = layout.rewards.max() - layout.rewards.median()
         if like is not None or detail.abs().max() > NEGLIGIBLE * spread:
             layout.reward_detail = detail

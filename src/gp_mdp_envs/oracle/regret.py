@@ -1,7 +1,8 @@
-"""Scoring whoever plays."""
+"""Scoring whoever plays, in one environment or in many copies at once."""
 
 import math
 import warnings
+from collections import defaultdict
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -9,7 +10,8 @@ import numpy as np
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import TaskEnv
-from gp_mdp_envs.envs.layers import truth_of
+from gp_mdp_envs.envs.layers import shortened, time_limit, truth_of
+from gp_mdp_envs.envs.vector import GPMDPVectorEnv
 from gp_mdp_envs.oracle.solutions import Solution
 from gp_mdp_envs.oracle.solving import solve
 
@@ -17,6 +19,9 @@ UNSCORED = (
     "episodes are being reset before RecordRegret sees them end, so they are not scored. If a time limit is outside "
     "it, put that inside: RecordRegret(gym.make(..., max_episode_steps=N))"
 )
+
+MOST_WARM = 4  # solutions that keep their caches, of up to 256 MB each
+EPISODES_AT_ONCE = 1024
 
 
 class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -94,3 +99,99 @@ class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if not self._has_warned:
             warnings.warn(message, stacklevel=3)
         self._has_warned = True
+
+
+class VectorRecordRegret(gym.vector.VectorWrapper):
+    """`RecordRegret` for many copies. `info["regret"]` has the regrets of the episodes that a step ends, or NaN.
+
+    An MDP is solved when it is first needed, once for all its copies.
+
+    Args:
+        env: A native vector, or a `SyncVectorEnv`, of this package's environments.
+    """
+
+    def __init__(self, env: gym.vector.VectorEnv) -> None:
+        core: Any = getattr(env, "unwrapped", None)
+        is_sync = isinstance(core, gym.vector.SyncVectorEnv)
+        if not (isinstance(core, GPMDPVectorEnv) or (is_sync and all(map(truth_of, core.envs)))):
+            raise TypeError(
+                f"env must be a vector of gp_mdp_envs environments in this process, as from gym.make_vec, got {env!r}. "
+                "In subprocesses, give each copy a RecordRegret"
+            )
+        super().__init__(env)
+        self._core, self._copies = core, core.envs if is_sync else None
+        self._regrets: list[list[float]] = [[] for _ in range(env.num_envs)]
+        self._inputs: dict[int, list[Array]] = defaultdict(list)  # by copy; those of a native vector are all under 0
+        self._solutions: dict[Any, Solution] = {}
+
+    @property
+    def regrets(self) -> Array:
+        """[episodes, copies], of as many episodes as every copy has finished."""
+        for solution in self._solutions.values():
+            solution.require_unrefuted()
+        count = min(map(len, self._regrets))
+        return np.array([each[:count] for each in self._regrets]).T
+
+    @property
+    def solutions(self) -> list[Solution]:
+        """Of each copy's present MDP."""
+        return [self._solution_of(copy) for copy in range(self.num_envs)]
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        observations, info = self.env.reset(seed=seed, options=options)
+        return observations, _with_regrets(info, np.full(self.num_envs, np.nan))
+
+    def step(self, actions: Any) -> Any:
+        cores: list[Any] = [self._core] if self._copies is None else [each.unwrapped for each in self._copies]
+        before = [(core.gp_mdp_receipt, core.start_was_given) for core in cores]
+        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        ended, regrets = np.logical_or(terminated, truncated), np.full(self.num_envs, np.nan)
+        for i, (core, (earlier, given_start)) in enumerate(zip(cores, before, strict=True)):
+            if core.gp_mdp_receipt is earlier:  # the step was spent on a reset
+                continue
+            step, x, *_ = core.gp_mdp_receipt
+            self._inputs[i][step - 1 :] = [x]
+            if ended[i]:
+                copies = np.arange(self.num_envs) if self._copies is None else np.array([i])
+                inputs = np.stack(self._inputs[i], -2).reshape(len(copies), -1, x.shape[-1])
+                regrets[copies] = self._scored(copies, inputs, given_start)
+        for copy in np.flatnonzero(ended):
+            self._regrets[copy].append(float(regrets[copy]))
+        return observations, rewards, terminated, truncated, _with_regrets(info, regrets)
+
+    def _scored(self, copies: Array, inputs: Array, given_start: bool) -> Array:
+        rows_of: dict[Solution, list[int]] = defaultdict(list)
+        for row, copy in enumerate(copies.tolist()):
+            rows_of[self._solution_of(copy)].append(row)
+        regrets = np.zeros(len(copies))
+        for solution, rows in rows_of.items():
+            if inputs.shape[1] != (horizon := solution._task.horizon):
+                raise ValueError(
+                    f"a wrapper has made an episode of {inputs.shape[1]} steps where the MDP has {horizon}, so its "
+                    "regret is not defined; for shorter episodes, pass horizon= or max_episode_steps= to gym.make_vec"
+                )
+            for some in np.array_split(rows, len(rows) // EPISODES_AT_ONCE + 1):
+                regrets[some] = solution.episode_regrets(inputs[some], given_start=given_start)
+            if len(self._solutions) > MOST_WARM:
+                solution.free_memory()
+        return regrets
+
+    def _solution_of(self, copy: int) -> Solution:
+        if self._copies is None:
+            if (seed := self._core.mdp_seeds[copy]) not in self._solutions:
+                self._solutions[seed] = solve(shortened(self._core.mdp_of(seed), time_limit(self._core)))
+                self._solutions[seed].free_memory()
+            return self._solutions[seed]
+        core: TaskEnv = self._copies[copy].unwrapped
+        if (key := (copy, core.mdp_seed)) not in self._solutions:
+            mdp: Any = truth_of(self._copies[copy])
+            alike = {each for (_, seed), each in self._solutions.items() if seed == core.mdp_seed}
+            self._solutions[key] = next((each for each in alike if not each.difference_from(mdp)), None) or solve(mdp)
+            self._solutions[key].free_memory()
+        return self._solutions[key]
+
+
+def _with_regrets(info: Any, regrets: Array) -> Any:
+    if isinstance(info, list):  # from DictInfoToList
+        return [{**each, "regret": regret} for each, regret in zip(info, regrets.tolist(), strict=True)]
+    return {**info, "regret": regrets, "_regret": ~np.isnan(regrets)}

@@ -20,8 +20,8 @@ from gp_mdp_envs.oracle.solutions import BanditSolution, FactoredSolution, Refer
 from gp_mdp_envs.planners.extent import sized
 from gp_mdp_envs.planners.grid.layout import grid_supports
 from gp_mdp_envs.planners.search import maximise
-from gp_mdp_envs.planners.value.deeper import Deeper
 from gp_mdp_envs.planners.value.planner import ValuePlanner
+from gp_mdp_envs.planners.value.policy import Deeper
 from gp_mdp_envs.seeding import Stream, generator
 
 # A bandit's first candidates are to lie this many lengthscales apart, which puts some on the slopes of every peak.

@@ -13,9 +13,8 @@ from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.scales import Scales, scales_of, scales_within
 from gp_mdp_envs.mdp.task import Task
-from gp_mdp_envs.planners.grid.layout import Layout, grid_supports
+from gp_mdp_envs.planners.grid.layout import Layout, grid_supports, planning_resolution
 from gp_mdp_envs.planners.grid.policy import GridPolicy
-from gp_mdp_envs.planners.grid.sizes import planning_resolution
 from gp_mdp_envs.seeding import Stream, generator
 
 LUCK = 3.0  # standard deviations of noise that each step is allowed in its favour

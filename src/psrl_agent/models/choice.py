@@ -1,17 +1,20 @@
 """Our own models. They enter an agent as a user's does: `model(task)` is the posterior before any data."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.base import Function, Sum
+from gp_mdp_envs.functions.blocks import Blockwise, block_columns
 from gp_mdp_envs.mdp.task import Task
-from psrl_agent.models.gp.around_mean import AroundMean
 from psrl_agent.models.gp.auto import AutoPosterior
 from psrl_agent.models.gp.base import GP
-from psrl_agent.models.gp.blocks import BlockPosterior
 from psrl_agent.models.gp.exact import ExactPosterior
-from psrl_agent.models.gp.local.posterior import LocalPosterior
+from psrl_agent.models.gp.local import LocalPosterior
 from psrl_agent.models.gp.sparse import SparsePosterior
 from psrl_agent.models.posterior import GPPosterior
 
@@ -47,3 +50,91 @@ class GPModel:
 
             return BoTorchPosterior(gp)
         return POSTERIORS[self.posterior](gp)
+
+
+@dataclass(frozen=True, eq=False)
+class AroundMean(GPPosterior):
+    """The posterior under a prior whose mean is a user's function.
+
+    The GP learns only the mean's error, so its shortcuts never assume that the mean is as smooth as its kernel.
+    """
+
+    prior_mean: Function
+    error: GPPosterior
+
+    @property
+    def noise_std(self) -> Array | float:
+        return self.error.noise_std
+
+    @property
+    def inputs(self) -> Array:
+        return self.error.inputs
+
+    @property
+    def targets(self) -> Array:
+        return self.error.targets + self.prior_mean(self.inputs)
+
+    @property
+    def information_gain(self) -> float:
+        return self.error.information_gain
+
+    def conditioned(self, inputs: Array, targets: Array) -> "AroundMean":
+        return AroundMean(self.prior_mean, self.error.conditioned(inputs, targets - self.prior_mean(inputs)))
+
+    def updated(self, inputs: Array, targets: Array) -> "AroundMean":
+        return AroundMean(self.prior_mean, self.error.updated(inputs, targets - self.prior_mean(inputs)))
+
+    def draw(self, rng: np.random.Generator) -> Function:
+        return Sum([self.error.draw(rng), self.prior_mean])
+
+    def mean_function(self) -> Function:
+        return Sum([self.error.mean_function(), self.prior_mean])
+
+    def std_function(self) -> Function:
+        return self.error.std_function()
+
+
+@dataclass(frozen=True)
+class BlockPosterior(GPPosterior):
+    """The posterior under a prior of independent blocks."""
+
+    parts: tuple[GPPosterior, ...]
+
+    @property
+    def noise_std(self) -> Array | float:
+        return self.parts[0].noise_std
+
+    @property
+    def inputs(self) -> Array:
+        by_block = np.hstack([part.inputs for part in self.parts])
+        return by_block[:, self._columns(by_block, self.targets).argsort(axis=None)]
+
+    @property
+    def targets(self) -> Array:
+        return np.hstack([part.targets for part in self.parts])
+
+    @property
+    def information_gain(self) -> float:
+        return float(np.mean([part.information_gain for part in self.parts]))
+
+    def conditioned(self, inputs: Array, targets: Array) -> "BlockPosterior":
+        return BlockPosterior(tuple(part.conditioned(x, y) for part, x, y in self._shares(inputs, targets)))
+
+    def updated(self, inputs: Array, targets: Array) -> "BlockPosterior":
+        return BlockPosterior(tuple(part.updated(x, y) for part, x, y in self._shares(inputs, targets)))
+
+    def draw(self, rng: np.random.Generator) -> Function:
+        return Blockwise([part.draw(rng) for part in self.parts])
+
+    def mean_function(self) -> Function:
+        return Blockwise([part.mean_function() for part in self.parts])
+
+    def std_function(self) -> Function:
+        return Blockwise([part.std_function() for part in self.parts])
+
+    def _shares(self, inputs: Array, targets: Array) -> Iterable[tuple[GPPosterior, Array, Array]]:
+        of_blocks = [inputs[:, columns] for columns in self._columns(inputs, targets)]
+        return zip(self.parts, of_blocks, np.hsplit(targets, len(self.parts)), strict=True)
+
+    def _columns(self, inputs: Array, targets: Array) -> Array:
+        return block_columns(len(self.parts), state_dim=targets.shape[1], input_dim=inputs.shape[1])

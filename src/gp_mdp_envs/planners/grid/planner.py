@@ -9,9 +9,8 @@ import torch
 from gp_mdp_envs import checks
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import WithBonus
-from gp_mdp_envs.planners.grid.layout import Layout, require_support
+from gp_mdp_envs.planners.grid.layout import Layout, planning_resolution, require_support
 from gp_mdp_envs.planners.grid.policy import GridPolicy
-from gp_mdp_envs.planners.grid.sizes import planning_resolution
 
 
 @dataclass(kw_only=True)

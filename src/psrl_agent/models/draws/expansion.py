@@ -1,5 +1,6 @@
 """Weighted sums of kernels centred on the data: the part of a draw or a mean that the data decide."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -8,15 +9,15 @@ import torch
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions.base import Affine, Constants, Function, in_chunks
-from gp_mdp_envs.functions.kernels.family import LOG2_E, Mixture, bounded_exp2_
-from gp_mdp_envs.functions.kernels.kernel import Kernel
-from psrl_agent.models.draws.gaussian_tables import gaussian_table
-from psrl_agent.models.draws.lattices import ByDistances, ByFactors
+from gp_mdp_envs.functions.base import SCRATCH_ENTRIES, Affine, Constants, Function, in_chunks, product
+from gp_mdp_envs.functions.kernels.family import LOG2_E, SMALLEST_EXPONENT, Family, Mixture, bounded_exp2_
+from gp_mdp_envs.functions.kernels.kernel import Kernel, squared_distances
 
 # A table feeds only the backups, which round actions to a lattice anyway. Real actions never come from it.
 TABLE_SLACK = 7
 FINE = 6e-5  # a mixture's largest error elsewhere: few weights cancel little, and a table of variances keeps it
+
+MOST_PROJECTED = 300  # points in a set
 
 
 def kernel_sums(kernels: Sequence[Kernel], centres: Tensor, weights: Tensor, *, tolerance: float) -> list[Function]:
@@ -108,3 +109,93 @@ class KernelSum(Function):
         # Rough costs per pair and centre, in exponentials.
         per_term = 1 / states + 1 / len(actions) + self.output_dim / 50
         return len(mixture) * per_term < 2.5
+
+
+def gaussian_table(
+    mixture: Mixture, sets: Sequence[Tensor], origin: Tensor, centres: Tensor, weights: Tensor, *, tolerance: float
+) -> Tensor:
+    """Σ_j weights[:, j] · mixture(x − centre j), as [outputs, len(sets[-1]), *map(len, sets[:-1])].
+
+    x has a point from each set in turn, and `centres` are measured from `origin`. A wide Gaussian has few shapes over
+    a set; those that together matter less than `tolerance`, a share of a draw's size, are left out.
+    """
+    widths = [each.shape[1] for each in sets]
+    parts = zip(sets, origin.split(widths), centres.split(widths, 1), strict=True)
+    squares = [squared_distances(x - zero, z) for x, zero, z in parts]
+    sets, squares = ([each[-1], *each[:-1]] for each in (sets, squares))
+    keys = [tuple(map(tuple, x.tolist())) if tolerance and len(x) <= MOST_PROJECTED else None for x in sets]
+    least = 0.9 * math.log2(torch.finfo(weights.dtype).tiny) / len(sets)  # keeps products clear of subnormal numbers
+    left_out = tolerance**2 / (len(mixture) * len(sets))  # each term errs over each set, and the variances add
+
+    def term(share: float, rate: float) -> Tensor:
+        shapes = [_shapes(key, rate, left_out / abs(share)).to(weights) if key else None for key in keys]
+        factors = [torch.mul(each, -rate * LOG2_E).clamp_(least, 0).exp2_() for each in squares]
+        first, *rest = (f if s is None else s.T @ f for f, s in zip(factors, shapes, strict=True))
+        table = _sum_over_centres((share * weights[:, None] * first).flatten(0, 1), rest)
+        table = table.view(len(weights), *map(len, (first, *rest)))
+        for axis, each in reversed(list(enumerate(shapes, 1))):
+            if each is not None:
+                full = table @ each.T if axis == len(sets) else each @ table.flatten(axis + 1)
+                table = full.view(*table.shape[:axis], len(each), *table.shape[axis + 1 :])
+        return table
+
+    return functools.reduce(Tensor.add_, (term(*each) for each in mixture))
+
+
+def _sum_over_centres(weighted: Tensor, factors: Sequence[Tensor]) -> Tensor:
+    """weighted · Fᵀ, where F has the product of one row from each factor. F is made a cacheful at a time."""
+    table = weighted.new_zeros(len(weighted), math.prod(map(len, factors)))
+    step = max(64, SCRATCH_ENTRIES // (2 * table.shape[1])) if table.is_cpu else weighted.shape[1]
+    for some, *parts in zip(*(each.split(step, 1) for each in (weighted, *factors)), strict=True):
+        table.addmm_(some, functools.reduce(lambda a, b: (a[:, None] * b).flatten(0, 1), parts).T)
+    return table
+
+
+@functools.lru_cache(maxsize=128)
+def _shapes(points: tuple[tuple[float, ...], ...], rate: float, left_out: float) -> Tensor:
+    """Orthonormal columns that hold all but `left_out` of the variance of a draw from exp(−rate · r²)."""
+    x = torch.tensor(points, dtype=torch.float64)
+    variances, shapes = torch.linalg.eigh(squared_distances(x - x[0], x - x[0]).mul_(-rate).exp_())
+    return shapes[:, min(int((variances.cumsum(0) < left_out * len(x)).sum()), len(x) - 1) :].contiguous()
+
+
+class ByDistances:
+    """A sum of kernels at one state and a whole lattice of actions. What depends on the lattice alone is kept.
+
+    All is in lengthscales and float32. `centres` is [inputs, n], and `weights` [outputs, n].
+    """
+
+    def __init__(self, family: Family, centres: Array, weights: Array, axes: Sequence[Tensor]) -> None:
+        self._family, self._weights = family, weights
+        self._states, actions = np.split(centres, [-len(axes)])
+        to_actions = squared_distances(product(axes), torch.from_numpy(actions.T))
+        self._to_actions = to_actions.split(max(16, SCRATCH_ENTRIES // (2 * len(actions.T))))
+
+    def at(self, state: Array) -> Array:
+        """[outputs, actions]."""
+        to_state = torch.from_numpy(np.square(self._states - state[:, None]).sum(0))
+        parts = (self._family.correlation_(some + to_state).numpy() for some in self._to_actions)
+        return np.concatenate([np.vecdot(self._weights[:, None], part) for part in parts], 1)
+
+
+class ByFactors:
+    """The same for two actions. A Gaussian is a product of one factor per axis, so it is a matrix product."""
+
+    def __init__(self, mixture: Mixture, centres: Array, weights: Array, axes: Sequence[Tensor]) -> None:
+        shares, rates = np.array(mixture, np.float32).T[..., None]
+        self._rates, self._states = -LOG2_E * rates, centres[:-2]
+        first, self._second = (
+            self._factors(np.square(axis.numpy()[:, None] - column))
+            for axis, column in zip(axes, centres[-2:], strict=True)
+        )
+        weighted = (shares * weights[:, None]).reshape(len(weights), 1, -1) * first
+        self._first, self._outputs = torch.from_numpy(weighted).flatten(0, 1), len(weights)
+
+    def at(self, state: Array) -> Array:
+        by_state = self._factors(np.square(self._states - state[:, None]).sum(0, keepdims=True))
+        return (self._first @ torch.from_numpy(self._second * by_state).T).numpy().reshape(self._outputs, -1)
+
+    def _factors(self, squared: Array) -> Array:
+        """[m, n] -> [m, terms · n]. Three of them are multiplied, and must stay clear of subnormal numbers."""
+        exponents = np.maximum(squared[:, None] * self._rates, 0.6 * SMALLEST_EXPONENT * LOG2_E)
+        return np.exp2(exponents, out=exponents).reshape(len(squared), -1)

@@ -8,7 +8,7 @@ from scipy import stats
 from gp_mdp_envs.checks import Array
 from psrl_agent.models.gp import exact, sparse
 from psrl_agent.models.gp.base import GP
-from psrl_agent.models.gp.local.posterior import LocalPosterior
+from psrl_agent.models.gp.local import LocalPosterior
 from psrl_agent.models.posterior import GPPosterior
 
 CHANGE_OVER = 5000  # transitions
