@@ -5,44 +5,45 @@ import math
 import reprlib
 from collections.abc import Callable, Collection
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Box = tuple[Array, Array]
 """Its lowest and highest corners."""
+Result = TypeVar("Result")
 
 
-def integer(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:
+def integer(name: str, value: object, *, least: int = 1, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         allowed = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
         raise ValueError(f"{name} must be an integer {allowed}, got {value!r}")
     return int(value)
 
 
-def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not is_number or value < 0 or (value == 0 and not or_zero):
+def positive(name: str, value: object, *, or_zero: bool = False) -> float:
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not math.isfinite(number) or number < 0 or (number == 0 and not or_zero):
         allowed = "at least 0" if or_zero else "above 0"
         raise ValueError(f"{name} must be a finite number {allowed}, got {value!r}")
-    return float(value)
+    return number
 
 
-def one_of(name: str, value: Any, options: Collection[str]) -> str:
+def one_of(name: str, value: object, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
     return value
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 
 
-def function(value: Any, form: str) -> None:
+def function(value: object, form: str) -> None:
     """`form` is how it will be called, as in "reward(states, actions)"."""
     name = form.partition("(")[0]
     if not callable(value):
@@ -57,7 +58,7 @@ def function(value: Any, form: str) -> None:
         raise ValueError(f"{name} is called as {form}, but this one takes {signature}") from None
 
 
-def batched_call(name: str, function: Callable[..., Any], *arrays: Array) -> Any:
+def batched_call(name: str, function: Callable[..., Result], *arrays: Array) -> Result:
     """A function that was written for one row mostly fails in one of these ways."""
     try:
         return function(*arrays)
@@ -66,7 +67,7 @@ def batched_call(name: str, function: Callable[..., Any], *arrays: Array) -> Any
         raise ValueError(f"{name} is given batches, and failed on arrays of shape {shapes}: {error!r}") from error
 
 
-def vectors(name: str, value: Any, size: int, *, finite: bool = True) -> Array:
+def vectors(name: str, value: object, size: int, *, finite: bool = True) -> Array:
     """`value` as a float64 array of shape [..., size]."""
     try:
         array = np.array(value, dtype=np.float64)
@@ -77,16 +78,17 @@ def vectors(name: str, value: Any, size: int, *, finite: bool = True) -> Array:
     if finite and np.count_nonzero(np.isfinite(array)) < array.size:  # a third of the time of `all` on a few numbers
         rows = array.reshape(-1, size)
         row = np.isfinite(rows).all(1).argmin()
-        raise ValueError(
-            f"{name} must be finite, got NaN or infinity in {f'row {row}: ' * (array.ndim > 1)}{rows[row]}"
-        )
+        where = f"row {row}: " if array.ndim > 1 else ""
+        raise ValueError(f"{name} must be finite, got NaN or infinity in {where}{rows[row]}")
     return array
 
 
-def _first_bad_row(value: Any) -> str:
+def _first_bad_row(value: object) -> str:
     """One that is not numbers, or has another shape than the first."""
-    rows = value.to_numpy() if hasattr(value, "to_numpy") else value
-    for i, row in enumerate(rows if isinstance(rows, list | tuple | np.ndarray) and np.iterable(rows) else ()):
+    rows = value.to_numpy() if hasattr(value, "to_numpy") else value  # a user's data frame
+    if not isinstance(rows, list | tuple | np.ndarray) or not np.iterable(rows):
+        return reprlib.repr(value)
+    for i, row in enumerate(rows):
         try:
             fits = np.array(row, dtype=np.float64).shape == np.shape(rows[0])
         except (TypeError, ValueError):
@@ -96,7 +98,7 @@ def _first_bad_row(value: Any) -> str:
     return reprlib.repr(value)
 
 
-def pairs(states: Any, actions: Any, *, state_dim: int, action_dim: int) -> Array:
+def pairs(states: ArrayLike, actions: ArrayLike, *, state_dim: int, action_dim: int) -> Array:
     """States and actions, broadcast over leading axes and joined to [..., state_dim + action_dim]."""
     parts = vectors("states", states, state_dim), vectors("actions", actions, action_dim)
     try:

@@ -1,14 +1,15 @@
 """The one-step special case: the unknown function is the reward."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import TaskEnv, action_box, checked_options, drawn_function, kernel_scales
-from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.functions.prior import KernelLike, Prior
 from gp_mdp_envs.mdp.task import Task
 
 
@@ -22,8 +23,8 @@ class GPBanditEnv(TaskEnv):
         action_dim: int = 2,
         noise_std: float = 0.1,
         action_bound: float = 1.0,
-        kernel: Any = "rbf",
-        lengthscale: Any = None,
+        kernel: KernelLike = "rbf",
+        lengthscale: ArrayLike | None = None,
         signal_std: float | None = None,
         render_mode: str | None = None,
     ) -> None:
@@ -42,18 +43,20 @@ class GPBanditEnv(TaskEnv):
         super().__init__(task, drawn_function(task, mdp_seed), mdp_seed=int(mdp_seed), render_mode=render_mode)
         self.observation_space = gym.spaces.Box(-1.0, 1.0, (1,), dtype=np.float64)
 
-    def mean_reward(self, actions: Any) -> Array:
+    def mean_reward(self, actions: ArrayLike) -> Array:
         """The true f, for oracles and plots: [..., action_dim] -> [...]."""
         return self._function(self.task.inputs_of(np.zeros(0), actions))[..., 0]
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: Mapping[str, object] | None = None
+    ) -> tuple[Array, dict[str, object]]:
         options = checked_options(options, "mdp_seed")
         super().reset(seed=seed)
         self._use_mdp(options)
         self._step = 0
         return np.zeros(1), {}
 
-    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[Array, float, bool, bool, dict[str, object]]:
         x = np.array(self._clipped_action(action))
         reward = self.task.arrive(self._function.at_point(x), self.np_random.standard_normal(1))
         self._step, self._trail = 1, [*self._trail[-199:], x]  # the picture shows recent rounds

@@ -4,19 +4,24 @@ import functools
 import hashlib
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cloudpickle
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.specs import KeepsSpec, refuse_change_under_minari
 from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.functions.prior import KernelLike
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
 from gp_mdp_envs.seeding import Stream, generator
+
+if TYPE_CHECKING:
+    from gp_mdp_envs.envs.pictures import Renderer
 
 Receipt = tuple[int, Array, Any, Array]
 """Of the last step: its number from 1, the (state, action) it began with, what it paid and the state it reached.
@@ -51,10 +56,10 @@ class TaskEnv(KeepsSpec, gym.Env[Array, Array]):
         self._step: int | None = None
         self.start_was_given = False
         self._trail: list[Array] = []  # the inputs played, for scoring and drawing
-        self._renderer: Any = None
-        self._solutions: dict[Any, Any] = {}
+        self._renderer: Renderer | None = None
+        self._solutions: dict[tuple[float, int], object] = {}  # kept for `solve`, by resolution and horizon
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_renderer": None}
 
     @property
@@ -79,7 +84,7 @@ class TaskEnv(KeepsSpec, gym.Env[Array, Array]):
         values = function(np.hstack([states, rng.uniform(task.action_low, task.action_high, (16, task.action_dim))]))
         return hashlib.sha256(" ".join(f"{value:.3e}" for value in values.ravel()).encode()).hexdigest()[:8]
 
-    def _use_mdp(self, options: Mapping[str, Any]) -> None:
+    def _use_mdp(self, options: Mapping[str, object]) -> None:
         if "mdp_seed" not in options:
             return
         if (mdp_seed := _one_seed(options["mdp_seed"])) != self.mdp_seed:
@@ -98,7 +103,7 @@ class TaskEnv(KeepsSpec, gym.Env[Array, Array]):
         """The (state, action) rows of the present episode so far."""
         return np.reshape(self._trail[len(self._trail) - (self._step or 0) :], (-1, self.task.input_dim))
 
-    def _clipped_action(self, action: Any) -> list[float]:
+    def _clipped_action(self, action: ArrayLike) -> list[float]:
         """The action as plain floats, which are quicker than a small array. Changes nothing if it raises."""
         if self._step is None:
             raise gym.error.ResetNeeded("step() was called before reset()")
@@ -144,7 +149,7 @@ def drawn_function(task: Task, mdp_seed: int) -> Function:
     return task.known_prior.draw(rng, input_dim=task.input_dim, output_dim=task.output_dim)
 
 
-def _one_seed(mdp_seed: Any) -> int:
+def _one_seed(mdp_seed: object) -> int:
     if np.iterable(mdp_seed) and not isinstance(mdp_seed, str):
         raise ValueError(
             "mdp_seed must be one integer here. Only the native vector of an id with states takes a seed for each "
@@ -153,7 +158,7 @@ def _one_seed(mdp_seed: Any) -> int:
     return checks.integer("mdp_seed", mdp_seed, least=0)
 
 
-def checked_options(options: Any, *known: str) -> Mapping[str, Any]:
+def checked_options(options: object, *known: str) -> Mapping[str, object]:
     if not isinstance(options, Mapping | None):
         raise ValueError(f"the options of reset must be a dict, got {options!r}")
     for name in options or ():
@@ -167,7 +172,7 @@ def action_box(action_dim: int, action_bound: float) -> tuple[Array, Array]:
     return np.full(size, -bound), np.full(size, bound)
 
 
-def kernel_scales(kernel: Any, usual: Mapping[str, Any], **given: Any) -> dict[str, Any]:
+def kernel_scales(kernel: KernelLike, usual: Mapping[str, ArrayLike], **given: ArrayLike | None) -> dict[str, Any]:
     """An id's usual scales complete a kernel's name. They do not apply to a GPyTorch kernel, which has its own."""
     scales = dict(usual) if isinstance(kernel, str) else {}
     return scales | {name: value for name, value in given.items() if value is not None}

@@ -1,7 +1,6 @@
 """The registered ids. An id and an mdp_seed name one MDP forever: a change here needs a new version."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import gymnasium as gym
 
@@ -9,7 +8,7 @@ import gymnasium as gym
 @dataclass(frozen=True)
 class Entry:
     question: str
-    arguments: dict[str, Any] = field(default_factory=dict)
+    arguments: dict[str, object] = field(default_factory=dict)
     """Plain data, so that a spec can be stored as JSON."""
     single: str = "gp_mdp_envs.env:GPMDPEnv"
     vector: str | None = "gp_mdp_envs.vector:GPMDPVectorEnv"

@@ -1,10 +1,11 @@
 """A continuous Deep Sea: only an agent that explores on purpose gets from a small reward to a large one."""
 
-from typing import Any
+from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.envs.gpmdp import GPMDPEnv
 from gp_mdp_envs.envs.vector import GPMDPVectorEnv
+from gp_mdp_envs.functions.prior import KernelLike
 
 HOME, WIDTH = 0.05, 0.5  # the small reward's height, and the width of both
 REACHED = 0.5  # of the large reward's height
@@ -27,8 +28,8 @@ class DeepEnv(GPMDPEnv):
         state_dim: int = 1,
         horizon: int | None = None,
         noise_std: float = 0.05,
-        kernel: Any = "rbf",
-        lengthscale: Any = None,
+        kernel: KernelLike = "rbf",
+        lengthscale: ArrayLike | None = None,
         signal_std: float | None = None,
         time_aware: bool = False,
         render_mode: str | None = None,

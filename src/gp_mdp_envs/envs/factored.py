@@ -1,16 +1,16 @@
 """Independent copies of the usual construction, side by side, whose optimal values add up."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
-from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.gpmdp import GPMDPEnv
 from gp_mdp_envs.envs.vector import GPMDPVectorEnv
+from gp_mdp_envs.functions.prior import KernelLike, MeanLike
 from gp_mdp_envs.mdp.bumps import BlockMean
+from gp_mdp_envs.mdp.rewards import RewardFunction
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
 from gp_mdp_envs.planners.grid import layout
 
@@ -28,11 +28,11 @@ class FactoredEnv(GPMDPEnv):
         horizon: int = 20,
         noise_std: float = 0.1,
         action_bound: float = 1.0,
-        kernel: Any = "rbf",
-        lengthscale: Any = None,
+        kernel: KernelLike = "rbf",
+        lengthscale: ArrayLike | None = None,
         signal_std: float | None = None,
-        mean: Any = "zero",
-        reward: Callable[[Array, Array], Any] | None = None,
+        mean: MeanLike = "zero",
+        reward: RewardFunction | None = None,
         reward_bound: float = 1.0,
         time_aware: bool = False,
         render_mode: str | None = None,

@@ -1,16 +1,18 @@
 """The Gymnasium environment whose dynamics are a draw from a GP prior."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from gp_mdp_envs import checks
-from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import action_box, drawn_function, kernel_scales
 from gp_mdp_envs.envs.mdp_env import MDPEnv
-from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.functions.prior import KernelLike, MeanLike, Prior
 from gp_mdp_envs.mdp.bumps import Bump, Bumps
 from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.rewards import RewardFunction
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
 
 
@@ -26,17 +28,17 @@ class GPMDPEnv(MDPEnv):
         horizon: int = 20,
         noise_std: float = 0.1,
         action_bound: float = 1.0,
-        kernel: Any = "rbf",
-        lengthscale: Any = None,
+        kernel: KernelLike = "rbf",
+        lengthscale: ArrayLike | None = None,
         signal_std: float | None = None,
-        mean: Any = "zero",
-        start_mean: Any = None,
-        start_std: Any = None,
-        reward: Callable[[Array, Array], Any] | None = None,
+        mean: MeanLike = "zero",
+        start_mean: ArrayLike | None = None,
+        start_std: ArrayLike | None = None,
+        reward: RewardFunction | None = None,
         reward_bound: float = 1.0,
         time_aware: bool = False,
         render_mode: str | None = None,
-        _scales: Mapping[str, Any] | None = None,
+        _scales: Mapping[str, ArrayLike] | None = None,
         _bumps: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         state_dim = checks.integer("state_dim", state_dim, most=LARGEST_DIM)

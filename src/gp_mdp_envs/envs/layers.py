@@ -11,26 +11,31 @@ from gp_mdp_envs.envs.vector import GPMDPVectorEnv
 from gp_mdp_envs.mdp.process import MDP
 
 
-def layers(env: Any) -> Iterator[Any]:
+def layers(env: object) -> Iterator[Any]:
     """From the outermost wrapper to what they all wrap."""
     yield env
     if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
         yield from layers(env.env)
 
 
-def time_limit(env: Any) -> int | None:
+def time_limit(env: object) -> int | None:
     """The shortest of its `TimeLimit` wrappers, or a native vector's own."""
     limited = (layer for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit | GPMDPVectorEnv))
     return min((layer._max_episode_steps for layer in limited), default=None)
 
 
-def truth_of(env: Any) -> MDP | None:
+def core_of(env: object) -> TaskEnv | GPMDPVectorEnv | None:
+    """The environment under all wrappers, if it is one of ours."""
+    core = env.unwrapped if isinstance(env, gym.Env | gym.vector.VectorEnv) else None
+    return core if isinstance(core, TaskEnv | GPMDPVectorEnv) else None
+
+
+def truth_of(env: object) -> MDP | None:
     """The MDP that is played in one of our environments, under any time limit; None for anyone else's.
 
     It is for oracles and plots. A learner must not read it.
     """
-    core = getattr(env, "unwrapped", env)
-    if not isinstance(core, TaskEnv | GPMDPVectorEnv):
+    if (core := core_of(env)) is None:
         return None
     return shortened(core.mdp, time_limit(env))
 

@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Mapping
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
@@ -40,10 +41,11 @@ class MDPEnv(TaskEnv):
         if time_aware != self.task.time_aware:
             self.task = self.gp_mdp_task = dataclasses.replace(self.task, time_aware=time_aware)
         low, high = self.task.state_bounds or np.outer([-np.inf, np.inf], np.ones(self.task.state_dim))
-        corners = np.r_[low, [0.0] * time_aware], np.r_[high, [1.0] * time_aware]
-        self.observation_space = gym.spaces.Box(*corners, dtype=np.float64)
+        if time_aware:
+            low, high = np.append(low, 0.0), np.append(high, 1.0)
+        self.observation_space = gym.spaces.Box(low, high, dtype=np.float64)
 
-    def dynamics(self, states: Any, actions: Any) -> Array:
+    def dynamics(self, states: ArrayLike, actions: ArrayLike) -> Array:
         """The true mean next states [..., ds], for oracles and plots.
 
         Args:
@@ -52,14 +54,17 @@ class MDPEnv(TaskEnv):
         """
         return self._function(self.task.inputs_of(states, actions))
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: Mapping[str, object] | None = None
+    ) -> tuple[Array, dict[str, bool]]:
         """Start an episode.
 
         Args:
             seed: Of start states and noise.
             options: `mdp_seed` changes the MDP from now on, and `state` [ds] is where this episode starts.
         """
-        options = checked_options(options, *["mdp_seed"] * (self.mdp_seed is not None), "state")
+        known = ("state",) if self.mdp_seed is None else ("mdp_seed", "state")
+        options = checked_options(options, *known)
         start = checked_start(options["state"], self.task) if "state" in options else None
         super().reset(seed=seed)
         self._use_mdp(options)
@@ -69,7 +74,7 @@ class MDPEnv(TaskEnv):
             start = self.task.first_states(self.np_random.standard_normal(self.task.state_dim))
         return self._arrive(start, 0), self._info()
 
-    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[Array, float, bool, bool, dict[str, bool]]:
         x = np.array(self._state.tolist() + self._clipped_action(action))
         reward = self.task.reward.at_point(x)
         if abs(reward) > self.task.reward_bound:
@@ -84,7 +89,7 @@ class MDPEnv(TaskEnv):
         self._best_reward = max(self._best_reward, reward)
         return observation, reward, self._step == self.task.horizon, False, self._info()
 
-    def _info(self) -> dict[str, Any]:
+    def _info(self) -> dict[str, bool]:
         return {} if self.success_reward is None else {"is_success": self._best_reward >= self.success_reward}
 
     def _arrive(self, state: Array, step: int) -> Array:
@@ -127,7 +132,7 @@ def require_playable(mdp: MDP) -> None:
         raise not_finite(mean, x)
 
 
-def checked_start(state: Any, task: Task, *copies: int) -> Array:
+def checked_start(state: object, task: Task, *copies: int) -> Array:
     start = checks.vectors("state", state, task.state_dim)
     if start.shape not in (shapes := sorted({(task.state_dim,), (*copies, task.state_dim)})):
         raise ValueError(f"state must have shape {' or '.join(map(str, shapes))}, got shape {start.shape}")

@@ -1,7 +1,7 @@
 """Drawing a task, a function and an episode with Matplotlib. Coordinates that do not fit are held at zero."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -92,8 +92,13 @@ def _shade_reward(axes: Axes, rewards: Array, radius: float) -> None:
     shade(axes, rewards, radius, "reward", cmap="RdBu", vmin=-largest, vmax=largest)
 
 
-def shade(axes: Axes, values: Array, radius: float, label: str, **style: Any) -> None:
-    image = axes.imshow(values, origin="lower", extent=(-radius, radius) * 2, interpolation="bilinear", **style)
+def shade(
+    axes: Axes, values: Array, radius: float, label: str, *, cmap: str, vmin: float, vmax: float | None = None
+) -> None:
+    extent = (-radius, radius, -radius, radius)
+    image = axes.imshow(
+        values, origin="lower", extent=extent, interpolation="bilinear", cmap=cmap, vmin=vmin, vmax=vmax
+    )
     axes.figure.colorbar(image, ax=axes, label=label, shrink=0.8)
     axes.set(xlim=(-radius, radius), ylim=(-radius, radius))
 
@@ -121,9 +126,9 @@ class Renderer:
             self._canvas = FigureCanvasAgg(self._figure)
         axes, self._joined = self._figure.add_subplot(), mdp.task.state_dim > 1
         draw_function(axes, mdp.task, mdp.dynamics, view_radius(mdp))
-        style: dict[str, Any] = {"color": PATH_COLOUR, "scalex": False, "scaley": False}
-        (self._path,) = axes.plot([], [], "o-" if self._joined else "o", markersize=3, linewidth=1, **style)
-        (self._head,) = axes.plot([], [], "o", markersize=9, markeredgecolor="white", **style)
+        plot = functools.partial(axes.plot, color=PATH_COLOUR, scalex=False, scaley=False)
+        (self._path,) = plot([], [], "o-" if self._joined else "o", markersize=3, linewidth=1)
+        (self._head,) = plot([], [], "o", markersize=9, markeredgecolor="white")
         self._figure.draw_without_rendering()
         self._figure.set_layout_engine("none")  # or the axes would shift from frame to frame
 

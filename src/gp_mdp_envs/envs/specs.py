@@ -30,7 +30,7 @@ class KeepsSpec:
             return
         self._spec = _WatchedSpec(**_fields(spec))
         if str(spec.entry_point).startswith("gp_mdp_envs."):  # a user's own function may need its arrays
-            self._spec.kwargs = _plain(spec.kwargs)
+            self._spec.kwargs = {name: _plain(value) for name, value in spec.kwargs.items()}
 
     def _respecify(self, mdp_seed: int | list[int]) -> None:
         """A spec that was handed out earlier still names the earlier MDP."""
@@ -46,7 +46,7 @@ class _WatchedSpec(EnvSpec):
 
     has_copies = False
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> EnvSpec:
+    def __deepcopy__(self, memo: dict[int, object]) -> EnvSpec:
         self.has_copies = True
         return EnvSpec(**copy.deepcopy(_fields(self), memo))
 
@@ -74,12 +74,12 @@ def _clear_wrappers_specs(env: gym.Env) -> None:
             each._cached_spec = None
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic | torch.Tensor):
         return value.tolist()
     if isinstance(value, range):
         return list(value)
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return type(value)(map(_plain, value))
     if isinstance(value, Mapping):
         return {key: _plain(each) for key, each in value.items()}

@@ -1,8 +1,8 @@
 """Many episodes at once, of one MDP or of one each."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
@@ -23,6 +24,9 @@ from gp_mdp_envs.functions.cpu import cos_
 from gp_mdp_envs.functions.prior import Prior, float32_suffices
 from gp_mdp_envs.functions.spectral import SpectralSum
 from gp_mdp_envs.mdp.process import MDP
+
+if TYPE_CHECKING:
+    from gp_mdp_envs.envs.pictures import Renderer
 
 MOST_COPIES, MOST_RENDERED = 2**20, 64
 
@@ -59,7 +63,8 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
             raise ValueError(f'render_mode={render_mode!r} needs make_vec(..., vectorization_mode="sync")')
         self.num_envs = checks.integer("num_envs", num_envs, most=MOST_RENDERED if render_mode else MOST_COPIES)
         self.render_mode = render_mode
-        self._renderers: dict[int, Any] = {}  # by mdp_seed
+        self._renderers: dict[int, Renderer] = {}  # by mdp_seed
+        self._solutions: dict[tuple[float, int], object] = {}  # kept for `solve`, by resolution and horizon
         self._trail: list[Array] = []  # the episode's earlier states, if they are to be drawn
         single = self.single_class(**arguments)
         self.task = self.gp_mdp_task = single.task
@@ -97,7 +102,7 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
     def gp_mdp_identities(self) -> list[Identity]:
         return [Identity(seed, self._digest) for seed in dict.fromkeys(self.mdp_seeds)]
 
-    def dynamics(self, states: Any, actions: Any) -> Array:
+    def dynamics(self, states: ArrayLike, actions: ArrayLike) -> Array:
         """The true mean next states. Where the copies are different MDPs, there is a row for each."""
         x = self.task.inputs_of(states, actions)
         if not isinstance(self._functions, DrawBatch):
@@ -119,17 +124,18 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
             self._functions = (
                 DrawBatch(self.task.known_prior, draw, seeds) if len(set(seeds)) > 1 else self.mdp_of(seeds[0])
             )
-            self.mdp_seeds, self._solutions = seeds, dict[Any, Any]()
-            self._renderers = {}
+            self.mdp_seeds, self._solutions, self._renderers = seeds, {}, {}
             self._respecify(seeds if is_list else seeds[0])
 
-    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: Mapping[str, object] | None = None
+    ) -> tuple[Array, dict[str, Array]]:
         """The option `mdp_seed` changes the MDPs from now on, and `state` is where these episodes start.
 
         One `seed` starts one stream for all copies. A list seeds each as its own `reset` would, and None skips one.
         """
         options = checked_options(options, "mdp_seed", "state", "reset_mask")
-        if not np.all(options.get("reset_mask", True)):
+        if not np.asarray(options.get("reset_mask", True)).all():
             raise ValueError('the copies share one clock; a reset_mask needs vectorization_mode="sync"')
         seeds = self._checked_seeds(seed) if np.iterable(seed) else None
         seed = None if seed is None or seeds else checks.integer("seed", seed, least=0)
@@ -147,7 +153,7 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
         self._trail = []
         return self._observations(0), self._info()
 
-    def _checked_seeds(self, given: Any) -> list[int | None]:
+    def _checked_seeds(self, given: Iterable[object]) -> list[int | None]:
         seeds = [None if each is None else checks.integer("seed", each, least=0) for each in given]
         if len(seeds) != self.num_envs:
             raise ValueError(f"seed must be one seed, or one for each of the {self.num_envs} copies; got {len(seeds)}")
@@ -156,7 +162,7 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
     def _normals(self) -> Array:
         return self._own_noise.next() if self._own_noise else self.np_random.standard_normal(self._states.shape)
 
-    def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Array]]:
         if self._step is None:
             raise gym.error.ResetNeeded("step() was called before reset()")
         task, never = self.task, np.zeros(self.num_envs, dtype=bool)
@@ -200,10 +206,10 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
             self._renderers[seed].frame(trail, seconds=0) for seed, trail in zip(self.mdp_seeds, trails, strict=True)
         )
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_renderers": {}}
 
-    def _info(self) -> dict[str, Any]:
+    def _info(self) -> dict[str, Array]:
         if self._success_reward is None:
             return {}
         return {"is_success": self._best_rewards >= self._success_reward, "_is_success": np.ones(self.num_envs, bool)}

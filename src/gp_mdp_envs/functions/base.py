@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
@@ -29,7 +29,7 @@ class Function(ABC):
     is_cheap = False
     """True if `over_actions` on thousands of actions is quicker than several small evaluations."""
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: ArrayLike) -> Array:
         """[..., input_dim] -> [..., output_dim], in NumPy and float64."""
         points = checks.vectors("x", x, self.input_dim)
         values = self.evaluate(torch.from_numpy(points.reshape(-1, self.input_dim)))
@@ -80,7 +80,7 @@ class Function(ABC):
 class FromCallable(Function):
     """A user's map from a tensor [n, input_dim] to [n, output_dim], checked on every call."""
 
-    def __init__(self, function: Callable[[Tensor], Any], *, input_dim: int, output_dim: int) -> None:
+    def __init__(self, function: Callable[[Tensor], ArrayLike], *, input_dim: int, output_dim: int) -> None:
         self.input_dim, self.output_dim = input_dim, output_dim
         self._function = function
         self._dtypes: dict[torch.dtype, torch.dtype] = {}
@@ -95,7 +95,7 @@ class FromCallable(Function):
             )
         return values
 
-    def _in_its_dtype(self, x: Tensor) -> Any:
+    def _in_its_dtype(self, x: Tensor) -> ArrayLike:
         """Planners ask in float32 and NumPy in float64, and torch multiplies only by weights of the same dtype."""
         if x.dtype not in self._dtypes:
             try:
@@ -105,13 +105,13 @@ class FromCallable(Function):
         return self._function(x.to(self._dtypes[x.dtype], copy=True))
 
 
-def as_function(value: Any, *, input_dim: int, output_dim: int) -> Function:
+def as_function(value: object, *, input_dim: int, output_dim: int) -> Function:
     """`value`, or a Function made from it. One with sizes of its own may have more inputs than `input_dim`."""
     if not callable(value):
         raise TypeError(f"expected a Function, or a callable from tensors [n, {input_dim}], got {value!r}")
     if not isinstance(value, Function):
         return FromCallable(value, input_dim=input_dim, output_dim=output_dim)
-    if not (hasattr(value, "input_dim") and hasattr(value, "output_dim")):
+    if not (hasattr(value, "input_dim") and hasattr(value, "output_dim")):  # a user's subclass may set none
         return FromCallable(value.evaluate, input_dim=input_dim, output_dim=output_dim)
     if value.input_dim < input_dim or value.output_dim != output_dim:
         raise ValueError(
@@ -135,7 +135,7 @@ class Constants:
                 self._copies[key] = tuple(value.to(x, copy=value.is_inference()) for value in self.originals)
         return self._copies[key]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["Constants"], tuple[Array, ...]]:
         return Constants, tuple(value.cpu().numpy() for value in self.originals)
 
 

@@ -55,7 +55,7 @@ def _forward_terms(kernel: gpk.Kernel, columns: list[int], input_dim: int) -> li
         raise ValueError(f"kernel {kind.__name__} has {scales.numel()} lengthscales for {len(columns)} inputs")
     lengthscale = np.full(input_dim, math.inf)
     lengthscale[columns] = scales.detach().cpu().numpy().ravel()
-    return [Kernel(family, lengthscale)]
+    return [Kernel(family, tuple(lengthscale.tolist()))]
 
 
 def to_gpytorch(terms: Sequence[Kernel], input_dim: int) -> gpk.Kernel:

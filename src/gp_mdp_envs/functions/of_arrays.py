@@ -1,10 +1,10 @@
 """NumPy functions, such as a user's known physics, as a `Function`."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gp_mdp_envs import checks
@@ -36,7 +36,9 @@ class FromArrays(Function):
 class OfArrays(Function):
     """`function(states, actions)` gets float64 arrays with a row per pair, and is checked on every call."""
 
-    def __init__(self, name: str, function: Callable[[Array, Array], Any], *, input_dim: int, output_dim: int) -> None:
+    def __init__(
+        self, name: str, function: Callable[[Array, Array], ArrayLike], *, input_dim: int, output_dim: int
+    ) -> None:
         self.input_dim, self.output_dim, self._name, self._function = input_dim, output_dim, name, function
 
     def evaluate(self, x: Tensor) -> Tensor:

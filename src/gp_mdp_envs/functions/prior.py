@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 from torch import Tensor
 
@@ -16,6 +18,12 @@ from gp_mdp_envs.functions.blocks import Blockwise
 from gp_mdp_envs.functions.kernels.kernel import Kernel, checked_lengthscale
 from gp_mdp_envs.functions.of_arrays import OfArrays
 from gp_mdp_envs.functions.spectral import draw_shared_spectral_sum, draw_spectral_sum, uniform
+
+if TYPE_CHECKING:
+    import gpytorch
+
+KernelLike: TypeAlias = "str | gpytorch.kernels.Kernel | tuple[Kernel, ...]"
+MeanLike = str | Callable[[Array, Array], ArrayLike]
 
 
 @dataclass(frozen=True)
@@ -149,13 +157,13 @@ def float32_suffices(prior: Prior, noise_std: float, x: Tensor) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _named_terms(family: str, lengthscale: Any, signal_std: float) -> tuple[Kernel, ...]:
+def _named_terms(family: str, lengthscale: float | tuple[float, ...], signal_std: float) -> tuple[Kernel, ...]:
     return (Kernel(family, lengthscale, signal_std),)
 
 
-def _is_gpytorch(kernel: Any) -> bool:
+def _is_gpytorch(kernel: object) -> bool:
     return any(kind.__module__ == "gpytorch.kernels.kernel" for kind in type(kernel).__mro__)
 
 
-def _is_terms(kernel: Any) -> bool:
+def _is_terms(kernel: object) -> bool:
     return isinstance(kernel, tuple) and bool(kernel) and all(isinstance(term, Kernel) for term in kernel)

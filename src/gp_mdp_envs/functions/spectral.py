@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -37,7 +36,7 @@ class SpectralSum(Function):
         """Frequencies [inputs, outputs · waves], their phases, and amplitudes [outputs, waves]."""
         return self._frequencies, self._phases, self._amplitudes
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_lattice": None}
 
     def evaluate(self, x: Tensor) -> Tensor:

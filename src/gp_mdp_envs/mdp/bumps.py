@@ -1,11 +1,17 @@
 """The family of rewards that the registered ids use."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
+
+from gp_mdp_envs.checks import Array
+
+Numbers = TypeVar("Numbers", Array, Tensor)
 
 
 @dataclass(frozen=True)
@@ -23,9 +29,8 @@ class Bumps:
 
     bumps: tuple[Bump, ...]
 
-    def __call__(self, states: Any, actions: Any) -> Any:
-        """Of arrays or of tensors."""
-        library: Any = torch if isinstance(states, torch.Tensor) else np
+    def __call__(self, states: Numbers, actions: Numbers) -> Numbers:
+        library = torch if isinstance(states, Tensor) else np
         gain = loss = library.zeros_like(states[..., 0])
         for bump in self.bumps:
             squared = sum((states[..., i] - c) ** 2 for i, c in enumerate(bump.centre))
@@ -47,10 +52,13 @@ class Bumps:
 class BlockMean:
     """The mean over blocks of one block's reward."""
 
-    of_block: Any
+    of_block: Callable[..., Any]
+    """Ours, which takes tensors too, or a user's."""
     blocks: int
 
-    def __call__(self, states: Any, actions: Any) -> Any:
+    def __call__(self, states: Numbers, actions: Numbers) -> Numbers:
         rows = (part.reshape(-1, part.shape[-1] // self.blocks) for part in (states, actions))
         values = self.of_block(*rows)
-        return (values if isinstance(values, torch.Tensor) else np.asarray(values)).reshape(-1, self.blocks).mean(1)
+        if not isinstance(values, Tensor):
+            values = np.asarray(values)
+        return values.reshape(-1, self.blocks).mean(1)

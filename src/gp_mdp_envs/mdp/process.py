@@ -2,11 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gp_mdp_envs.checks import Box
@@ -28,7 +28,7 @@ class MDP:
         scales: Where states lie and how fast the dynamics change, for planners; by default the task's.
     """
 
-    def __init__(self, task: Task, dynamics: Any, scales: Scales | None = None) -> None:
+    def __init__(self, task: Task, dynamics: Callable[..., ArrayLike], scales: Scales | None = None) -> None:
         self.task, self._scales = task, scales
         sizes = {"input_dim": task.input_dim, "output_dim": task.output_dim}
         self.dynamics = (
@@ -96,7 +96,7 @@ class MDP:
         return (rewards * torch.stack(weights[: len(rewards)]).cumprod(0)).sum(0)
 
 
-def _takes_two(function: Any) -> bool:
+def _takes_two(function: Callable[..., ArrayLike]) -> bool:
     if isinstance(function, Function):
         return False
     try:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gp_mdp_envs import checks
@@ -15,6 +16,8 @@ from gp_mdp_envs.mdp.bumps import BlockMean, Bumps
 
 NUDGE = 1e-6  # for slopes by central differences
 
+RewardFunction = Callable[[Array, Array], ArrayLike]
+
 
 class Reward:
     """A batched `function(states, actions)`, checked on every call.
@@ -22,16 +25,19 @@ class Reward:
     The function is always given two-dimensional float64 arrays with one row per pair.
     """
 
-    def __init__(self, function: Callable[[Array, Array], Any], *, state_dim: int, action_dim: int) -> None:
+    function: RewardFunction | None = None
+    """None in a subclass that has its own `evaluate`."""
+
+    def __init__(self, function: RewardFunction, *, state_dim: int, action_dim: int) -> None:
         checks.function(function, "reward(states, actions)")
         self._is_ours = isinstance(function.of_block if isinstance(function, BlockMean) else function, Bumps)
         self.ignores_actions = self._is_ours
         if isinstance(function, Bumps) and any(len(bump.centre) > state_dim for bump in function.bumps):
             raise ValueError(f"state_dim={state_dim} is too small for this id's reward; pass reward= too")
-        self.function: Any = function
+        self.function = function
         self.state_dim, self.action_dim = state_dim, action_dim
 
-    def __call__(self, states: Any, actions: Any) -> Array:
+    def __call__(self, states: ArrayLike, actions: ArrayLike) -> Array:
         """[..., state_dim], [..., action_dim] -> [...]."""
         x = checks.pairs(states, actions, state_dim=self.state_dim, action_dim=self.action_dim)
         return self.evaluate(torch.from_numpy(x.reshape(-1, x.shape[-1]))).numpy().reshape(x.shape[:-1])
@@ -44,6 +50,7 @@ class Reward:
     def evaluate(self, x: Tensor) -> Tensor:
         """[n, state_dim + action_dim] -> [n]. A user's NumPy function gets its gradients from differences."""
         if x.requires_grad and self._is_ours:
+            assert isinstance(self.function, Bumps | BlockMean)
             return self.function(x[:, : self.state_dim], x[:, self.state_dim :])
         rows = x.detach().cpu().numpy().astype(np.float64)
         if not x.requires_grad:
@@ -54,6 +61,7 @@ class Reward:
         )
 
     def _of_rows(self, rows: Array) -> Array:
+        assert self.function is not None
         return _per_row("reward", self.function, rows[:, : self.state_dim], rows[:, self.state_dim :])
 
     def is_repeatable(self, x: Tensor) -> bool:
@@ -73,10 +81,23 @@ class Reward:
         return table[:, :1].clone() if len(actions) > 1 and (table == table[:, :1]).all() else table
 
 
+class RewardedTask(Protocol):
+    """What `WithBonus` reads of a `Task`, whose module imports this one."""
+
+    @property
+    def state_dim(self) -> int: ...
+    @property
+    def action_dim(self) -> int: ...
+    @property
+    def input_dim(self) -> int: ...
+    @property
+    def reward(self) -> Reward: ...
+
+
 class WithBonus(Reward):
     """A task's reward plus `bonus(x)`, from a tensor [n, inputs] to [n]. Planners may treat the two apart."""
 
-    def __init__(self, task: Any, bonus: Callable[[Tensor], Any]) -> None:
+    def __init__(self, task: RewardedTask, bonus: Callable[[Tensor], ArrayLike]) -> None:
         checks.function(bonus, "bonus(x)")
         self.state_dim, self.action_dim, self.ignores_actions = task.state_dim, task.action_dim, False
         self.plain_task, self.plain, self._given = task, task.reward, bonus
@@ -89,7 +110,7 @@ class WithBonus(Reward):
         return self._bonus.evaluate(x)[:, 0]
 
     def _checked(self, x: Tensor) -> Tensor:
-        given = self._given(x)
+        given = self._given(x)  # the user's, so it may be anything
         if getattr(given, "shape", None) != (len(x),):
             got = f"shape {tuple(given.shape)}" if hasattr(given, "shape") else repr(given)[:80]
             raise ValueError(f"bonus must map a tensor [n, {x.shape[1]}] to [n]; for n = {len(x)} it returned {got}")
@@ -109,14 +130,14 @@ NOT_REPEATABLE = (
 class Terminal:
     """A batched `function(states)` that gives booleans or chances, checked on every call."""
 
-    function: Callable[[Array], Any]
+    function: Callable[[Array], ArrayLike]
 
     def __call__(self, states: Tensor) -> Tensor:
         rows = states.detach().cpu().numpy().astype(np.float64)
         return torch.from_numpy(_per_row("terminal", self.function, rows)).to(states).clamp_(0, 1)
 
 
-def _per_row(name: str, function: Callable[..., Any], *arrays: Array) -> Array:
+def _per_row(name: str, function: Callable[..., ArrayLike], *arrays: Array) -> Array:
     """One finite float64 for each row."""
     result, rows = checks.batched_call(name, function, *arrays), arrays[0]
     try:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.functions.prior import Prior
-from gp_mdp_envs.mdp.bumps import BlockMean
+from gp_mdp_envs.mdp.bumps import BlockMean, Numbers
 from gp_mdp_envs.mdp.rewards import Reward, Terminal
 
 LARGEST_DIM = 64  # of states, and of actions
@@ -67,7 +69,7 @@ class Task:
             raise ValueError(f"action_low must not be above action_high, got {low} and {high}")
         if self.prior and (size % self.prior.blocks or self.output_dim % self.prior.blocks):
             raise ValueError(f"{self.state_dim} states and {size} actions do not split into blocks={self.prior.blocks}")
-        kept: dict[str, Any] = {"action_low": low, "action_high": high}
+        kept: dict[str, object] = {"action_low": low, "action_high": high}
         for name in ("noise_std", "start_mean", "start_std"):
             if getattr(self, name) is not None:
                 kept[name] = _per_coordinate(name, getattr(self, name), self.output_dim)
@@ -90,7 +92,8 @@ class Task:
         """The task of one of the prior's blocks. It has a reward if this one's is a mean over them."""
         if (blocks := self.known_prior.blocks) == 1:
             return self
-        reward, size = getattr(self.reward, "function", None), self.action_dim // blocks
+        reward = None if self.reward is None else self.reward.function
+        size = self.action_dim // blocks
         return Task(
             state_dim=self.state_dim // blocks,
             horizon=self.horizon,
@@ -146,12 +149,12 @@ class Task:
     def bounded(self, states: Array) -> Array:
         return states if self.state_bounds is None else states.clip(*self.state_bounds)
 
-    def states_of(self, observations: Any, name: str = "states") -> Array:
+    def states_of(self, observations: ArrayLike, name: str = "states") -> Array:
         """States, given states or observations."""
         size = self.observation_dim if np.shape(observations)[-1:] == (self.observation_dim,) else self.state_dim
         return checks.vectors(name, observations, size)[..., : self.state_dim]
 
-    def inputs_of(self, states: Any, actions: Any) -> Array:
+    def inputs_of(self, states: ArrayLike, actions: ArrayLike) -> Array:
         """x = (state, action), [..., ds + da].
 
         Args:
@@ -162,24 +165,30 @@ class Task:
         x[..., self.state_dim :] = x[..., self.state_dim :].clip(self.action_low, self.action_high)
         return x
 
-    def arrive(self, means: Any, normals: Any) -> Any:
+    def arrive(self, means: Numbers, normals: Numbers | float) -> Numbers:
         """The states reached, given their means and standard normal numbers: all arrays, or all tensors."""
         if self.noise_std is None:
             raise ValueError("simulating or planning needs a noise_std, and this task has none; it may be 0")
-        like = getattr(means, "new_tensor", np.asarray)
+        noise = normals * _like(means, self.noise_std)
         if self.state_bounds is None:
-            return means + normals * like(self.noise_std)
-        low, high = map(like, self.state_bounds)
-        return (means.clip(low, high) + normals * like(self.noise_std)).clip(low, high)
+            return means + noise
+        low, high = (_like(means, bound) for bound in self.state_bounds)
+        return (means.clip(low, high) + noise).clip(low, high)
 
 
-def _per_coordinate(name: str, value: Any, size: int) -> Array | float:
+def _like(numbers: Numbers, value: Array | float) -> Numbers:
+    if isinstance(numbers, Tensor):
+        return numbers.new_tensor(value)
+    return np.asarray(value)
+
+
+def _per_coordinate(name: str, value: object, size: int) -> Array | float:
     try:
         array = np.array(value, dtype=float)
     except (TypeError, ValueError):
         array = np.array(np.nan)
     least = 0 if name.endswith("std") else -np.inf
     if array.shape not in ((), (size,)) or not (np.isfinite(array) & (array >= least)).all():
-        kind = "finite number" + " from 0 up" * (least == 0)
+        kind = "finite number from 0 up" if least == 0 else "finite number"
         raise ValueError(f"{name} must be one {kind}, or one for each of the {size} states; got {value!r}")
     return array if array.ndim else float(array)

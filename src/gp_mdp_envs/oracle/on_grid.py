@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -89,7 +88,7 @@ def solve_on_grid(mdp: MDP, resolution: float) -> GridSolution:
     checked_by_playing = abs(own.mean_return - attempt.value) + own.standard_error
     checked_by_playing += audit.gain_from_other_actions(attempt.policy, own, rng)
     beaten = 0.0 if rival is None else rival.mean_return - 2 * rival.standard_error - attempt.value
-    hidden = mdp.task.horizon * attempt.needle.height * (attempt.needle.share > NEEDLE)
+    hidden = mdp.task.horizon * attempt.needle.height if attempt.needle.share > NEEDLE else 0.0
     error = max(checked_by_solving, checked_by_playing, beaten) + hidden + 1e-5 * np.abs(attempt.values).max()
 
     doubt = ""
@@ -155,10 +154,13 @@ def _scaled(points: int, factor: float) -> int:
 
 def _policy(mdp: MDP, box: Box, sizes: Resolution, factor: float, *, like: GridPolicy | None = None) -> GridPolicy:
     """With `factor` times the points per axis. It looks between the nodes where that matters, or where `like` did."""
-    counts: dict[str, Any] = {
-        name: _scaled(getattr(sizes, name), factor) for name in ("state_points", "action_points", "search_points")
-    }
-    layout = Layout(mdp, box, replace(sizes, **counts), steps=mdp.task.horizon, device=torch.device("cpu"))
+    scaled = replace(
+        sizes,
+        state_points=_scaled(sizes.state_points, factor),
+        action_points=_scaled(sizes.action_points, factor),
+        search_points=_scaled(sizes.search_points, factor),
+    )
+    layout = Layout(mdp, box, scaled, steps=mdp.task.horizon, device=torch.device("cpu"))
     if like is None or like.layout.reward_detail is not None:
         detail = audit.reward_detail(mdp, layout.grid, layout.rewards, layout.backup_lattice.points)
         spread = layout.rewards.max() - layout.rewards.median()

@@ -7,10 +7,11 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import TaskEnv
-from gp_mdp_envs.envs.layers import shortened, time_limit, truth_of
+from gp_mdp_envs.envs.layers import core_of, shortened, time_limit, truth_of
 from gp_mdp_envs.envs.vector import GPMDPVectorEnv
 from gp_mdp_envs.oracle.solutions import Solution
 from gp_mdp_envs.oracle.solving import solve
@@ -22,6 +23,8 @@ UNSCORED = (
 
 MOST_WARM = 4  # solutions that keep their caches, of up to 256 MB each
 EPISODES_AT_ONCE = 1024
+
+Info = dict[str, object]
 
 
 class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -37,9 +40,9 @@ class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """
 
     def __init__(self, env: gym.Env, solution: Solution | None = None) -> None:
-        core = getattr(env, "unwrapped", None)
+        core = core_of(env)
         if not isinstance(core, TaskEnv) or (mdp := truth_of(env)) is None:
-            hint = "; for a vector use VectorRecordRegret" * isinstance(env, gym.vector.VectorEnv)
+            hint = "; for a vector use VectorRecordRegret" if isinstance(env, gym.vector.VectorEnv) else ""
             raise TypeError(f"env must be a single gp_mdp_envs environment such as GPMDP-v0, got {env!r}{hint}")
         if solution is not None:
             if not isinstance(solution, Solution):
@@ -64,14 +67,14 @@ class RecordRegret(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self._warn_once(UNSCORED)
         return np.array(self._regrets)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._steps, self._abandoned = 0, self._abandoned + (self._steps > 0)
         if self._abandoned > 1:  # one is usual, when a budget of steps runs out
             self._warn_once(UNSCORED)
         observation, info = self.env.reset(seed=seed, options=options)
         return observation, {**info, "regret": math.nan}
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         before = self._core.gp_mdp_receipt
         observation, reward, terminated, truncated, info = self.env.step(action)
         receipt, info = self._core.gp_mdp_receipt, {**info, "regret": math.nan}
@@ -111,18 +114,20 @@ class VectorRecordRegret(gym.vector.VectorWrapper):
     """
 
     def __init__(self, env: gym.vector.VectorEnv) -> None:
-        core: Any = getattr(env, "unwrapped", None)
-        is_sync = isinstance(core, gym.vector.SyncVectorEnv)
-        if not (isinstance(core, GPMDPVectorEnv) or (is_sync and all(map(truth_of, core.envs)))):
+        core = env.unwrapped if isinstance(env, gym.vector.VectorEnv) else None
+        self._copies = core.envs if isinstance(core, gym.vector.SyncVectorEnv) else []
+        # One native vector, or the single environments of a SyncVectorEnv.
+        cores = [core_of(each) for each in self._copies] if self._copies else [core_of(core)]
+        self._cores = [each for each in cores if each is not None]
+        if len(self._cores) < len(cores):
             raise TypeError(
                 f"env must be a vector of gp_mdp_envs environments in this process, as from gym.make_vec, got {env!r}. "
                 "In subprocesses, give each copy a RecordRegret"
             )
         super().__init__(env)
-        self._core, self._copies = core, core.envs if is_sync else None
         self._regrets: list[list[float]] = [[] for _ in range(env.num_envs)]
         self._inputs: dict[int, list[Array]] = defaultdict(list)  # by copy; those of a native vector are all under 0
-        self._solutions: dict[Any, Solution] = {}
+        self._solutions: dict[tuple[int, int | None], Solution] = {}  # by that number and the mdp_seed
 
     @property
     def regrets(self) -> Array:
@@ -137,22 +142,21 @@ class VectorRecordRegret(gym.vector.VectorWrapper):
         """Of each copy's present MDP."""
         return [self._solution_of(copy) for copy in range(self.num_envs)]
 
-    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Array, Any]:
         observations, info = self.env.reset(seed=seed, options=options)
         return observations, _with_regrets(info, np.full(self.num_envs, np.nan))
 
-    def step(self, actions: Any) -> Any:
-        cores: list[Any] = [self._core] if self._copies is None else [each.unwrapped for each in self._copies]
-        before = [(core.gp_mdp_receipt, core.start_was_given) for core in cores]
+    def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, Any]:
+        before = [(core.gp_mdp_receipt, core.start_was_given) for core in self._cores]
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         ended, regrets = np.logical_or(terminated, truncated), np.full(self.num_envs, np.nan)
-        for i, (core, (earlier, given_start)) in enumerate(zip(cores, before, strict=True)):
-            if core.gp_mdp_receipt is earlier:  # the step was spent on a reset
+        for i, (core, (earlier, given_start)) in enumerate(zip(self._cores, before, strict=True)):
+            if core.gp_mdp_receipt is None or core.gp_mdp_receipt is earlier:  # the step was spent on a reset
                 continue
             step, x, *_ = core.gp_mdp_receipt
             self._inputs[i][step - 1 :] = [x]
             if ended[i]:
-                copies = np.arange(self.num_envs) if self._copies is None else np.array([i])
+                copies = np.array([i]) if self._copies else np.arange(self.num_envs)
                 inputs = np.stack(self._inputs[i], -2).reshape(len(copies), -1, x.shape[-1])
                 regrets[copies] = self._scored(copies, inputs, given_start)
         for copy in np.flatnonzero(ended):
@@ -177,21 +181,22 @@ class VectorRecordRegret(gym.vector.VectorWrapper):
         return regrets
 
     def _solution_of(self, copy: int) -> Solution:
-        if self._copies is None:
-            if (seed := self._core.mdp_seeds[copy]) not in self._solutions:
-                self._solutions[seed] = solve(shortened(self._core.mdp_of(seed), time_limit(self._core)))
-                self._solutions[seed].free_memory()
-            return self._solutions[seed]
-        core: TaskEnv = self._copies[copy].unwrapped
+        core = self._cores[copy if self._copies else 0]
+        if isinstance(core, GPMDPVectorEnv):
+            seed = core.mdp_seeds[copy]
+            if (0, seed) not in self._solutions:
+                self._solutions[0, seed] = solve(shortened(core.mdp_of(seed), time_limit(core)))
+                self._solutions[0, seed].free_memory()
+            return self._solutions[0, seed]
         if (key := (copy, core.mdp_seed)) not in self._solutions:
-            mdp: Any = truth_of(self._copies[copy])
+            mdp = shortened(core.mdp, time_limit(self._copies[copy]))
             alike = {each for (_, seed), each in self._solutions.items() if seed == core.mdp_seed}
             self._solutions[key] = next((each for each in alike if not each.difference_from(mdp)), None) or solve(mdp)
             self._solutions[key].free_memory()
         return self._solutions[key]
 
 
-def _with_regrets(info: Any, regrets: Array) -> Any:
+def _with_regrets(info: Info | list[Info], regrets: Array) -> Info | list[Info]:
     if isinstance(info, list):  # from DictInfoToList
         return [{**each, "regret": regret} for each, regret in zip(info, regrets.tolist(), strict=True)]
     return {**info, "regret": regrets, "_regret": ~np.isnan(regrets)}

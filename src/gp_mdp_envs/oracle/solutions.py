@@ -2,11 +2,11 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array, Box
@@ -51,7 +51,7 @@ class Solution(ABC):
     def __repr__(self) -> str:
         return f"Solution(value={self.value:.4f}, error={self.error:.2g}, exact={self.exact})"
 
-    def v(self, step: Any, states: Any) -> Array:
+    def v(self, step: ArrayLike, states: ArrayLike) -> Array:
         """The best expected returns [...], which are 0 at the horizon.
 
         Args:
@@ -60,7 +60,7 @@ class Solution(ABC):
         """
         return self._by_step(self._v, step, self._task.states_of(states), last=self._task.horizon)
 
-    def q(self, step: Any, states: Any, actions: Any) -> Array:
+    def q(self, step: ArrayLike, states: ArrayLike, actions: ArrayLike) -> Array:
         """The expected returns [...] of the actions, followed by the best play.
 
         Args:
@@ -70,7 +70,7 @@ class Solution(ABC):
         """
         return self._by_step(self._q, step, self._task.inputs_of(states, actions), last=self._task.horizon - 1)
 
-    def act(self, step: Any, states: Any) -> Array:
+    def act(self, step: ArrayLike, states: ArrayLike) -> Array:
         """The best actions, [..., da].
 
         Args:
@@ -80,7 +80,15 @@ class Solution(ABC):
         rows, shape = self._task.states_of(states), (self._task.action_dim,)
         return self._by_step(self._act, step, rows, last=self._task.horizon - 1, shape=shape).astype(np.float32)
 
-    def _by_step(self, compute: Any, step: Any, rows: Array, *, last: int, shape: tuple[int, ...] = ()) -> Array:
+    def _by_step(
+        self,
+        compute: Callable[[int, Array], Array],
+        step: ArrayLike,
+        rows: Array,
+        *,
+        last: int,
+        shape: tuple[int, ...] = (),
+    ) -> Array:
         self.require_unrefuted()
         steps = np.asarray(step)
         for each in np.unique(steps).tolist():

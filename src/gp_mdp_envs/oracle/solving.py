@@ -2,14 +2,13 @@
 
 import math
 import warnings
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 
 from gp_mdp_envs import checks
-from gp_mdp_envs.envs.layers import layers, truth_of
+from gp_mdp_envs.envs.layers import core_of, layers, truth_of
 from gp_mdp_envs.envs.mdp_env import require_playable
 from gp_mdp_envs.functions.blocks import Blockwise
 from gp_mdp_envs.mdp import rollout
@@ -30,7 +29,7 @@ _CHANGE_REWARDS = gym.RewardWrapper, gym.vector.VectorRewardWrapper
 _CHANGE_RETURNS = "NormalizeReward", "RepeatAction", "MaxAndSkipObservation"  # by name, as older Gymnasium lacks some
 
 
-def solve(env: Any, *, resolution: float = 1.0) -> Solution:
+def solve(env: MDP | gym.Env | gym.vector.VectorEnv, *, resolution: float = 1.0) -> Solution:
     """The best achievable values.
 
     Args:
@@ -43,18 +42,20 @@ def solve(env: Any, *, resolution: float = 1.0) -> Solution:
         solution = _solve(env, resolution)
         solution.warn_of_doubt()
         return solution
-    if (mdp := truth_of(env)) is None:
+    core, mdp = core_of(env), truth_of(env)
+    if core is None or mdp is None:
         raise TypeError(f"env must be an MDP or a gp_mdp_envs environment such as GPMDP-v0, got {env!r}")
     for layer in layers(env):
         if isinstance(layer, _CHANGE_REWARDS) or type(layer).__name__ in _CHANGE_RETURNS:
             warnings.warn(
                 f"{type(layer).__name__} changes returns; these values are of the unwrapped MDP", stacklevel=2
             )
-    solutions, key = env.unwrapped._solutions, (resolution, mdp.task.horizon)
-    if key not in solutions:
-        solutions[key] = _solve(mdp, resolution)
-    solutions[key].warn_of_doubt()
-    return solutions[key]
+    key = resolution, mdp.task.horizon
+    kept = core._solutions.get(key)
+    solution = kept if isinstance(kept, Solution) else _solve(mdp, resolution)
+    core._solutions[key] = solution
+    solution.warn_of_doubt()
+    return solution
 
 
 def _solve(mdp: MDP, resolution: float) -> Solution:

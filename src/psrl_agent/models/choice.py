@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -38,10 +37,9 @@ class GPModel:
 
     def under(self, gp: GP) -> GPPosterior:
         if (blocks := gp.prior.blocks) > 1:
-            sizes: Any = {"input_dim": gp.input_dim // blocks, "output_dim": gp.output_dim // blocks}
-            return BlockPosterior(
-                tuple(self.under(dataclasses.replace(gp, prior=gp.prior.of_block, **sizes)) for _ in range(blocks))
-            )
+            input_dim, output_dim = gp.input_dim // blocks, gp.output_dim // blocks
+            block = dataclasses.replace(gp, prior=gp.prior.of_block, input_dim=input_dim, output_dim=output_dim)
+            return BlockPosterior(tuple(self.under(block) for _ in range(blocks)))
         if callable(gp.prior.mean):
             return AroundMean(gp.prior_mean(), self.under(dataclasses.replace(gp, prior=gp.prior.of_error)))
         gp = dataclasses.replace(gp, device=self.device, frequencies=self.features or gp.frequencies)

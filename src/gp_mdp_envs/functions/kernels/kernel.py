@@ -23,7 +23,7 @@ class Kernel:
     """
 
     family: str = "rbf"
-    lengthscale: Any = 1.0
+    lengthscale: float | tuple[float, ...] = 1.0
     signal_std: float = 1.0
 
     def __post_init__(self) -> None:
@@ -75,6 +75,7 @@ class Kernel:
 
 
 def checked_lengthscale(value: Any) -> float | tuple[float, ...]:
+    """`value` is the user's: a number, a sequence, or any library's array."""
     if not isinstance(value, list | tuple) and getattr(value, "ndim", 0) == 0:
         return checks.positive("lengthscale", value.item() if hasattr(value, "item") else value)
     entries = value.tolist() if hasattr(value, "tolist") else value

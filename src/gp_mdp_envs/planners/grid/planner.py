@@ -1,7 +1,7 @@
 """The grid planner."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,6 +9,8 @@ import torch
 from gp_mdp_envs import checks
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import WithBonus
+from gp_mdp_envs.mdp.scales import Scales
+from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.grid.layout import Layout, planning_resolution, require_support
 from gp_mdp_envs.planners.grid.policy import GridPolicy
 
@@ -30,7 +32,9 @@ class GridPlanner:
     radius: float | None = None
     lookahead: int | None = None
     device: str = "cpu"
-    _layouts: dict[Any, Layout] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _layouts: dict[tuple[Task, Scales, int], Layout] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         for name in ("state_points", "action_points", "lookahead"):
@@ -40,7 +44,7 @@ class GridPlanner:
             checks.positive("radius", self.radius)
 
     def plan(self, mdp: MDP, rng: np.random.Generator | None = None) -> GridPolicy:
-        task = mdp.reward.plain_task if isinstance(mdp.reward, WithBonus) else mdp.task
+        task = cast(Task, mdp.reward.plain_task) if isinstance(mdp.reward, WithBonus) else mdp.task
         key = task, mdp.scales, mdp.extra_controls
         if key not in self._layouts:
             self._layouts = {key: self.layout_for(MDP(task, mdp.dynamics, mdp.scales))}

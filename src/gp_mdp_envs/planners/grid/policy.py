@@ -1,7 +1,6 @@
 """The policy of a grid solve. Actions are chosen afresh at the real state, never read off the grid."""
 
 import copy
-from typing import Any
 
 import numpy as np
 import torch
@@ -50,7 +49,7 @@ class GridPolicy:
         is_dense = dynamics.is_cheap or layout.resolution.searches_densely
         self._lattice = (is_dense and layout.dense_lattice) or layout.search_lattice
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_blurred": {}}
 
     def free_memory(self) -> None:

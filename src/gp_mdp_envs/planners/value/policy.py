@@ -10,6 +10,7 @@ from torch import Tensor
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function, product
 from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.rewards import WithBonus
 from gp_mdp_envs.planners.search import balanced_normals
 from gp_mdp_envs.planners.value.waves import Waves
 
@@ -105,7 +106,9 @@ class Lookahead:
     def usual_reward(self, states: Tensor) -> Tensor:
         """r(s, a₀): [..., ds] -> [...]."""
         middle = self.search.middle[None, : self.mdp.task.action_dim]
-        reward = getattr(self.mdp.reward, "plain", self.mdp.reward)  # a bonus is costly, and is left to the fit
+        reward = self.mdp.reward
+        if isinstance(reward, WithBonus):
+            reward = reward.plain  # a bonus is costly, and is left to the fit
         return reward.tabulate(states.flatten(0, -2), middle).view(states.shape[:-1])
 
     def extra_reward(self, x: Tensor) -> Tensor:

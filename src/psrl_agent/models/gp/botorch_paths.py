@@ -1,12 +1,11 @@
 """Draws by BoTorch's pathwise sampler: the reference that ours is tested and timed against."""
 
 import copy
-from typing import Any
 
 import numpy as np
 import torch
 from botorch.models import SingleTaskGP
-from botorch.sampling.pathwise import draw_kernel_feature_paths, gaussian_update
+from botorch.sampling.pathwise import GeneralizedLinearPath, draw_kernel_feature_paths, gaussian_update
 from botorch.settings import validate_input_scaling
 from gpytorch.constraints import Positive
 from gpytorch.likelihoods import GaussianLikelihood
@@ -65,7 +64,7 @@ class BoTorchPosterior(ExactPosterior):
 
 
 class BoTorchPath(Function):
-    def __init__(self, paths: list[Any], posterior: ExactPosterior) -> None:
+    def __init__(self, paths: list[GeneralizedLinearPath], posterior: ExactPosterior) -> None:
         gp = posterior.gp
         self.input_dim, self.output_dim = gp.input_dim, gp.output_dim
         self._paths, self._like = {torch.float64: paths}, posterior.x

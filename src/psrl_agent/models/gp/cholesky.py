@@ -1,7 +1,7 @@
 """A Cholesky factor that grows by rows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -68,15 +68,19 @@ class Cholesky:
         return torch.cat([torch.nn.functional.pad(row, (0, size - row.shape[1])) for row in rows])
 
 
+class _Context(Protocol):
+    factor: Cholesky
+
+
 class _SolveLower(torch.autograd.Function):
     """The solves work in place, so their gradient is stated instead of traced."""
 
     @staticmethod
-    def forward(context: Any, b: Tensor, factor: Cholesky) -> Tensor:
+    def forward(context: _Context, b: Tensor, factor: Cholesky) -> Tensor:
         context.factor = factor
         return factor.solve_lower(b.detach())
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+    def backward(context: _Context, gradient: Tensor) -> tuple[Tensor, None]:
         return context.factor.solve_upper(gradient), None

@@ -2,8 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -31,7 +30,7 @@ class ExactPosterior(GPPosterior):
         self.x, self.y = gp.tensor(np.zeros((0, gp.input_dim))), gp.tensor(np.zeros((0, gp.output_dim)))
         self.block_ends: tuple[int, ...] = ()
         self.variance_table: VarianceTable | None = None
-        self._episode: tuple[int, dict[str, tuple[Function, Tensor, Any]]] | None = None
+        self._episode: tuple[int, dict[str, tuple[Function, Tensor, Mapping[str, object]]]] | None = None
         """The rows from before this episode, and the part of each draw that rests on them alone, by its generator."""
 
     @property

@@ -1,8 +1,9 @@
 """The small GP of one cell of a local posterior: the data, the rows that it takes in, and its algebra."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -148,7 +149,7 @@ def _packed(lower: Tensor, dtype: type) -> Array:
     return lower.numpy()[np.tri(len(lower), dtype=bool)].astype(dtype)
 
 
-def _solver(like: Array) -> Any:
+def _solver(like: Array) -> Callable[..., Array]:
     """BLAS takes our rows for the columns of the transpose, so `trans=1` means the factor itself."""
     return linalg.get_blas_funcs("tpsv", dtype=like.dtype)
 
