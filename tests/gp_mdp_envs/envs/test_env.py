@@ -190,7 +190,7 @@ def test_frames_show_the_trajectory(env_id, arguments):
 
 @pytest.mark.parametrize("env_id", CATALOG)
 def test_an_id_and_a_seed_name_the_same_function_forever(env_id):
-    pinned = json.loads((Path(__file__).parent / "fixtures" / "pinned_dynamics.json").read_text())
+    pinned = json.loads((Path(__file__).parents[2] / "fixtures" / "pinned_dynamics.json").read_text())
     for mdp_seed, expected in enumerate(pinned[env_id]):
         f = gym.make(env_id, mdp_seed=mdp_seed).unwrapped.mdp.dynamics
         np.testing.assert_allclose(f(np.linspace(-0.7, 0.9, f.input_dim)), expected, atol=1e-8)
