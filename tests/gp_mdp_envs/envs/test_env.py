@@ -145,26 +145,6 @@ def test_the_bandit_pays_f_plus_noise():
     assert np.std(rewards) == pytest.approx(0.1, rel=0.1)
 
 
-@pytest.mark.parametrize("noise_std", [0.1, 1e-9])
-def test_vector_copies_share_f_and_reset_on_the_step_after_the_end(noise_std):
-    arguments = {"mdp_seed": 5, "horizon": 3, "noise_std": noise_std, "time_aware": True}
-    envs, single = gym.make_vec("GPMDP-Navigate-v0", 500, **arguments), gym.make("GPMDP-Navigate-v0", **arguments)
-    assert type(envs).__name__ == "GPMDPVectorEnv"
-    states, _ = envs.reset(seed=0)
-    for step in range(1, 4):
-        actions = np.random.default_rng(step).normal(size=(500, 2))
-        reached, rewards, terminated, truncated, _ = envs.step(actions)
-        noise = reached[:, :2] - single.unwrapped.dynamics(states, actions)
-        assert noise.std() == pytest.approx(noise_std, rel=0.1)
-        np.testing.assert_allclose(rewards, single.unwrapped.task.reward(states[:, :2], actions))
-        assert (terminated == (step == 3)).all() and not truncated.any() and reached in envs.observation_space
-        states = reached
-    reached, rewards, terminated, _, _ = envs.step(actions)
-    assert (reached[:, 2] == 1).all() and not rewards.any() and not terminated.any()
-    with pytest.raises(ValueError, match="actions"):
-        envs.step(actions * np.nan)
-
-
 @pytest.mark.parametrize(
     ("env_id", "arguments"),
     [

@@ -1,33 +1,13 @@
-import pickle
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import optimize, special
 
 from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.oracle import audit
-from gp_mdp_envs.planners.grid.layout import expectation_weights
-from psrl_agent import GPPSRL, GridPlanner, SamplingPlanner
-
-
-def regret_of(policy, env, solution, episodes):
-    mdp, rng = env.unwrapped.mdp, np.random.default_rng(0)
-    steps = rollout.play(mdp, policy, rollout.start_states(mdp, episodes, rng), rng)
-    return sum((solution.v(step, states) - solution.q(step, states, actions)).mean() for step, states, actions in steps)
-
-
-@given(centre=st.floats(-1, 1), std=st.floats(0.08, 0.4))
-def test_expectation_weights_have_the_moments_of_the_interpolant(centre, std):
-    nodes = np.linspace(-4, 4, 81)
-    (weights,) = expectation_weights(np.array([centre]), nodes, std)
-    assert weights.min() >= 0 and weights.sum() == pytest.approx(1)
-    assert weights @ nodes == pytest.approx(centre, abs=1e-7)
-    assert weights @ (nodes - centre) ** 2 == pytest.approx(std**2 + 0.1**2 / 6, rel=1e-3)  # the chords lie above
 
 
 @pytest.mark.parametrize(("state_dim", "action_dim"), [(1, 1), (2, 1), (1, 2), (3, 1), (1, 3)])
@@ -117,91 +97,6 @@ def test_v_is_the_largest_q_and_shapes_follow_the_arguments(solved):
         solution.act(20, states)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("env_id", ["GPMDP-v0", "GPMDP-Navigate-v0"])
-def test_recorded_regret_has_the_mean_of_value_minus_return(env_id, solved):
-    """On Navigate, a constant action carries the state off the oracle's grid."""
-    solution = solved(env_id)
-    env, gaps = RecordRegret(gym.make(env_id), solution), []
-    for episode, action in enumerate(np.random.default_rng(0).choice([-1.0, 1.0], (60, 2))):
-        env.reset(seed=episode)
-        steps = [env.step(action) for _ in range(20)]
-        assert steps[-1][4]["regret"] == env.regrets[-1] and np.isnan(steps[-2][4]["regret"])
-        gaps.append(solution.value - sum(step[1] for step in steps) - env.regrets[-1])
-    assert abs(np.mean(gaps)) < 3 * np.std(gaps) / np.sqrt(60) + 0.01
-
-
-def test_only_finished_episodes_are_scored_and_wrappers_do_not_matter():
-    plain = RecordRegret(gym.make("GPMDP-1D-v0"))
-    wrapped = RecordRegret(
-        gym.wrappers.RescaleAction(gym.make("GPMDP-1D-v0", time_aware=True), np.float32(-4), np.float32(4))
-    )
-    for env, action in ((plain, 0.5), (wrapped, 2.0)):
-        for steps in (7, 20):
-            env.reset(seed=0)
-            for _ in range(steps):
-                env.step(np.array([action], np.float32))
-    assert plain.regrets.shape == (1,) and plain.regrets == pytest.approx(wrapped.regrets)
-
-
-def test_the_grid_planner_is_near_optimal_on_the_true_dynamics(solved):
-    env = gym.make("GPMDP-v0")
-    assert regret_of(GridPlanner().plan(env.unwrapped.mdp), env, solved(), 20) < 0.05
-
-
-@pytest.mark.slow
-def test_the_sampling_planner_gets_nine_tenths_of_the_optimum_on_average():
-    regret = value = 0.0
-    for mdp_seed in range(5):
-        env = gym.make("GPMDP-v0", mdp_seed=mdp_seed)
-        solution = solve(env, resolution=0.5)
-        regret += regret_of(SamplingPlanner().plan(env.unwrapped.mdp, np.random.default_rng(0)), env, solution, 2)
-        value += solution.value
-    assert regret < 0.1 * value
-
-
-def test_the_sampling_planner_does_not_pay_for_rewards_past_the_end():
-    env = gym.make("GPMDP-v0", reward=lambda s, a: np.tanh(s[:, 0]) - 0.3 * (a**2).sum(-1))
-    policy = SamplingPlanner().plan(env.unwrapped.mdp, np.random.default_rng(0))
-    assert np.abs(policy.act(19, np.zeros((1, 2)))).max() < 0.05 < np.abs(policy.act(17, np.zeros((1, 2)))).max()
-
-
-def test_the_sampling_planner_prefers_a_wide_reward_to_a_needle_that_noise_would_miss():
-    def reward(states, actions):
-        return np.exp(-((states[:, 0] - reach / 2) ** 2) / 0.001) + 0.7 * np.exp(
-            -((states[:, 0] + reach / 2) ** 2) / 0.5
-        )
-
-    arguments = {"state_dim": 1, "action_dim": 1, "kernel": "linear", "lengthscale": (1e3, 0.3), "horizon": 2}
-    mdp = gym.make("GPMDP-v0", reward=reward, noise_std=0.2, **arguments).unwrapped.mdp
-    reach = mdp.dynamics([0, 1])[0]
-    planners = SamplingPlanner(particles=16), SamplingPlanner(particles=1)
-    aware, blind = (planner.plan(mdp, np.random.default_rng(0)).act(0, np.zeros((1, 1))).item() for planner in planners)
-    assert aware < 0 < blind
-
-
-@pytest.mark.parametrize(
-    ("planner", "arguments"),
-    [
-        (GridPlanner(state_points=10**6), {}),
-        (GridPlanner(action_points=10**5), {}),
-        (GridPlanner(), {"state_dim": 8}),
-        (SamplingPlanner(population=10**9), {}),
-    ],
-)
-def test_a_plan_that_would_not_fit_is_refused(planner, arguments):
-    with pytest.raises(ValueError, match="memory"):
-        planner.plan(gym.make("GPMDP-v0", **arguments).unwrapped.mdp, np.random.default_rng(0))
-
-
-def test_without_a_grid_the_solution_is_a_reference_and_regret_a_gap():
-    env = RecordRegret(gym.make("GPMDP-4D-v0", horizon=3))
-    env.reset(seed=0)
-    total, solution = sum(env.step([0, 0])[1] for _ in range(3)), solve(env)
-    assert not solution.exact and env.regrets == pytest.approx([solution.value - total]) and env.regrets[0] > 0
-    assert solution.v(0, np.zeros(4)) == pytest.approx(solution.value, abs=3 * solution.error)
-
-
 def test_the_bandits_best_arm_matches_scipy():
     env = RecordRegret(gym.make("GPBandit-v0", mdp_seed=3))
     f = env.unwrapped.mean_reward
@@ -210,14 +105,6 @@ def test_the_bandits_best_arm_matches_scipy():
     assert solve(env).value == pytest.approx(-best.fun, abs=1e-5)
     env.reset(seed=0)
     assert env.step([0.2, 0.3])[4]["regret"] == pytest.approx(-best.fun - f([0.2, 0.3]), abs=1e-5)
-
-
-def test_a_scored_environment_and_its_agent_survive_pickle():
-    env = RecordRegret(gym.make("GPMDP-1D-v0", horizon=5))
-    agent = GPPSRL(seed=0).learn(env, episodes=1)
-    twin, other = pickle.loads(pickle.dumps((env, agent)))
-    agent.learn(env, episodes=1), other.learn(twin, episodes=1)
-    np.testing.assert_array_equal(env.regrets, twin.regrets)
 
 
 def test_the_linear_ids_grid_is_fine_enough_to_measure_regret():

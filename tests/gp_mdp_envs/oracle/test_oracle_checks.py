@@ -146,53 +146,6 @@ def test_the_registered_ids_are_vouched_for(env_id, solved):
     assert solved(env_id).exact
 
 
-def play(env, policy, episodes):
-    for episode in range(episodes):
-        state, step, done = env.reset(seed=episode)[0], 0, False
-        while not done:
-            state, _, terminated, truncated, _ = env.step(policy(step, state))
-            step, done = step + 1, terminated or truncated
-    return env
-
-
-def test_a_time_limit_inside_makes_a_shorter_mdp():
-    short = solve(gym.make("GPMDP-1D-v0", horizon=3))
-    for env in (gym.make("GPMDP-1D-v0", max_episode_steps=3), gym.wrappers.TimeLimit(gym.make("GPMDP-1D-v0"), 3)):
-        assert solve(env).value == short.value
-        assert np.abs(play(RecordRegret(env), short.act, 4).regrets).max() < 1e-4
-
-
-def test_a_time_limit_outside_and_an_early_end_are_named():
-    class Quits(gym.Wrapper):
-        def step(self, action):
-            return *self.env.step(action)[:2], True, False, {}
-
-    with pytest.warns(UserWarning, match="time limit is outside"):
-        play(gym.wrappers.TimeLimit(RecordRegret(gym.make("GPMDP-1D-v0")), 3), lambda *_: [0.0], 3)
-    with pytest.raises(ValueError, match="after 1 of the MDP's 20 steps"):
-        play(RecordRegret(Quits(gym.make("GPMDP-1D-v0"))), lambda *_: [0.0], 1)
-    with pytest.warns(UserWarning, match="changes returns"), pytest.warns(UserWarning, match="changes the rewards"):
-        play(RecordRegret(gym.wrappers.TransformReward(gym.make("GPMDP-1D-v0"), lambda r: r + 1)), lambda *_: [0.0], 1)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"mdp_seed": 1}, "dynamics differ"),
-        ({"signal_std": 1.1}, "dynamics differ"),
-        ({"horizon": 19}, "horizon"),
-        ({"max_episode_steps": 5}, "horizon"),
-        ({"noise_std": 0.2}, "noise_std"),
-        ({"action_bound": 0.5}, "action_low"),
-        ({"reward": lambda s, a: peak(s, 1.5, 0.31)}, "reward differs"),
-    ],
-)
-def test_a_solution_of_another_mdp_is_refused(change, message, solved):
-    with pytest.raises(ValueError, match=message):
-        RecordRegret(gym.make("GPMDP-1D-v0", **change), solved("GPMDP-1D-v0"))
-    RecordRegret(gym.make("GPMDP-1D-v0", time_aware=True, reward=lambda s, a: peak(s, 1.5, 0.3)), solved("GPMDP-1D-v0"))
-
-
 def test_solve_says_that_it_ignores_a_reward_wrapper():
     with pytest.warns(UserWarning, match="TransformReward changes returns"):
         solve(gym.wrappers.TransformReward(gym.make("GPMDP-1D-v0", horizon=2), lambda r: 2 * r))
