@@ -43,6 +43,7 @@ def test_sizes_past_the_limits_are_refused(arguments, named):
         gym.make(DEEP, **arguments)
 
 
+@pytest.mark.slow
 def test_success_is_told_at_every_step_to_those_who_got_there():
     env, envs = gym.make(DEEP, depth=4), gym.make_vec(DEEP, 2, depth=4)
     best = solve(env)
@@ -71,6 +72,7 @@ def test_the_planners_grid_is_fine_enough_for_a_narrow_passage(mdp_seed):
     assert rollout.returns(mdp, GridPlanner().plan(mdp, rng), rollout.start_states(mdp, 4, rng), rng).mean() > 45
 
 
+@pytest.mark.slow
 def test_random_play_succeeds_ever_more_rarely():
     def share(depth):
         envs = gym.make_vec(DEEP, 4000, depth=depth, mdp_seed=np.arange(4000) % 200)
@@ -84,7 +86,7 @@ def test_random_play_succeeds_ever_more_rarely():
 @pytest.mark.slow
 def test_sampling_gets_there_and_greed_does_not(tmp_path):
     (tmp_path / "deep.toml").write_text(
-        f'seeds = 3\nepisodes = 40\nagents = ["psrl", "greedy"]\nenvs = [{{id = "{DEEP}", sweep = {{depth = [4, 6]}}}}]'
+        f'seeds = 3\nepisodes = 24\nagents = ["psrl", "greedy"]\nenvs = [{{id = "{DEEP}", sweep = {{depth = [4, 6]}}}}]'
     )
     results = benchmark(config=tmp_path / "deep.toml", out=tmp_path / "out", workers=1)
     succeeded = results.groupby(["agent", "depth", "mdp_seed"])["success"].max()

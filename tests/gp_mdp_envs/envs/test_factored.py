@@ -4,7 +4,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import reference
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -35,7 +34,11 @@ def test_the_solution_agrees_with_brute_force_over_both_blocks_at_once(mdp_seed)
     core, spacing, solution = env.unwrapped, 0.1, solve(env)
     states = np.mgrid[-3:3:61j, -3:3:61j].reshape(2, -1).T
     actions = np.mgrid[-1:1:31j, -1:1:31j].reshape(2, -1).T
-    cells = (core.mdp.dynamics.tabulate(torch.from_numpy(states), torch.from_numpy(actions)).numpy() + 3) / spacing
+    # A block moves by its own inputs, so the diagonals of both grids show all of f.
+    first, second = np.moveaxis(core.dynamics(states[::62, None], actions[::32]), -1, 0)
+    means = np.array([first.repeat(61, 0).repeat(31, 1), np.tile(second, (61, 31))])
+    np.testing.assert_allclose(means[:, 100, 500], core.dynamics(states[100], actions[500]), atol=1e-9)
+    cells = (means + 3) / spacing
     rewards, expected = core.task.reward(states, np.zeros(2)), np.zeros((61, 61))
     for _ in range(3):
         q = rewards[:, None] + ndimage.map_coordinates(expected, cells, order=1, mode="nearest")
@@ -46,6 +49,7 @@ def test_the_solution_agrees_with_brute_force_over_both_blocks_at_once(mdp_seed)
     np.testing.assert_allclose(solution.v(0, states[rows]), q[rows].max(1), atol=0.03)
 
 
+@pytest.mark.slow
 def test_regret_is_zero_for_the_solution_and_matches_the_lost_return_of_random_play():
     env, rng = RecordRegret(gym.make(ID, blocks=5, block_states=1, horizon=5)), np.random.default_rng(0)
     solution, returns = solve(env), np.zeros(61)
@@ -58,6 +62,7 @@ def test_regret_is_zero_for_the_solution_and_matches_the_lost_return_of_random_p
     assert env.regrets[1:].mean() == pytest.approx(solution.value - returns[1:].mean(), abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_posterior_of_each_block_is_the_textbook_one_on_its_own_inputs():
     env = gym.make(ID, blocks=3, lengthscale=(1.0, 2.0, 0.5))
     states, actions, reached = reference.transitions(env, 40)

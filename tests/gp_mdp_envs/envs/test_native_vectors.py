@@ -31,6 +31,7 @@ def played(envs, seed, steps):
     return [envs.reset(seed=seed), *(envs.step(np.full(envs.action_space.shape, 0.3, "f")) for _ in range(steps))]
 
 
+@pytest.mark.slow
 @given(
     st.lists(
         st.tuples(st.lists(st.none() | st.integers(0, 2**40), min_size=3, max_size=3), st.integers(0, 20)), max_size=3
@@ -64,6 +65,7 @@ def test_time_limits_infos_and_wrappers(wrapper, limit):
     assert_alike(*(played(wrapper(gym.make_vec("GPMDP-Deep-v0", 2, mode, **arguments)), [3, 4], 9) for mode in MODES))
 
 
+@pytest.mark.slow
 def test_a_scored_vector_has_the_same_keys_at_every_step():
     envs = VectorRecordRegret(gym.make_vec("GPMDP-Deep-v0", 2, depth=2, max_episode_steps=2))
     infos = [step[-1] for step in played(envs, 0, 3)]
@@ -71,6 +73,7 @@ def test_a_scored_vector_has_the_same_keys_at_every_step():
     assert [info["_regret"].all() for info in infos] == [False, False, True, False]
 
 
+@pytest.mark.slow
 def test_frames_are_those_of_single_environments():
     pair = [gym.make_vec("GPMDP-Linear-v0", 2, mode, render_mode="rgb_array") for mode in MODES]
     for envs in pair:

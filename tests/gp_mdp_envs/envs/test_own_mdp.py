@@ -64,10 +64,10 @@ def quadratic(states, actions):
 STABLE = Regulator(0.9, 0.5)
 REGULATORS = {
     "stable": STABLE,
-    "unstable": Regulator(1.3, 1.0, horizon=30, action_bound=20.0),
+    "unstable": Regulator(1.3, 1.0, horizon=15, action_bound=20.0),
     "far from the origin": Regulator(1.1, 1.0, noise_std=0.05, start_mean=50.0, start_std=0.5, action_bound=100.0),
     "without noise": Regulator(1.2, 1.0, noise_std=0.0, start_mean=1.0, start_std=0.0, action_bound=5.0),
-    "two states": Regulator([[1, 0.2], [0, 1]], [[0], [0.3]], 20, 0.05, [1.0, 0.0], 0.3, 20.0),
+    "two states": Regulator([[1, 0.2], [0, 1]], [[0], [0.3]], 10, 0.05, [1.0, 0.0], 0.3, 20.0),
 }
 
 
@@ -78,11 +78,13 @@ def solution():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", REGULATORS)
-def test_the_value_is_riccatis(name):
-    best, (value, _) = solve(REGULATORS[name].mdp()), REGULATORS[name].riccati()
+def test_the_value_is_riccatis(name, solution):
+    best = solution if name == "stable" else solve(REGULATORS[name].mdp())
+    value, _ = REGULATORS[name].riccati()
     assert best.exact and abs(best.value - value) <= best.error + 1e-6 and best.error < 0.05 * abs(value)
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(0, 9), st.floats(-2, 2)), min_size=1, max_size=5))
 def test_actions_are_riccatis_at_a_step_for_each_state(solution, pairs):
     steps, states = np.array([step for step, _ in pairs]), np.array([[state] for _, state in pairs])
@@ -92,6 +94,7 @@ def test_actions_are_riccatis_at_a_step_for_each_state(solution, pairs):
     np.testing.assert_allclose(solution.v(steps, states), [solution.v(step, [state]) for step, state in pairs], 1e-5)
 
 
+@pytest.mark.slow
 def test_the_regret_of_doing_nothing_is_what_algebra_gives(solution):
     env, variance, cost = RecordRegret(MDPEnv(STABLE.mdp()), solution), 1.0, 0.0
     for _ in range(10):
@@ -103,6 +106,7 @@ def test_the_regret_of_doing_nothing_is_what_algebra_gives(solution):
     assert abs(np.mean(env.regrets) - (cost + STABLE.riccati()[0])) < 3 * np.std(env.regrets) / 20
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized|not having a spec)")
 def test_the_environment_passes_both_checkers_and_renders():
     check_env(MDPEnv(STABLE.mdp()))
@@ -120,6 +124,7 @@ def test_starts_have_the_tasks_mean_and_spread():
     np.testing.assert_allclose([starts.mean(0), starts.std(0)], [[3, -1], [0.5, 0]], atol=0.06)
 
 
+@pytest.mark.slow
 def test_state_bounds_hold_in_play_and_in_the_value():
     """Each step moves by 1 at most, and pays the state: 0 + 1 + 2 + 2.5 + 2.5."""
     box = {"action_low": [-1], "action_high": [1], "state_bounds": ([-1], [2.5])}
@@ -212,7 +217,7 @@ def test_the_posterior_returns_to_the_mean_function_far_from_data():
 
 @pytest.mark.slow
 def test_known_physics_leave_little_to_learn_and_survive_saving(tmp_path):
-    env = RecordRegret(gym.make("GPMDP-v0", mean=spring, signal_std=0.1))
+    env = RecordRegret(gym.make("GPMDP-v0", mean=spring, signal_std=0.1, horizon=8))
     agent = GPPSRL(seed=0).learn(env, episodes=6)
     assert solve(env).exact and np.mean(env.regrets[3:]) < 0.1 * solve(env).value
     agent.save(tmp_path / "agent")

@@ -1,6 +1,7 @@
 """A spec makes again the MDP that its environment has now, and Minari can record any of them."""
 
 import copy
+import gc
 import pickle
 
 import gpytorch
@@ -12,6 +13,14 @@ from gymnasium.envs.registration import EnvSpec
 
 from gp_mdp_envs import RecordRegret, VectorRecordRegret
 from gp_mdp_envs.envs.catalog import CATALOG
+
+
+@pytest.fixture(autouse=True)
+def small_heap():
+    """A change of MDP looks for wrappers among all objects. Freezing hides those that are older than the test."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 def f_at_a_point(env):

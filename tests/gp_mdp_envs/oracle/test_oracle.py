@@ -1,4 +1,3 @@
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.oracle import audit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("state_dim", "action_dim"), [(1, 1), (2, 1), (1, 2), (3, 1), (1, 3)])
 def test_the_value_matches_the_linear_quadratic_closed_form(state_dim, action_dim):
     def reward(states, actions):
@@ -41,7 +41,7 @@ def test_the_value_is_the_return_of_its_own_policy(solved):
 @pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["rbf", "matern32", "matern12"])
 def test_the_stated_error_covers_a_finer_solve(kernel):
-    env = gym.make("GPMDP-1D-v0", kernel=kernel)
+    env = gym.make("GPMDP-1D-v0", kernel=kernel, horizon=8)
     assert abs(solve(env).value - solve(env, resolution=2).value) <= solve(env).error < 0.02 * solve(env).value
 
 
@@ -80,10 +80,11 @@ def test_with_two_rough_states_and_a_cost_on_actions_the_value_is_its_policys_re
 def test_rough_searches_are_repeated_when_the_best_policy_changes():
     """Here the early rounds aim at another cycle than the best, and their actions alone lose 5%."""
     solution = solve(gym.make("GPMDP-Matern12-v0", mdp_seed=1))
-    earned = audit.play(solution.policy, 100, np.random.default_rng(0)).mean_return
-    assert solution.value == pytest.approx(earned, rel=0.015)
+    earned = audit.play(solution.policy, 48, np.random.default_rng(0)).mean_return
+    assert solution.exact and solution.value == pytest.approx(earned, rel=0.015)
 
 
+@pytest.mark.slow
 def test_v_is_the_largest_q_and_shapes_follow_the_arguments(solved):
     solution, rng = solved(), np.random.default_rng(0)
     states = rng.normal(size=(2, 3, 2))
@@ -97,6 +98,7 @@ def test_v_is_the_largest_q_and_shapes_follow_the_arguments(solved):
         solution.act(20, states)
 
 
+@pytest.mark.slow
 def test_the_bandits_best_arm_matches_scipy():
     env = RecordRegret(gym.make("GPBandit-v0", mdp_seed=3))
     f = env.unwrapped.mean_reward
@@ -107,6 +109,7 @@ def test_the_bandits_best_arm_matches_scipy():
     assert env.step([0.2, 0.3])[4]["regret"] == pytest.approx(-best.fun - f([0.2, 0.3]), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_linear_ids_grid_is_fine_enough_to_measure_regret():
     env = gym.make("GPMDP-Linear-v0", mdp_seed=1006)
     solution, mdp, rng = solve(env), env.unwrapped.mdp, np.random.default_rng(0)

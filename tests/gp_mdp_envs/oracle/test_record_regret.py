@@ -31,6 +31,7 @@ def test_recorded_regret_has_the_mean_of_value_minus_return(env_id, solved):
     assert abs(np.mean(gaps)) < 3 * np.std(gaps) / np.sqrt(60) + 0.01
 
 
+@pytest.mark.slow
 def test_only_finished_episodes_are_scored_and_wrappers_do_not_matter():
     plain = RecordRegret(gym.make("GPMDP-1D-v0"))
     wrapped = RecordRegret(
@@ -44,6 +45,7 @@ def test_only_finished_episodes_are_scored_and_wrappers_do_not_matter():
     assert plain.regrets.shape == (1,) and plain.regrets == pytest.approx(wrapped.regrets)
 
 
+@pytest.mark.slow
 def test_without_a_grid_the_solution_is_a_reference_and_regret_a_gap():
     env = RecordRegret(gym.make("GPMDP-4D-v0", horizon=3))
     env.reset(seed=0)
@@ -52,6 +54,7 @@ def test_without_a_grid_the_solution_is_a_reference_and_regret_a_gap():
     assert solution.v(0, np.zeros(4)) == pytest.approx(solution.value, abs=3 * solution.error)
 
 
+@pytest.mark.slow
 def test_a_scored_environment_and_its_agent_survive_pickle():
     env = RecordRegret(gym.make("GPMDP-1D-v0", horizon=5))
     agent = GPPSRL(seed=0).learn(env, episodes=1)
@@ -69,6 +72,7 @@ def play(env, policy, episodes):
     return env
 
 
+@pytest.mark.slow
 def test_a_time_limit_inside_makes_a_shorter_mdp():
     short = solve(gym.make("GPMDP-1D-v0", horizon=3))
     for env in (gym.make("GPMDP-1D-v0", max_episode_steps=3), gym.wrappers.TimeLimit(gym.make("GPMDP-1D-v0"), 3)):
@@ -76,6 +80,7 @@ def test_a_time_limit_inside_makes_a_shorter_mdp():
         assert np.abs(play(RecordRegret(env), short.act, 4).regrets).max() < 1e-4
 
 
+@pytest.mark.slow
 def test_a_time_limit_outside_and_an_early_end_are_named():
     class Quits(gym.Wrapper):
         def step(self, action):
@@ -89,6 +94,7 @@ def test_a_time_limit_outside_and_an_early_end_are_named():
         play(RecordRegret(gym.wrappers.TransformReward(gym.make("GPMDP-1D-v0"), lambda r: r + 1)), lambda *_: [0.0], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -127,6 +133,7 @@ def sync_vector():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [lambda: gym.make_vec("GPMDP-1D-v0", 4, horizon=5, mdp_seed=SEEDS), sync_vector])
 def test_each_copy_is_scored_on_its_own_mdp(make):
     envs = VectorRecordRegret(make())
@@ -139,6 +146,7 @@ def test_each_copy_is_scored_on_its_own_mdp(make):
         np.testing.assert_allclose(envs.regrets[:, copy], expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_scores_follow_a_change_of_mdps_and_skip_an_abandoned_episode():
     changed, fresh = (
         VectorRecordRegret(gym.make_vec("GPMDP-1D-v0", 2, horizon=5, mdp_seed=seeds)) for seeds in ([0, 1], [2, 0])

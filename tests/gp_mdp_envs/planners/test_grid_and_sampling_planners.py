@@ -27,6 +27,7 @@ def test_expectation_weights_have_the_moments_of_the_interpolant(centre, std):
     assert weights @ (nodes - centre) ** 2 == pytest.approx(std**2 + 0.1**2 / 6, rel=1e-3)  # the chords lie above
 
 
+@pytest.mark.slow
 def test_the_grid_planner_is_near_optimal_on_the_true_dynamics(solved):
     env = gym.make("GPMDP-v0")
     assert regret_of(GridPlanner().plan(env.unwrapped.mdp), env, solved(), 20) < 0.05

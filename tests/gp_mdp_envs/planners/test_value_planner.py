@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from gp_mdp_envs import MDP, Task, solve
 from gp_mdp_envs.mdp import rollout
+from gp_mdp_envs.oracle import solving
 from gp_mdp_envs.planners.value import waves
 from gp_mdp_envs.planners.value.planner import schedule
 from gp_mdp_envs.planners.value.policy import Deeper
@@ -23,8 +24,8 @@ from psrl_agent.cli import main
 SMALL = ValuePlanner(samples=64, waves=32)
 
 
-def share_of_optimum(env, policy):
-    mdp, solution, rng = env.unwrapped.mdp, solve(env), np.random.default_rng(0)
+def share_of_optimum(env, policy, solution=None):
+    mdp, solution, rng = env.unwrapped.mdp, solution or solve(env), np.random.default_rng(0)
     steps = rollout.play(mdp, policy, rollout.start_states(mdp, 8, rng), rng)
     return 1 - sum((solution.v(h, s) - solution.q(h, s, a)).mean() for h, s, a in steps) / solution.value
 
@@ -44,9 +45,9 @@ def plan(env, planner=None):
         ("GPMDP-1D-v0", {"reward": lambda s, a: (np.exp(-((s[:, 0] - 1) ** 2)) + 1 - a[:, 0] ** 2) / 2}, 0.98),
     ],
 )
-def test_it_earns_most_of_the_optimal_value(env_id, arguments, least):
+def test_it_earns_most_of_the_optimal_value(env_id, arguments, least, solved):
     env = gym.make(env_id, **arguments)
-    assert share_of_optimum(env, plan(env)) > least
+    assert share_of_optimum(env, plan(env), None if arguments else solved(env_id)) > least
 
 
 @pytest.mark.slow
@@ -57,6 +58,7 @@ def test_a_second_step_makes_up_for_a_poor_fit():
     assert np.mean([share_of_optimum(env, Deeper(each)) - share_of_optimum(env, each) for each in policies]) > 0.02
 
 
+@pytest.mark.slow
 def test_it_finds_the_gains_of_a_linear_quadratic_regulator():
     def reward(s, a):
         return -(s**2).sum(1) - (a**2).sum(1)
@@ -103,6 +105,7 @@ def test_the_shortest_episodes_and_extra_controls_work(horizon, algorithm):
     assert [record["steps"] for record in agent.history] == [horizon] * 2
 
 
+@pytest.mark.slow
 def test_a_saved_agent_keeps_its_last_fit_and_predicting_does_not_change_it():
     env, file = gym.make("GPMDP-Factored-v0", blocks=2, horizon=5), io.BytesIO()
     whole, half = (GPPSRL(seed=0, planner=SMALL).learn(env, episodes=count) for count in (4, 2))
@@ -123,7 +126,9 @@ def test_sizes_and_broken_dynamics_are_refused():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*weaker reference")
-def test_a_folder_of_gaps_to_the_sampling_planner_opens_but_is_not_extended(tmp_path):
+def test_a_folder_of_gaps_to_the_sampling_planner_opens_but_is_not_extended(tmp_path, monkeypatch):
+    monkeypatch.setattr(solving, "ValuePlanner", lambda **sizes: SMALL)  # the reference's strength plays no part
+
     def run(seeds, agents):
         return benchmark(
             EnvSpec("GPMDP-4D-v0", {"horizon": 2}, episodes=2, seeds=seeds), agents, out=tmp_path, workers=1

@@ -39,6 +39,7 @@ def learned(gp, count, *, batch=50):
     return posterior
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "noise_std", "batch"), [("matern12", 0.1, 50), ("matern32", 0.1, 50), ("matern32", 0.01, 2000)]
 )
@@ -81,6 +82,7 @@ def test_a_sum_of_kernels_with_a_state_mean_has_the_exact_values_and_gradients()
         np.testing.assert_allclose(*(torch.autograd.grad(each.sum(), x)[0] for each in (ours, theirs)), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_conditioning_leaves_the_old_posterior_and_when_it_is_asked_changes_nothing(monkeypatch):
     gp, x = GP(Prior("matern32"), 0.1, 2, 1), clustered(np.random.default_rng(1), 40)
     asked, unasked = learned(gp, 700), learned(gp, 700)

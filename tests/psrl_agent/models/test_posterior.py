@@ -145,6 +145,7 @@ def test_the_variance_table_handed_from_posterior_to_posterior_stays_right(famil
         np.testing.assert_allclose(std.tabulate_axes(axes, actions), std.tabulate(product(axes), actions), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "batch"), [("rbf", 19), ("rbf", 1500), ("linear", 19), ("matern52", 300)])
 def test_sparse_is_close_to_exact_at_the_data_and_as_unsure_away_from_it(family, batch):
     dense, small = (
