@@ -1,27 +1,39 @@
 """Many episodes at once, of one MDP or of one each."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import Identity, Receipt, checked_options, drawn_function
 from gp_mdp_envs.envs.gpmdp import GPMDPEnv
 from gp_mdp_envs.envs.mdp_env import checked_start, not_finite, require_bounded
-from gp_mdp_envs.envs.noise import NoiseOfCopies
 from gp_mdp_envs.envs.specs import KeepsSpec
-from gp_mdp_envs.functions.batch import DrawBatch
-from gp_mdp_envs.functions.prior import float32_suffices
+from gp_mdp_envs.functions.base import Affine, Function, Sum
+from gp_mdp_envs.functions.blocks import Blockwise, block_columns
+from gp_mdp_envs.functions.cpu import cos_
+from gp_mdp_envs.functions.prior import Prior, float32_suffices
+from gp_mdp_envs.functions.spectral import SpectralSum
 from gp_mdp_envs.mdp.process import MDP
 
+if TYPE_CHECKING:
+    from gp_mdp_envs.envs.pictures import Renderer
+
 MOST_COPIES, MOST_RENDERED = 2**20, 64
+
+STEPS_AT_ONCE = 16  # so that the loop over generators is a small part of a step
+
+MOST_NUMBERS = 2**28  # that a batch holds
+WAVES_AT_ONCE = 2**16
 
 
 class GPMDPVectorEnv(KeepsSpec, VectorEnv):
@@ -51,7 +63,8 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
             raise ValueError(f'render_mode={render_mode!r} needs make_vec(..., vectorization_mode="sync")')
         self.num_envs = checks.integer("num_envs", num_envs, most=MOST_RENDERED if render_mode else MOST_COPIES)
         self.render_mode = render_mode
-        self._renderers: dict[int, Any] = {}  # by mdp_seed
+        self._renderers: dict[int, Renderer] = {}  # by mdp_seed
+        self._solutions: dict[tuple[float, int], object] = {}  # kept for `solve`, by resolution and horizon
         self._trail: list[Array] = []  # the episode's earlier states, if they are to be drawn
         single = self.single_class(**arguments)
         self.task = self.gp_mdp_task = single.task
@@ -89,7 +102,7 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
     def gp_mdp_identities(self) -> list[Identity]:
         return [Identity(seed, self._digest) for seed in dict.fromkeys(self.mdp_seeds)]
 
-    def dynamics(self, states: Any, actions: Any) -> Array:
+    def dynamics(self, states: ArrayLike, actions: ArrayLike) -> Array:
         """The true mean next states. Where the copies are different MDPs, there is a row for each."""
         x = self.task.inputs_of(states, actions)
         if not isinstance(self._functions, DrawBatch):
@@ -111,17 +124,18 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
             self._functions = (
                 DrawBatch(self.task.known_prior, draw, seeds) if len(set(seeds)) > 1 else self.mdp_of(seeds[0])
             )
-            self.mdp_seeds, self._solutions = seeds, dict[Any, Any]()
-            self._renderers = {}
+            self.mdp_seeds, self._solutions, self._renderers = seeds, {}, {}
             self._respecify(seeds if is_list else seeds[0])
 
-    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: Mapping[str, object] | None = None
+    ) -> tuple[Array, dict[str, Array]]:
         """The option `mdp_seed` changes the MDPs from now on, and `state` is where these episodes start.
 
         One `seed` starts one stream for all copies. A list seeds each as its own `reset` would, and None skips one.
         """
         options = checked_options(options, "mdp_seed", "state", "reset_mask")
-        if not np.all(options.get("reset_mask", True)):
+        if not np.asarray(options.get("reset_mask", True)).all():
             raise ValueError('the copies share one clock; a reset_mask needs vectorization_mode="sync"')
         seeds = self._checked_seeds(seed) if np.iterable(seed) else None
         seed = None if seed is None or seeds else checks.integer("seed", seed, least=0)
@@ -139,7 +153,7 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
         self._trail = []
         return self._observations(0), self._info()
 
-    def _checked_seeds(self, given: Any) -> list[int | None]:
+    def _checked_seeds(self, given: Iterable[object]) -> list[int | None]:
         seeds = [None if each is None else checks.integer("seed", each, least=0) for each in given]
         if len(seeds) != self.num_envs:
             raise ValueError(f"seed must be one seed, or one for each of the {self.num_envs} copies; got {len(seeds)}")
@@ -148,7 +162,7 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
     def _normals(self) -> Array:
         return self._own_noise.next() if self._own_noise else self.np_random.standard_normal(self._states.shape)
 
-    def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Array]]:
         if self._step is None:
             raise gym.error.ResetNeeded("step() was called before reset()")
         task, never = self.task, np.zeros(self.num_envs, dtype=bool)
@@ -183,7 +197,7 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
         """A frame for each copy."""
         if self.render_mode is None:
             return gym.logger.warn('render() needs gym.make_vec(..., render_mode="rgb_array")')
-        from gp_mdp_envs.envs.render import Renderer  # Matplotlib is slow to import
+        from gp_mdp_envs.envs.pictures import Renderer  # Matplotlib is slow to import
 
         for seed in set(self.mdp_seeds) - self._renderers.keys():
             self._renderers[seed] = Renderer(self.mdp_of(seed), window=False)
@@ -192,10 +206,10 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
             self._renderers[seed].frame(trail, seconds=0) for seed, trail in zip(self.mdp_seeds, trails, strict=True)
         )
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_renderers": {}}
 
-    def _info(self) -> dict[str, Any]:
+    def _info(self) -> dict[str, Array]:
         if self._success_reward is None:
             return {}
         return {"is_success": self._best_rewards >= self._success_reward, "_is_success": np.ones(self.num_envs, bool)}
@@ -203,3 +217,90 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
     def _observations(self, step: int) -> Array:
         time_left = np.full((self.num_envs, int(self.task.time_aware)), 1 - step / self.task.horizon)
         return np.concatenate([self._states, time_left], axis=1)
+
+
+class NoiseOfCopies:
+    """Each copy gets the standard normal numbers that a single environment with its seed would draw."""
+
+    def __init__(self, generators: list[np.random.Generator], state_dim: int) -> None:
+        self._generators = generators
+        self._ahead = np.zeros((len(generators), 0, state_dim))
+
+    def seed(self, seeds: Sequence[int | None]) -> None:
+        for copy, seed in enumerate(seeds):
+            if seed is not None:
+                self._generators[copy] = seeding.np_random(seed)[0]
+                self._ahead[copy] = self._generators[copy].standard_normal(self._ahead.shape[1:])
+
+    def next(self) -> Array:
+        """[copies, state_dim]."""
+        if not self._ahead.shape[1]:
+            shape = STEPS_AT_ONCE, self._ahead.shape[2]
+            self._ahead = np.array([each.standard_normal(shape) for each in self._generators])
+        normals, self._ahead = self._ahead[:, 0], self._ahead[:, 1:]
+        return normals
+
+
+class DrawBatch:
+    """`draw(seed)` for each of `seeds`, each evaluated at a point of its own in one pass.
+
+    The draws' coefficients are stacked, in each dtype that is asked for.
+    """
+
+    def __init__(self, prior: Prior, draw: Callable[[int], Function], seeds: Sequence[int]) -> None:
+        numbers = {seed: number for number, seed in enumerate(dict.fromkeys(seeds))}
+        first, self._draw, self._seeds = draw(seeds[0]), draw, list(numbers)
+        if len(numbers) > (most := MOST_NUMBERS // sum(part.size for part in _coefficients(first))):
+            raise ValueError(f"mdp_seed names {len(numbers):,} different MDPs; the limit is {most:,} of this size")
+        self._index = np.array([numbers[seed] for seed in seeds]) if len(numbers) < len(seeds) else None
+        sizes = {"input_dim": first.input_dim, "output_dim": first.output_dim}
+        self._mean = prior.mean_function(**sizes) if callable(prior.mean) else None
+        self._columns = block_columns(prior.blocks, state_dim=first.output_dim, input_dim=first.input_dim)
+        self._stacks: dict[type, list[Array]] = {}
+
+    def __call__(self, x: Array, dtype: type) -> Array:
+        """[len(seeds), inputs] -> [len(seeds), outputs]."""
+        frequencies, amplitudes, slopes = self._stacked(dtype)
+        points = np.ones((len(x), len(self._columns), 1, self._columns.shape[1] + 1), dtype)
+        points[:, :, 0, :-1] = x[:, self._columns]
+        rows, parts = max(1, WAVES_AT_ONCE // max(1, amplitudes[0].size)), []
+        for first in range(0, len(x), rows):
+            some = slice(first, first + rows)
+            chosen = some if self._index is None else self._index[some]
+            # NumPy's product is the quicker one for so many single rows.
+            waves, weights = cos_(torch.from_numpy(points[some] @ frequencies[chosen])).numpy(), amplitudes[chosen]
+            parts.append(np.vecdot(waves.reshape(weights.shape), weights))
+        lines = points[..., :-1] @ (slopes if self._index is None else slopes[self._index])
+        values = (np.concatenate(parts) + lines[:, :, 0]).reshape(len(x), -1)
+        return values if self._mean is None else values + self._mean(x)
+
+    def _stacked(self, dtype: type) -> list[Array]:
+        if dtype not in self._stacks:
+            stacks: list[Array] = []
+            for number, seed in enumerate(self._seeds):
+                parts = _coefficients(self._draw(seed))
+                stacks = stacks or [np.empty((len(self._seeds), *part.shape), dtype) for part in parts]
+                for stack, part in zip(stacks, parts, strict=True):
+                    stack[number] = part
+            self._stacks[dtype] = stacks
+        return self._stacks[dtype]
+
+
+def _coefficients(function: Function) -> list[Array]:
+    """By block: frequencies and phases [inputs + 1, outputs · waves], amplitudes [outputs, waves] and slopes."""
+    if isinstance(function, Blockwise):
+        return [np.concatenate(parts) for parts in zip(*map(_coefficients, function.parts), strict=True)]
+    inputs, outputs = function.input_dim, function.output_dim
+    angles, amplitudes, slopes = (
+        [np.zeros((inputs + 1, outputs, 0))],
+        [np.zeros((outputs, 0))],
+        np.zeros((inputs, outputs)),
+    )
+    for term in function.terms if isinstance(function, Sum) else [function]:
+        if isinstance(term, SpectralSum):
+            frequencies, phases, weights = term.coefficients
+            angles.append(np.vstack([frequencies, phases]).reshape(inputs + 1, outputs, -1))
+            amplitudes.append(weights)
+        elif isinstance(term, Affine):
+            slopes = slopes + term.matrix
+    return [np.concatenate(angles, -1).reshape(1, inputs + 1, -1), np.concatenate(amplitudes, -1)[None], slopes[None]]
