@@ -12,7 +12,7 @@ from gp_mdp_envs import solve
 from gp_mdp_envs.envs.catalog import CATALOG
 from gp_mdp_envs.mdp import rollout
 from psrl_agent import GridPlanner, SamplingPlanner
-from psrl_agent.planning.choice import Situation, choose_planner
+from psrl_agent.planning.choice import planner_for_truth
 
 PICTURES = Path(__file__).parents[1] / "docs" / "images"
 MORE_MDPS = "GPMDP-v0", "GPMDP-Deep-v0", "GPMDP-Factored-v0", "GPBandit-v0"
@@ -40,7 +40,7 @@ def myopic_and_random(env_id: str, mdp_seed: int) -> tuple[float, float]:
 def draw(env_id: str) -> None:
     env = gym.make(env_id, render_mode="rgb_array")
     mdp, (state, _) = env.unwrapped.mdp, env.reset(seed=0)
-    policy = choose_planner("auto", Situation(task=mdp.task, is_stated=True)).plan(mdp, np.random.default_rng(0))
+    policy = planner_for_truth("auto", mdp.task).plan(mdp, np.random.default_rng(0))
     for step in range(mdp.task.horizon):
         state = env.step(policy.act(step, state[None])[0])[0]
     Image.fromarray(env.render()).quantize(128).save(PICTURES / f"{env_id}.png", optimize=True)

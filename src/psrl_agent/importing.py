@@ -1,17 +1,13 @@
 """Finding users' own modules."""
 
-import contextlib
 import functools
 import importlib
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
-from types import ModuleType
 from typing import Any
-
-import cloudpickle
 
 OUR_PACKAGES = "gp_control", "gp_mdp_envs", "psrl_agent"
 
@@ -64,15 +60,3 @@ def _installed_in(folder: Path) -> frozenset[str]:
         found |= {file.parts[0].partition(".")[0] for file in distribution.files or ()}
         found |= set((distribution.read_text("top_level.txt") or "").split())
     return frozenset(found)
-
-
-@contextlib.contextmanager
-def pickled_by_value(modules: Iterable[ModuleType]) -> Iterator[None]:
-    """Within the block, cloudpickle writes out these modules' functions and classes instead of their names."""
-    registered = cloudpickle.list_registry_pickle_by_value()
-    with contextlib.ExitStack() as stack:
-        for module in modules:
-            if module.__name__ not in registered and sys.modules.get(module.__name__) is module:
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        yield

@@ -105,13 +105,18 @@ class FromCallable(Function):
         return self._function(x.to(self._dtypes[x.dtype], copy=True))
 
 
+def has_sizes(value: object) -> bool:
+    """A user's function may be a plain callable, or of a subclass that sets none."""
+    return isinstance(value, Function) and hasattr(value, "input_dim") and hasattr(value, "output_dim")
+
+
 def as_function(value: object, *, input_dim: int, output_dim: int) -> Function:
     """`value`, or a Function made from it. One with sizes of its own may have more inputs than `input_dim`."""
     if not callable(value):
         raise TypeError(f"expected a Function, or a callable from tensors [n, {input_dim}], got {value!r}")
     if not isinstance(value, Function):
         return FromCallable(value, input_dim=input_dim, output_dim=output_dim)
-    if not (hasattr(value, "input_dim") and hasattr(value, "output_dim")):  # a user's subclass may set none
+    if not has_sizes(value):
         return FromCallable(value.evaluate, input_dim=input_dim, output_dim=output_dim)
     if value.input_dim < input_dim or value.output_dim != output_dim:
         raise ValueError(

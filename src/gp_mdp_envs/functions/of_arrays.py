@@ -25,14 +25,6 @@ def with_slopes(function: Callable[[Array], Array], x: Tensor, nudges: Array | f
     return values + torch.einsum("ni,ino->no", x - x.detach(), x.new_tensor(np.array(slopes)))
 
 
-class FromArrays(Function):
-    def __init__(self, function: Callable[[Array], Array], *, input_dim: int, output_dim: int) -> None:
-        self.input_dim, self.output_dim, self._function = input_dim, output_dim, function
-
-    def evaluate(self, x: Tensor) -> Tensor:
-        return with_slopes(self._function, x)
-
-
 class OfArrays(Function):
     """`function(states, actions)` gets float64 arrays with a row per pair, and is checked on every call."""
 

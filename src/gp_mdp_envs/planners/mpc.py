@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
+from gp_mdp_envs.mdp.planning import Remembering
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.planners.icem import Score, icem
 from gp_mdp_envs.planners.search import balanced_normals
@@ -65,7 +66,7 @@ class SamplingPlanner:
 
 
 @dataclass(frozen=True)
-class SamplingPolicy:
+class SamplingPolicy(Remembering):
     """It keeps no state: the caller carries the last step's plans, and the random numbers depend on the step."""
 
     mdp: MDP
@@ -74,10 +75,6 @@ class SamplingPolicy:
     colour: float
     seed: int
 
-    def act(self, step: int, states: Array) -> Array:
-        return self.act_with_memory(step, states, None)[0]
-
-    @torch.inference_mode()
     def act_with_memory(self, step: int, states: Array, plans: Array | None) -> tuple[Array, Array]:
         """Actions [n, da], and the plans [n, lookahead, controls] to start from at the next step.
 

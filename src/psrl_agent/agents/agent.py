@@ -1,62 +1,77 @@
 """What every agent does: draw, plan, act, update."""
 
+import functools
 import math
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, Self
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+import gymnasium as gym
 import numpy as np
-from torch import Tensor
+import pandas as pd
 
+from gp_control.analysis.check import Check
+from gp_control.analysis.rehearsal import Rehearsal
+from gp_control.archive import File
+from gp_control.data.dataset import Dataset, Transitions
+from gp_control.data.frames import Timing
+from gp_control.excitation import pink_excitation
+from gp_control.model.fit import Fit
+from gp_control.storage import StoredRun
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.functions.prior import Prior
+from gp_mdp_envs.mdp.planning import Policy
 from gp_mdp_envs.mdp.task import Task
+from gp_mdp_envs.planners.value.policy import ValuePolicy
 from gp_mdp_envs.seeding import Stream, derived_seed, generator
-from psrl_agent.agents import advice
+from psrl_agent.agents import analysis
 from psrl_agent.agents.adapters import adapt, old_api
 from psrl_agent.agents.adapters.base import Adapter
-from psrl_agent.agents.adapters.callbacks import Reporter
-from psrl_agent.agents.adapters.interface import EnvInterface, check_spaces
-from psrl_agent.agents.adapters.prediction import Predictor
-from psrl_agent.agents.adapters.sb3_model import SB3Model, classmethod_with_instance
+from psrl_agent.agents.adapters.callbacks import EpisodeRecord, Reporter, make_logger, record_episodes
+from psrl_agent.agents.adapters.interface import EnvInterface, UsersLog, check_spaces
 from psrl_agent.agents.belief import Belief
-from psrl_agent.agents.checking.causes import noise_shares, plain_fault
-from psrl_agent.agents.checking.methods import Checking
-from psrl_agent.agents.episode import Episode, Strategy
-from psrl_agent.agents.experience import Experience
-from psrl_agent.agents.observing import EarlyLog
-from psrl_agent.agents.own_loop import OwnEpisode
+from psrl_agent.agents.endings import ENDS_ON_PURPOSE, ending_pays
+from psrl_agent.agents.episode import Episode
+from psrl_agent.agents.knowledge import EarlyLog, FrameColumns, Knowledge, log_in, with_early_logs
 from psrl_agent.agents.plant import Plant
-from psrl_agent.agents.rounds import Occasion, Round
+from psrl_agent.agents.prediction import Predictor
+from psrl_agent.agents.problem import Bonus
+from psrl_agent.agents.saving import Lineage, Snapshot, classmethod_with_instance
 from psrl_agent.agents.settings import Settings
-from psrl_agent.agents.storage.archive import File
-from psrl_agent.agents.storage.episodes import SavedEpisode
-from psrl_agent.agents.storage.snapshot import Lineage, Snapshot
-from psrl_agent.agents.trial import Trial
-from psrl_agent.models.posterior import missing_methods
-from psrl_agent.planning.open_loop import OpenLoop, random_play
+from psrl_agent.agents.strategy import Planned, PlanStart, PolicyCall, Strategy
+from psrl_agent.agents.trial import Trial, UsersTrial
+from psrl_agent.importing import is_ours
+from psrl_agent.models.posterior import Posterior
 from psrl_agent.planning.plan import Plan
 
+if TYPE_CHECKING:
+    from stable_baselines3.common.logger import Logger
+
 DEFAULT_EPISODES = 50
+TRIED_ROWS = 256  # of a log, on which the user's functions are tried
+NewGenerator = Callable[[], np.random.Generator]
+"""It gives the same random numbers at every call."""
 
 
-class Agent(Checking, SB3Model):
+class Agent:
     """What all agents share. A subclass defines `believe` or `policy`.
 
     Attributes:
         history: A dict of `episode`, `steps` and `return` for each finished episode.
         own_settings: A subclass keeps its own arguments here, so that they are saved.
+        posterior_methods: Those that a subclass calls on a posterior. `setup` names any that a user's model lacks.
+        bandits_only: Whether `setup` refuses an MDP.
     """
 
-    _bandits_only = False
-    _needs: tuple[str, ...] = ()
-    """The methods that it calls on a posterior."""
+    posterior_methods: tuple[str, ...] = ()
+    bandits_only = False
 
     def __init__(
         self,
-        *misplaced: Any,
+        *misplaced: object,
         seed: int | None = None,
         prior: Prior | Mapping[str, Any] | Literal["fit"] | None = None,
         reward: Callable[[Array, Array], Any] | None = None,
@@ -74,7 +89,7 @@ class Agent(Checking, SB3Model):
         screen_outliers: bool = True,
         device: str = "cpu",
         tensorboard_log: str | None = None,
-        **unknown: Any,
+        **unknown: object,
     ) -> None:
         """All arguments are optional keywords. The environment goes to `learn` or `setup`.
 
@@ -112,38 +127,30 @@ class Agent(Checking, SB3Model):
             raise TypeError(f"{name} is no algorithm; a subclass of Agent defines believe or policy")
         self.settings = Settings(**{key: arguments[key] for key in Settings.__dataclass_fields__})
         self.own_settings: dict[str, Any] = {}
-        self.history: list[dict[str, Any]] = []
+        self.history: list[EpisodeRecord] = []
         self.num_timesteps = 0
-        self._entropy: Any = np.random.SeedSequence(self.settings.seed).entropy
+
+        # What a file holds.
+        self._entropy = self.settings.new_entropy()
         self._episodes_started = 0
+        self._dataset = Dataset()
         self._warm_start: dict[str, Array] = {}
-        self._mark_progress()
-        self._experience = Experience()
+        # What follows from that.
+        self._knowledge: Knowledge | None = None
+        self._predictors: dict[bool, Predictor] = {}
+        # What is under way.
         self._early_logs: list[EarlyLog] = []
-        self._interface: EnvInterface | None = None
-        self._belief: Belief | None = None
-        self._predictors: dict[bool, tuple[Belief, Predictor]] = {}
+        self._call: PolicyCall | None = None
+        self._users_trial: UsersTrial | None = None
+        self._env: Any = None
+        self._logger: Logger | None = None
         self._said: set[str] = set()
-        self._own_episode: OwnEpisode | None = None
-        self._round: Round | None = None
         self._is_learning = self._has_diagnosed = False
+        self._mark_progress()
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} with seed {self.settings.seed} and {self._experience.size:,} transitions>"
+    # Draw and plan.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            **self.__dict__,
-            "_env": None,
-            "_logger": None,
-            "_predictors": {},
-            "_own_episode": None,
-            "_is_learning": False,
-        }
-
-    # The algorithm.
-
-    def policy(self, posterior: Any, rng: np.random.Generator, episode: int) -> Any:
+    def policy(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Policy:
         """What to play in one episode: a `Plan`, or any `Policy`.
 
         Under `update_every` it is called again within the episode, with the same random numbers.
@@ -153,23 +160,12 @@ class Agent(Checking, SB3Model):
             rng: The source of all random numbers.
             episode: Counted from 1.
         """
-        is_own = (
-            self._has_own_reward and self._present_round().belief.known.is_bandit
-        )  # a bandit's function is its reward
-        believe = self.believe_reward if is_own else self.believe
-        return self.plan(self._present_round().believed(lambda each: believe(posterior, each, episode), rng), rng)
+        is_reward = self.task.is_bandit and self._has_own_reward  # a bandit's function is its reward
+        believe = self.believe_reward if is_reward else self.believe
+        dynamics = self._present_call().believed(lambda each: believe(posterior, each, episode), rng)
+        return self.plan(dynamics, rng)
 
-    def plan(self, dynamics: Any, rng: np.random.Generator, *, bonus: Callable[[Tensor], Any] | None = None) -> Plan:
-        """The agent's planner's policy for some dynamics, with its expected return there as `value`.
-
-        Args:
-            dynamics: A function from tensors [n, ds + da] to next states [n, ds].
-            rng: The generator that `policy` was given.
-            bonus: A function from tensors [n, ds + da] to [n], which is added to the reward in this plan alone.
-        """
-        return self._present_round().plan(dynamics, rng, bonus)
-
-    def believe(self, posterior: Any, rng: np.random.Generator, episode: int) -> Function:
+    def believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
         """The dynamics to treat as true for one episode; by default a draw. A callable on tensors will do.
 
         Args:
@@ -179,7 +175,7 @@ class Agent(Checking, SB3Model):
         """
         return posterior.draw(rng)
 
-    def believe_reward(self, posterior: Any, rng: np.random.Generator, episode: int) -> Function:
+    def believe_reward(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
         """The same for the reward. Its posterior is a GP whatever `model` is, and has no spread if it is known.
 
         Args:
@@ -189,83 +185,38 @@ class Agent(Checking, SB3Model):
         """
         return posterior.draw(rng) if self.settings.model else self.believe(posterior, rng, episode)
 
-    @property
-    def _has_own_reward(self) -> bool:
-        """Our `believe_reward` would leave a known reward as it is."""
-        return not self.believe_reward.__module__.startswith("psrl_agent.")
+    def plan(
+        self, dynamics: Function | Sequence[Function], rng: np.random.Generator, *, bonus: Bonus | None = None
+    ) -> Plan:
+        """The agent's planner's policy for some dynamics, with its expected return there as `value`.
 
-    def _present_round(self) -> Round:
-        """Outside `policy`, one at the start of the next episode."""
-        if self._round:
-            return self._round
-        if not (belief := self._ready()[1]).can_plan:
-            raise ValueError("there is nothing to plan on; play a trial or observe a log first")
-        episode = len(self.history) + 1
-        return self._new_round(belief, generator(self._entropy, Stream.PREDICT), episode, Occasion(), on_mean=False)
+        Args:
+            dynamics: A function from tensors [n, ds + da] to next states [n, ds].
+            rng: The generator that `policy` was given.
+            bonus: A function from tensors [n, ds + da] to [n], which is added to the reward in this plan alone.
+        """
+        return self._present_call().plan(dynamics, rng, bonus)
 
-    def _new_round(
-        self, belief: Belief, rng: np.random.Generator, episode: int, now: Occasion, *, on_mean: bool
-    ) -> Round:
-        def believe_reward(posterior: Any, rng: np.random.Generator) -> Function:
-            return posterior.mean_function() if on_mean else self.believe_reward(posterior, rng, episode)
-
-        of_reward = believe_reward if self._has_own_reward or belief.rewards else None
-        return Round(belief, of_reward, 1 if on_mean else self.settings.draws, self._warm_start, rng, now)
-
-    def _strategy(self, key: tuple[Any, ...], episode: int, *, on_mean: bool, is_live: bool) -> Strategy:
-        """`key` decides the random numbers."""
-        belief = self._ready()[1]
-        # A model with no mean is left to `policy`.
-        has_mean = on_mean and not missing_methods(belief.posterior, "mean_function")
-
-        def plan(belief: Belief, now: Occasion) -> tuple[Any, tuple[Plan, ...]]:
-            self._round = this = self._new_round(belief, generator(*key), episode, now, on_mean=on_mean)
-            try:
-                given = this.plan_on_mean() if has_mean else self.policy(belief.posterior, this.rng, episode)
-            finally:
-                self._round = None
-            if is_live and this.plans:
-                self._warm_start = getattr(this.plans[-1].policy, "warm_start", {})
-            return this.playable(given), tuple(this.plans)
-
-        service = episode - 1 if on_mean else None
-        if belief.can_plan:
-            return Strategy(belief, plan, None, service)
-        if on_mean:
-            return Strategy(belief, plan, self._service_without_a_plan(belief, is_live=is_live), service)
-        self._say_once(advice.cannot_plan(belief, self._ready()[0].names))
-        return Strategy(belief, plan, random_play(belief.known, generator(*key)))
-
-    def _service_without_a_plan(self, belief: Belief, *, is_live: bool) -> OpenLoop | None:
-        """None stands for the plant's controller. A callback that evaluates too early must not end the training."""
-        if belief.plant.controller:
-            return None
-        if self._is_learning and not is_live and not belief.plant.has_limits:
-            return OpenLoop(np.clip(0, belief.known.action_low, belief.known.action_high)[None])
-        why = advice.cannot_plan(belief, self._ready()[0].names) or f"it has only {self._experience.size} transitions"
-        raise ValueError(
-            f"deterministic=True has nothing to plan on ({why}). Play a trial or observe a log first, or give a Plant "
-            "a controller"
-        )
+    # Act and update.
 
     def _play(self, env: Adapter, reporter: Reporter, *, steps: float, episodes: float) -> None:
         """Until `steps` or `episodes` are used up. Each copy of the environment has its own draws."""
-        interface, trials = self._ready()[0], dict[int, Trial]()
+        interface, trials = self.knowledge.interface, dict[int, Trial]()
         idle = interface.playable(np.tile(interface.task.action_low, (env.count, 1)), env.count)
         try:
             while steps > 0 and episodes > 0:
-                actions = idle.copy()
-                running = len(trials)
+                actions, running = idle.copy(), len(trials)
                 for copy in np.flatnonzero(~env.resetting).tolist():
                     if copy not in trials:
                         first = interface.states(env.begin(copy, self._reset_seed()), "the environment's observation")
                         trials[copy] = Trial(interface, self.settings, self.start_episode(), first[0])  # draw and plan
-                        self._own_episode = None
+                        self._users_trial = None
                     if trials[copy].episode.redraws_next:
                         self._update(trials[copy])
                     actions[copy] = trials[copy].episode.act_at(trials[copy].state, trials[copy].reward)  # act
                 if interface.identity and len(trials) > running:  # a reset can change the MDP
                     interface.require_same_mdp(env.identity())
+
                 outcomes, played, ended = env.step(actions.copy()), len(trials), {}
                 receipts = dict(enumerate(env.receipts() if interface.stated else ()))
                 self.num_timesteps += played
@@ -273,6 +224,7 @@ class Agent(Checking, SB3Model):
                     if trial.record(actions[copy], outcomes[copy], receipts.get(copy)):
                         self._update(trials.pop(copy), is_over=True)  # update
                         ended[copy] = self.history[-1]
+
                 if cut := [copy for copy in ended if not (outcomes[copy].terminated or outcomes[copy].truncated)]:
                     env.restart(np.isin(range(env.count), cut), everyone=not trials)
                 steps, episodes = steps - played, episodes - len(ended)
@@ -287,20 +239,23 @@ class Agent(Checking, SB3Model):
                 self._update(trial)
 
     def _update(self, trial: Trial, *, is_over: bool = False) -> None:
+        """The data are kept first. The belief follows from them, so an error in a model loses nothing."""
+        assert self._knowledge is not None
         self._mark_progress()
         if batch := trial.take_transitions():
-            self._experience = self._experience.extended(batch)
+            self._dataset = self._dataset.extended(batch)
         if is_over:
             steps, total = trial.episode.step, trial.total_reward
             self.history.append({"episode": len(self.history) + 1, "steps": steps, "return": total})
         if batch:
-            self._experience = self._reviewed(self._experience, trial.interface, is_log=False)
-        belief = self._ready()[1]
-        if is_over and not (trial.interface.stated or self._has_diagnosed) and (noise_shares(belief) > 0.5).any():
+            self._dataset = self._knowledge.screened(self._dataset, is_log=False)
+            self._warn_of_ending(self._knowledge.belief, self._dataset)
+        knowledge = self.knowledge
+        if is_over and not (trial.interface.stated or self._has_diagnosed) and analysis.is_noisy(knowledge):
             self._has_diagnosed = True
-            self._say_once(plain_fault(belief, trial.interface.names))
+            self._say_once(analysis.plain_fault(knowledge))
 
-    # What users call.
+    # What users call to learn.
 
     def learn(
         self,
@@ -322,22 +277,25 @@ class Agent(Checking, SB3Model):
         """
         if total_timesteps is not None and episodes is not None:
             raise ValueError(f"give total_timesteps or episodes, not both; got {total_timesteps} and {episodes}")
-        by_steps = total_timesteps is not None
         if isinstance(total_timesteps, float) and total_timesteps.is_integer():
             total_timesteps = int(total_timesteps)  # 1e4 is a common way to write it
-        wanted = total_timesteps if by_steps else DEFAULT_EPISODES if episodes is None else episodes
-        total = checks.integer("total_timesteps" if by_steps else "episodes", wanted, least=0)
-        horizon, adapter = self.setup(env)._ready()[0].horizon, adapt(env)
+        by_steps = total_timesteps is not None
+        if by_steps:
+            total = checks.integer("total_timesteps", total_timesteps, least=0)
+        else:
+            total = checks.integer("episodes", DEFAULT_EPISODES if episodes is None else episodes, least=0)
+        horizon, adapter = self.setup(env).task.horizon, adapt(env)
         if adapter.count > 1 and self.settings.plant and self.settings.plant.controller:
             raise ValueError(f"a plant's controller keeps the state of one episode, but env has {adapter.count} copies")
-        self._env = env
+        self._env, self._is_learning = env, True
         self._mark_progress()
         unit, most = ("step", total) if by_steps else ("episode", total * horizon)
-        self._is_learning = True
         try:
             reporter = Reporter(self, adapter, callback, bar=progress_bar, total=total, unit=unit, most_steps=most)
             with reporter, old_api.explained():
-                self._play(adapter, reporter, **{"steps": math.inf, "episodes": math.inf} | {f"{unit}s": total})
+                self._play(
+                    adapter, reporter, steps=most if by_steps else math.inf, episodes=math.inf if by_steps else total
+                )
         finally:
             self._is_learning, self._predictors = False, {}
         return self
@@ -357,19 +315,81 @@ class Agent(Checking, SB3Model):
             if self.settings.horizon is None:
                 raise ValueError("with no environment to read it from, pass horizon= to the agent")
             interface = EnvInterface(observation_space, action_space, self.settings.horizon)
-        if interface == self._interface:  # so the planner's grid is kept from one `learn` to the next
+        earlier = self._knowledge
+        if earlier and interface == earlier.interface:  # so the planner's grid is kept from one `learn` to the next
             return self
-        if self._interface and self._experience.size:
-            interface = self._interface.continued_in(interface)
-        belief, experience = self._first_belief(interface), self._experience
+        if earlier and self._dataset.size:
+            interface = earlier.interface.continued_in(interface)
+        knowledge = self._first_knowledge(interface)
         # A saved agent has only a stand-in for a mean that is a function.
-        if self._belief and experience.size and not callable(getattr(interface.task.prior, "mean", None)):
-            belief = belief.taking_over(self._belief)
+        if earlier and self._dataset.size and not (interface.task.prior and callable(interface.task.prior.mean)):
+            knowledge = knowledge.with_belief(knowledge.belief.taking_over(earlier.belief))
         if self._early_logs:
-            belief = self._with_early_logs(interface, belief)
-            experience = belief.seen
-        self._interface, self._belief, self._experience, self._early_logs = interface, belief, experience, []
+            knowledge = with_early_logs(knowledge, self._early_logs)
+            self._dataset, self._early_logs = knowledge.belief.dataset, []
+        self._knowledge = knowledge
         return self
+
+    def observe(
+        self, states: Any, actions: Any, next_states: Any, rewards: Any = None, *, terminated: Any = None
+    ) -> Self:
+        """Add logged transitions in their order, one or a batch. If they are refused, the agent is left as it was.
+
+        Args:
+            states: Observations [n, size], in the environment's units.
+            actions: [n, actions].
+            next_states: [n, size].
+            rewards: [n]. They are needed unless the reward is known.
+            terminated: [n], whether each step ended its episode.
+        """
+        log = UsersLog(states, actions, next_states, rewards, terminated)
+        if self._knowledge is None:
+            self._early_logs.append(EarlyLog.of(log))
+            return self
+        before = self.knowledge
+        after = before.with_log(log)
+        dataset = after.belief.dataset
+        if after is not before:
+            if (kept := dataset.kept(-1)).size:
+                before.try_functions(kept.inputs[:TRIED_ROWS])
+            self._warn_of_ending(before.belief, dataset)
+            if self._users_trial:
+                self.num_timesteps += self._users_trial.credit(dataset.batches[-1], self.task.reward, self.history)
+        self._dataset, self._knowledge = dataset, after
+        after.interface.labels.remember(observation=states, action=actions)
+        return self
+
+    def observe_frame(
+        self,
+        frame: pd.DataFrame,
+        observations: Sequence[str],
+        actions: Sequence[str],
+        time: str | None = None,
+        step: Any = None,
+    ) -> Self:
+        """Add a log with a row for each reading, whose action is the one that was played after it.
+
+        A gap or a missing value breaks the sequence there, and a warning says how many transitions were used. If the
+        log is refused, the agent is left as it was. Tables, figures and messages use the names from then on.
+
+        Args:
+            frame: A pandas frame, in the plant's units.
+            observations: Its columns for the observation, in the order of the coordinates.
+            actions: Its columns for the action.
+            time: Its column of numbers or date-times. By default the index, unless that only numbers the rows.
+            step: The controller's period, if the log is to be resampled: in the unit of `time`, in seconds for
+                date-times, or a duration such as "15s". Readings are taken at those instants, and actions averaged.
+        """
+        interface = self._knowledge.interface if self._knowledge else None
+        columns, task = FrameColumns(observations, actions, time, step), interface.task if interface else None
+        log = log_in(frame, columns, self.settings.plant, task, self._last_timing(), self._dataset)
+        if log.loss:
+            warnings.warn(log.loss, stacklevel=2)
+        self.observe(log.states, log.actions, log.next_states)
+        (interface.labels if interface else self._early_logs[-1]).timing = log.timing
+        return self
+
+    # What users call to act.
 
     def start_episode(self, deterministic: bool = False) -> Episode:
         """Draw and plan. The result's `act(observation)` gives one action per step.
@@ -378,7 +398,7 @@ class Agent(Checking, SB3Model):
             deterministic: True is service: it plans on the posterior mean, and never explores.
         """
         episode = self._episode(self._episodes_started, on_mean=checks.flag("deterministic", deterministic))
-        self._episodes_started, self._own_episode = self._episodes_started + 1, OwnEpisode(episode)
+        self._episodes_started, self._users_trial = self._episodes_started + 1, UsersTrial(episode)
         return episode
 
     def resume_episode(self, path: File) -> Episode:
@@ -387,18 +407,10 @@ class Agent(Checking, SB3Model):
         Args:
             path: What `episode.save` wrote, with this agent or with one that it was loaded from.
         """
-        task = self._ready()[0].task
-        saved = SavedEpisode.read(path, size=task.state_dim, actions=task.action_dim)
-        (episode := self._episode(saved.header.index, on_mean=True)).resume(saved)
+        stored = StoredRun(path, self.knowledge.belief.plant)
+        episode = self._episode(stored.header.index, on_mean=True)
+        episode.resume(stored)
         return episode
-
-    def _episode(self, index: int, *, on_mean: bool, is_live: bool = True) -> Episode:
-        def strategy(step: int) -> Strategy:
-            return self._strategy(
-                (self._entropy, Stream.AGENT, index, step), index + 1, on_mean=on_mean, is_live=is_live
-            )
-
-        return Episode(self._ready()[0], strategy, redraw_every=self.settings.redraw_every)
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
@@ -412,28 +424,103 @@ class Agent(Checking, SB3Model):
             deterministic: True plans on the posterior mean. Otherwise the agent plans as it would in an episode, on
                 one draw that lasts until it has new data.
         """
-        (interface, belief), deterministic = self._ready(), bool(deterministic)
-        if self._predictors.get(deterministic, (None,))[0] is not belief:
-            key = 0 if deterministic else self._entropy, Stream.PREDICT, len(self._experience.batches)
-            strategy = self._strategy(key, len(self.history) + 1, on_mean=deterministic, is_live=False)
-            episode = Episode(interface, lambda step: strategy, redraw_every=None)
-            self._predictors[deterministic] = belief, Predictor(interface, episode)
-        return self._predictors[deterministic][1](observation, state, episode_start)
+        on_mean = bool(deterministic)
+        predictor = self._predictors.get(on_mean)
+        if predictor is None or predictor.episode.strategy.knowledge is not self.knowledge:
+            entropy = 0 if on_mean else self._entropy
+            new_rng = functools.partial(generator, entropy, Stream.PREDICT, len(self._dataset.batches))
+            strategy = self._strategy(new_rng, len(self.history) + 1, PlanStart(), on_mean=on_mean, is_live=False)
+            episode = Episode(lambda step, reading: strategy, redraw_every=None, service=0 if on_mean else None)
+            predictor = self._predictors[on_mean] = Predictor(self.knowledge.interface, episode)
+        return predictor(observation, state, episode_start)
+
+    # What users ask.
 
     @property
     def task(self) -> Task:
         """What the agent has been told, by its environment and by its own arguments. What it must learn is None."""
-        return self._ready()[1].known
+        return (self._knowledge or self.knowledge).belief.known
 
     @property
     def posterior(self) -> Any:
         """The `Posterior` over the dynamics. Ours also have `inputs`, `targets` and `information_gain`."""
-        return self._ready()[1].posterior
+        return self.knowledge.belief.posterior
+
+    @property
+    def transitions(self) -> Transitions:
+        """All that it has seen: arrays of `states`, `actions`, `next_states`, `rewards` and `terminated`."""
+        data = self._dataset.data if self._dataset.size else self.knowledge.problem.payoffs.data
+        return Transitions(*(column.copy() for column in data))
 
     @property
     def outliers(self) -> list[int]:
         """The transitions that are kept from the model, counted from 0 in the order of their arrival."""
-        return list(self._experience.outliers)
+        return list(self._dataset.outliers)
+
+    @property
+    def knowledge(self) -> Knowledge:
+        if self._knowledge is None:
+            raise RuntimeError("the agent has not seen an environment yet; call learn(env) or setup(env) first")
+        self._knowledge = self._knowledge.caught_up(self._dataset)
+        return self._knowledge
+
+    def check(self, steps: Any = 10, log: Any = None) -> Check:
+        """How well the model predicts data that it has not seen. Print the result.
+
+        Args:
+            steps: How far ahead to judge it, besides one step.
+            log: A second log to judge on, which is not learned from: a frame like the last of `observe_frame`, or a
+                tuple of states, actions and next states. It may come first. By default, blocks of the agent's own
+                data are held out in turn.
+        """
+        if log is None and isinstance(steps, pd.DataFrame | tuple):
+            steps, log = 10, steps
+        return analysis.check(self.knowledge, steps, log)
+
+    def simulate(self, observations: Any, actions: Any, preview: Any = None) -> tuple[Array, Array]:
+        """A free run of the model, in the plant's units.
+
+        Args:
+            observations: k consecutive ones, [k, size]. Before them the plant is taken to have been at rest.
+            actions: The k − 1 + n that follow the first of them, [k − 1 + n, actions].
+            preview: The set-points and disturbances in the next n observations, as for `act`. By default they hold.
+
+        Returns:
+            The means and the standard deviations of the next n observations, each [n, size]. The latter have the
+            noise in them.
+        """
+        return analysis.simulate(self.knowledge, observations, actions, preview)
+
+    def rehearse(
+        self,
+        observation: Any,
+        steps: int | None = None,
+        preview: Any = None,
+        runs: int = 20,
+        *,
+        deterministic: bool = True,
+        foreseen: bool = True,
+    ) -> Rehearsal:
+        """Play the agent, and the plant's controller, with posterior draws as the plant. The agent is not changed.
+
+        Args:
+            observation: The first reading, [size], at which the plant is taken to be at rest.
+            steps: The length of a run; by default the horizon.
+            preview: The set-points and disturbances from the next step on, as for `act`. By default they hold.
+            runs: The number of draws, from 2 to 10,000.
+            deterministic: True rehearses service, and False a trial that explores.
+            foreseen: False keeps `preview` from the agent, so that each change comes unannounced.
+        """
+        on_mean = checks.flag("deterministic", deterministic)
+
+        def new_episode(run: int) -> Episode:
+            return self._episode(self._episodes_started + 1 + run, on_mean=on_mean, is_live=False)
+
+        return analysis.rehearse(
+            self.knowledge, new_episode, observation, steps=steps, preview=preview, runs=runs, foreseen=foreseen
+        )
+
+    # Files.
 
     def save(self, path: File) -> None:
         """Write the agent, with no pickle and no code.
@@ -446,18 +533,18 @@ class Agent(Checking, SB3Model):
         Snapshot(
             lineage=Lineage.of(type(self)),
             settings=vars(self.settings) | self.own_settings,
-            interface=self._interface,
+            interface=self._knowledge.interface if self._knowledge else None,
             entropy=self._entropy,
             episodes_started=self._episodes_started,
             timesteps=self.num_timesteps,
             history=self.history,
-            experience=self._experience,
+            dataset=self._dataset,
             warm_start=self._warm_start,
-            fits=self._ready()[1].fits if self._belief else {},
+            fits=self.knowledge.belief.fits if self._knowledge else {},
         ).write(path)
 
     @classmethod_with_instance
-    def load(cls: Any, instance: Any, /, path: File, **settings: Any) -> Any:
+    def load(cls: Any, instance: "Agent | None", /, path: File, **settings: Any) -> "Agent":
         """Read a saved agent. Called on an agent that has no data, it also turns that agent into the saved one.
 
         Args:
@@ -467,11 +554,11 @@ class Agent(Checking, SB3Model):
         """
         at_hand = {} if instance is None else vars(instance.settings) | instance.own_settings
         saved = Snapshot.read(path, Lineage.of(cls), given=settings, at_hand=at_hand)
-        agent = cls(**saved.settings)
+        agent: Agent = cls(**saved.settings)
         agent._restore(saved)
         if instance is None:
             return agent
-        if instance._experience.size or instance._early_logs:
+        if instance._dataset.size or instance._early_logs:
             warnings.warn(
                 f"load returns a new agent and leaves this one as it is; write agent = {cls.__name__}.load(path)",
                 stacklevel=2,
@@ -480,44 +567,173 @@ class Agent(Checking, SB3Model):
         vars(instance).update(vars(agent))
         return instance
 
+    def _restore(self, saved: Snapshot) -> None:
+        self.history, self.num_timesteps = saved.history, saved.timesteps
+        self._entropy, self._episodes_started = saved.entropy, saved.episodes_started
+        self._dataset, self._warm_start = saved.dataset, saved.warm_start
+        self._knowledge = self._first_knowledge(saved.interface, saved.fits) if saved.interface else None
+
+    def __getstate__(self) -> dict[str, object]:
+        return dict(vars(self), _env=None, _logger=None, _predictors={}, _users_trial=None, _is_learning=False)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} with seed {self.settings.seed} and {self._dataset.size:,} transitions>"
+
+    # What Stable-Baselines3's callbacks expect of a model.
+
+    @property
+    def ep_info_buffer(self) -> deque[dict[str, float]]:
+        """The return `r` and length `l` of the last 100 episodes."""
+        return deque(({"r": record["return"], "l": record["steps"]} for record in self.history[-100:]), maxlen=100)
+
+    @property
+    def logger(self) -> "Logger":
+        self._logger = self._logger or make_logger(self.settings.tensorboard_log, type(self).__name__)
+        return self._logger
+
+    def set_logger(self, logger: "Logger") -> None:
+        self._logger = logger
+
+    def dump_logs(self) -> None:
+        record_episodes(self.logger, self.history)
+        if self.settings.model is None:
+            self.logger.record("model/information_gain", self.posterior.information_gain)
+        self.logger.dump(self.num_timesteps)
+
+    def get_env(self) -> Any:
+        from stable_baselines3.common.vec_env import DummyVecEnv  # slow to import
+
+        env = self._env
+        return DummyVecEnv([lambda: env]) if isinstance(env, gym.Env) else env
+
+    def get_vec_normalize_env(self) -> None:
+        """There is none: the agent refuses VecNormalize, and scales its inputs itself."""
+
+    # From the algorithm to an episode.
+
+    def _episode(self, index: int, *, on_mean: bool, is_live: bool = True) -> Episode:
+        def draw(step: int, reading: Array | None) -> Strategy:
+            is_state = reading is not None and not self.knowledge.belief.lags.length and np.isfinite(reading).all()
+            new_rng = functools.partial(generator, self._entropy, Stream.AGENT, index, step)
+            start = PlanStart(step, reading if is_state else None)
+            return self._strategy(new_rng, index + 1, start, on_mean=on_mean, is_live=is_live)
+
+        return Episode(draw, redraw_every=self.settings.redraw_every, service=index if on_mean else None)
+
+    def _strategy(
+        self, new_rng: NewGenerator, episode: int, start: PlanStart, *, on_mean: bool, is_live: bool
+    ) -> Strategy:
+        knowledge = self.knowledge
+        make = functools.partial(self._planned, new_rng, episode, on_mean=on_mean, is_live=is_live)
+        if knowledge.belief.can_plan:
+            return Strategy(knowledge=knowledge, make=make).planned_at(knowledge, start)
+        if on_mean:
+            self._require_service_without_a_plan(is_live=is_live)
+            return Strategy(knowledge=knowledge, make=make)
+        self._say_once(knowledge.why_no_plan)
+        excitation = pink_excitation(knowledge.belief.plant, self.task.horizon, new_rng())
+        return Strategy(knowledge=knowledge, make=make, excitation=excitation)
+
+    def _planned(
+        self,
+        new_rng: NewGenerator,
+        episode: int,
+        knowledge: Knowledge,
+        start: PlanStart,
+        *,
+        on_mean: bool,
+        is_live: bool,
+    ) -> Planned:
+        self._call = call = self._new_call(knowledge, start, new_rng(), episode, on_mean=on_mean)
+        try:
+            if on_mean and "mean_function" in call.belief.methods:  # a model with no mean is left to `policy`
+                given: Policy = call.plan_on_mean()
+            else:
+                given = self.policy(call.belief.posterior, call.rng, episode)
+        finally:
+            self._call = None
+        planned = call.result(given)
+        if is_live and planned.plans:
+            last = planned.plans[-1].policy
+            self._warm_start = last.warm_start if isinstance(last, ValuePolicy) else {}
+        return planned
+
+    def _present_call(self) -> PolicyCall:
+        """Outside `policy`, one at the start of the next episode."""
+        if self._call:
+            return self._call
+        if not self.knowledge.belief.can_plan:
+            raise ValueError("there is nothing to plan on; play a trial or observe a log first")
+        rng = generator(self._entropy, Stream.PREDICT)
+        return self._new_call(self.knowledge, PlanStart(), rng, len(self.history) + 1, on_mean=False)
+
+    def _new_call(
+        self, knowledge: Knowledge, start: PlanStart, rng: np.random.Generator, episode: int, *, on_mean: bool
+    ) -> PolicyCall:
+        def believe_reward(posterior: Posterior, rng: np.random.Generator) -> Function:
+            return posterior.mean_function() if on_mean else self.believe_reward(posterior, rng, episode)
+
+        return PolicyCall(
+            knowledge,
+            start,
+            rng,
+            believe_reward=believe_reward if self._has_own_reward or knowledge.belief.rewards else None,
+            draws=1 if on_mean else self.settings.draws,
+            warm_start=self._warm_start,
+        )
+
+    @property
+    def _has_own_reward(self) -> bool:
+        """Our `believe_reward` would leave a known reward as it is."""
+        return not is_ours(self.believe_reward.__module__)
+
+    def _require_service_without_a_plan(self, *, is_live: bool) -> None:
+        """A callback that evaluates too early must not end the training, so it gets the action at rest."""
+        plant = self.knowledge.belief.plant
+        if plant.fallback or (self._is_learning and not is_live and not plant.has_limits):
+            return
+        why = self.knowledge.why_no_plan or f"it has only {self._dataset.size} transitions"
+        raise ValueError(
+            f"deterministic=True has nothing to plan on ({why}). Play a trial or observe a log first, or give a Plant "
+            "a controller"
+        )
+
     # Bookkeeping.
 
-    def _mark_progress(self) -> None:
-        """What an interrupt goes back to."""
-        self._progress_at_last_update = self._episodes_started, self.num_timesteps, self._warm_start
-
-    def _restore(self, saved: Snapshot) -> None:
-        self._entropy, self._episodes_started, self.num_timesteps = (
-            saved.entropy,
-            saved.episodes_started,
-            saved.timesteps,
-        )
-        self.history, self._experience, self._interface = saved.history, saved.experience, saved.interface
-        self._warm_start = saved.warm_start
-        self._belief = self._first_belief(saved.interface, saved.fits) if saved.interface else None
-
-    def _first_belief(self, interface: EnvInterface, fits: Any = None) -> Belief:
+    def _first_knowledge(self, interface: EnvInterface, fits: Mapping[str, Fit] | None = None) -> Knowledge:
         name = type(self).__name__
-        if self._bandits_only and not interface.task.is_bandit:
+        if self.bandits_only and not interface.task.is_bandit:
             raise ValueError(f"{name} is for bandits such as GPBandit-v0; on an MDP use GPPSRL or GPUCRL")
         if interface.task.is_bandit and (self.settings.reward or self.settings.terminal):
             raise ValueError(
                 "a bandit's reward is what is to be learned, and it has no states; leave out reward= and terminal="
             )
-        belief = Belief(interface.task, self.settings, fits)
-        if missing := missing_methods(belief.posterior, "conditioned", *self._needs):
-            raise TypeError(
-                f"{name} needs a posterior with {' and '.join(missing)}, but model gave {belief.posterior!r}"
-            )
+        belief = Belief.first(interface.task, self.settings, fits)
+        if missing := belief.lacks("conditioned", *self.posterior_methods):
+            raise TypeError(f"{name} needs a posterior with {missing}, but model gave {belief.posterior!r}")
         checks.function(belief.posterior.conditioned, "conditioned(inputs, targets)")
-        return belief
+        return Knowledge.of(interface, belief)
+
+    def _last_timing(self) -> Timing:
+        if self._knowledge:
+            return self._knowledge.interface.labels.timing
+        timings = [log.timing for log in self._early_logs if not log.was_refused and log.timing != Timing()]
+        return timings[-1] if timings else Timing()
+
+    def _mark_progress(self) -> None:
+        """What an interrupt goes back to."""
+        self._progress_at_last_update = self._episodes_started, self.num_timesteps, self._warm_start
 
     def _reset_seed(self) -> int | None:
-        seeded = self.settings.seed is not None
-        return derived_seed(self._entropy, Stream.RESETS, self._episodes_started) if seeded else None
+        is_seeded = self.settings.seed is not None
+        return derived_seed(self._entropy, Stream.RESETS, self._episodes_started) if is_seeded else None
 
-    def _ready(self) -> tuple[EnvInterface, Belief]:
-        if self._interface is None or self._belief is None:
-            raise RuntimeError("the agent has not seen an environment yet; call learn(env) or setup(env) first")
-        self._belief = self._belief.caught_up(self._experience)
-        return self._interface, self._belief
+    def _warn_of_ending(self, before: Belief, dataset: Dataset) -> None:
+        has_planned = self._episodes_started and before.can_plan
+        if has_planned and ENDS_ON_PURPOSE not in self._said and ending_pays(before.known, dataset):
+            self._say_once(ENDS_ON_PURPOSE)
+
+    def _say_once(self, warning: str | None) -> None:
+        if warning and warning not in self._said:
+            self._said.add(warning)
+            warnings.warn(warning, stacklevel=2)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gp_mdp_envs import checks
-from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.functions.base import Function, as_function, has_sizes
+from gp_mdp_envs.mdp.task import Task
 from psrl_agent.agents.agent import Agent
 from psrl_agent.models.draws.mixtures import shrunk
 from psrl_agent.models.draws.optimism import OptimisticDynamics, UpperBound
@@ -28,22 +29,19 @@ class GPPSRL(Agent):
         **settings: Those of `Agent`.
     """
 
-    _needs: tuple[str, ...] = ("draw",)
+    posterior_methods: tuple[str, ...] = ("draw",)
 
-    def __init__(self, *misplaced: Any, exploration: float = 1.0, **settings: Any) -> None:
+    def __init__(self, *misplaced: object, exploration: float = 1.0, **settings: Any) -> None:
         super().__init__(*misplaced, **settings)
         self.own_settings["exploration"] = checks.positive("exploration", exploration, or_zero=True)
-        self._needs += ("mean_function",) * (exploration != 1)
+        if exploration != 1:
+            self.posterior_methods += ("mean_function",)
 
     def believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
         draw, share = posterior.draw(rng), self.own_settings.get("exploration", 1)
         if share == 1:
             return draw
-        draw, mean = (
-            each if hasattr(each, "output_dim") else self._ready()[1].problem.function(each)
-            for each in (draw, posterior.mean_function())
-        )
-        return shrunk(draw, mean, share)
+        return shrunk(_sized(draw, self.task), _sized(posterior.mean_function(), self.task), share)
 
 
 class OnlinePSRL(GPPSRL):
@@ -56,7 +54,7 @@ class OnlinePSRL(GPPSRL):
     """
 
     def __init__(
-        self, *misplaced: Any, exploration: float = 0.5, update_every: int | None = 1, **settings: Any
+        self, *misplaced: object, exploration: float = 0.5, update_every: int | None = 1, **settings: Any
     ) -> None:
         super().__init__(*misplaced, exploration=exploration, update_every=update_every, **settings)
 
@@ -70,7 +68,7 @@ class GPBestDraw(GPPSRL):
         **settings: Those of `Agent`.
     """
 
-    def __init__(self, *misplaced: Any, candidates: int = 4, exploration: float = 0.3, **settings: Any) -> None:
+    def __init__(self, *misplaced: object, candidates: int = 4, exploration: float = 0.3, **settings: Any) -> None:
         super().__init__(*misplaced, exploration=exploration, **settings)
         self.own_settings["candidates"] = checks.integer("candidates", candidates, most=64)
 
@@ -82,7 +80,7 @@ class GPBestDraw(GPPSRL):
 class GPGreedy(Agent):
     """Plans on the posterior mean, so it explores only by accident. Its arguments are those of `Agent`."""
 
-    _needs: tuple[str, ...] = ("mean_function",)
+    posterior_methods: tuple[str, ...] = ("mean_function",)
 
     def believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
         return posterior.mean_function()
@@ -100,14 +98,14 @@ class GPBonus(GPGreedy):
         **settings: Those of `Agent`.
     """
 
-    _needs = ("mean_function", "std_function")
+    posterior_methods = ("mean_function", "std_function")
 
-    def __init__(self, *misplaced: Any, weight: float = 1.0, decay: float = 0.5, **settings: Any) -> None:
+    def __init__(self, *misplaced: object, weight: float = 1.0, decay: float = 0.5, **settings: Any) -> None:
         super().__init__(*misplaced, **settings)
         self.own_settings |= _schedule("weight", weight, decay)
 
     def policy(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Plan:
-        std = self._ready()[1].problem.function(posterior.std_function())
+        std = _sized(posterior.std_function(), self.task)
         weight = self.own_settings["weight"] / episode ** self.own_settings["decay"]
         return self.plan(posterior.mean_function(), rng, bonus=lambda x: weight * std.evaluate(x).norm(dim=1))
 
@@ -121,13 +119,20 @@ class GPNoisyGreedy(GPGreedy):
         **settings: Those of `Agent`.
     """
 
-    def __init__(self, *misplaced: Any, noise: float = 1.0, decay: float = 1.0, **settings: Any) -> None:
+    def __init__(self, *misplaced: object, noise: float = 1.0, decay: float = 1.0, **settings: Any) -> None:
         super().__init__(*misplaced, **settings)
         self.own_settings |= _schedule("noise", noise, decay)
 
     def policy(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Noisy:
         seed, share = int(rng.integers(2**63)), self.own_settings["noise"] / episode ** self.own_settings["decay"]
         return Noisy(self.plan(posterior.mean_function(), rng), share, seed)
+
+
+def _sized(function: Function, task: Task) -> Function:
+    """A user's posterior may give plain callables."""
+    return (
+        function if has_sizes(function) else as_function(function, input_dim=task.input_dim, output_dim=task.output_dim)
+    )
 
 
 def _schedule(name: str, first: float, decay: float) -> dict[str, float]:
@@ -137,13 +142,13 @@ def _schedule(name: str, first: float, decay: float) -> dict[str, float]:
 class GPTS(GPPSRL):
     """Thompson sampling for bandits: play the maximiser of one posterior draw. Its arguments are `GPPSRL`'s."""
 
-    _bandits_only = True
+    bandits_only = True
 
 
 class _Optimist(Agent):
-    _needs = ("mean_function", "std_function")
+    posterior_methods = ("mean_function", "std_function")
 
-    def __init__(self, *misplaced: Any, beta: Beta, **settings: Any) -> None:
+    def __init__(self, *misplaced: object, beta: Beta, **settings: Any) -> None:
         super().__init__(*misplaced, **settings)
         if self.settings.plant:
             raise ValueError(f"{type(self).__name__} takes no plant; GPPSRL and GPGreedy do")
@@ -156,9 +161,8 @@ class _Optimist(Agent):
         return checks.positive(f"beta({episode})", beta(episode), or_zero=True) if callable(beta) else beta
 
     def believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
-        problem = self._ready()[1].problem
-        mean, std = map(problem.function, (posterior.mean_function(), posterior.std_function()))
-        if problem.task.is_bandit:
+        mean, std = _sized(posterior.mean_function(), self.task), _sized(posterior.std_function(), self.task)
+        if self.task.is_bandit:
             return UpperBound(mean, std, beta=self._beta(episode))
         return OptimisticDynamics(mean, std, beta=self._beta(episode), region=self.own_settings["region"])
 
@@ -174,9 +178,9 @@ class GPUCB(_Optimist):
         **settings: Those of `Agent`.
     """
 
-    _bandits_only = True
+    bandits_only = True
 
-    def __init__(self, *misplaced: Any, beta: Beta = 2.0, **settings: Any) -> None:
+    def __init__(self, *misplaced: object, beta: Beta = 2.0, **settings: Any) -> None:
         super().__init__(*misplaced, beta=beta, **settings)
 
 
@@ -189,7 +193,7 @@ class GPUCRL(_Optimist):
         **settings: Those of `Agent`.
     """
 
-    def __init__(self, *misplaced: Any, beta: Beta = 1.0, region: str = "ball", **settings: Any) -> None:
+    def __init__(self, *misplaced: object, beta: Beta = 1.0, region: str = "ball", **settings: Any) -> None:
         super().__init__(*misplaced, beta=beta, **settings)
         self.own_settings["region"] = checks.one_of("region", region, ("ball", "box"))
 

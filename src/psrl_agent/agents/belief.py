@@ -1,191 +1,263 @@
-"""All that an agent has concluded from its experience, as a value that never changes."""
+"""All that an agent has concluded from its data, as a value that never changes."""
 
-import copy
-import dataclasses
 import functools
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions.of_arrays import OfArrays
+from gp_control.data.dataset import Dataset, Transitions
+from gp_control.estimation import Sample
+from gp_control.model import bounds, dynamics
+from gp_control.model.fit import Fit
+from gp_control.model.plant_model import PlantData, PlantModel
+from gp_control.model.posterior import FREQUENCIES, Learner, NarxLearner, NarxPosterior
+from gp_control.model.regressors import Lags, Regressors
+from gp_control.plant import PlantSpec
+from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.task import Task
-from psrl_agent.agents.experience import Experience, Transitions
-from psrl_agent.agents.plant import COORDINATES, Plant
-from psrl_agent.agents.problem import Problem
+from psrl_agent.agents.plant import Plant
 from psrl_agent.agents.settings import Settings
+from psrl_agent.models.bridge import NumPyPosterior
 from psrl_agent.models.choice import GPModel
-from psrl_agent.models.learned import bounds
-from psrl_agent.models.learned.coordinates import Coordinates
-from psrl_agent.models.learned.lags import Lags
-from psrl_agent.models.learned.model import Fit
-from psrl_agent.models.learned.posterior import FREQUENCIES, LearnedPosterior, Learner
-from psrl_agent.models.learned.solvers import conditioned
-from psrl_agent.models.posterior import GPPosterior, missing_methods
+from psrl_agent.models.learned import LearnedPosterior
+from psrl_agent.models.posterior import (
+    METHODS,
+    GPPosterior,
+    Posterior,
+    conditioned,
+    methods_of,
+    noise_stds,
+    noise_stds_of,
+)
+from psrl_agent.models.solvers import GivenLearner, SolverLearner
+
+# How far a planner's box reaches past the data, in their ranges. A plant's grid keeps close to them, or a small goal
+# could fall between its points.
+ROOM, PLANT_ROOM = 2.0, 0.2
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Belief:
     """On an environment that states its task, only f is unknown. On any other, so are the noise, where states lie,
     and unless they are given, the reward and the endings.
     """
 
-    def __init__(self, stated: Task, settings: Settings, fits: dict[str, Fit] | None = None) -> None:
+    stated: Task
+    known: Task
+    """With what the agent's own arguments add to it."""
+    settings: Settings
+    plant: PlantSpec
+    posterior: Posterior
+    methods: Collection[str]
+    """Those of `METHODS` that the posterior has."""
+    rewards: LearnedPosterior | None
+    dataset: Dataset
+    at_start: "Belief | None" = None
+    """Of the episode, if this one has followed its steps."""
+
+    @classmethod
+    def first(cls, stated: Task, settings: Settings, fits: Mapping[str, Fit] | None = None) -> "Belief":
+        """Before any data. With `fits` from a file, its data will not be fitted again."""
+        fits = fits or {}
         if settings.plant:
             settings.plant.require_fit(stated)
-        self.stated, self.settings, self.plant, self.seen = stated, settings, settings.plant or Plant(), Experience()
-        self.known = dataclasses.replace(
+        plant = (settings.plant or Plant()).spec(stated)
+        known = replace(
             stated,
             reward=settings.reward or stated.reward,
             terminal=settings.terminal or stated.terminal,
             prior=_agents_prior(stated, settings),
         )
-        self.rewards: LearnedPosterior | None = None
-        self.posterior, self._is_learned = self._first_posterior((fits or {}).get("posterior"))
-        if not self.known.reward and stated.outlasts_horizon:
-            coordinates = Coordinates(Lags(stated.state_dim, stated.action_dim), self.plant.angles, is_reward=True)
-            self.rewards = LearnedPosterior.empty(self._learner(coordinates), (fits or {}).get("rewards"))
-        self._stated_problem = (
-            Problem(self) if stated.prior and self.coordinates.is_plain and not self.plant.needs_mpc else None
+        posterior, methods = _first_posterior(stated, known, settings, plant, fits.get("posterior"))
+        rewards = None
+        if not known.reward and stated.outlasts_horizon:
+            regressors = Regressors(Lags(stated.state_dim, stated.action_dim), plant.angles, is_reward=True)
+            rewards = _learned(_default_learner(settings, plant, regressors), fits.get("rewards"))
+        return cls(
+            stated=stated,
+            known=known,
+            settings=settings,
+            plant=plant,
+            posterior=posterior,
+            methods=methods,
+            rewards=rewards,
+            dataset=Dataset(),
         )
 
-    @functools.cached_property
-    def coordinates(self) -> Coordinates:
-        """As far as they are known before any data."""
-        task, plant = self.stated, self.plant
-        history = 0 if plant.history == "auto" else plant.history
-        physics = plant.physics and OfArrays(
-            "physics", plant.physics, input_dim=task.input_dim, output_dim=task.state_dim
-        )
-        lags = Lags(task.state_dim, task.action_dim, history, history)
-        angles, setpoints, disturbances = (tuple(sorted(getattr(plant, name))) for name in COORDINATES)
-        return Coordinates(lags, angles, setpoints, physics, disturbances, is_reward=task.is_bandit)
+    def caught_up(self, dataset: Dataset) -> "Belief":
+        if dataset is self.dataset:
+            return self
+        belief = self if dataset.continues(self.dataset) else Belief.first(self.stated, self.settings)
+        for batch in dataset.batches_since(belief.dataset):
+            belief = belief._conditioned(batch)
+        return replace(belief, dataset=dataset, at_start=None)
 
-    def _first_posterior(self, fit: Fit | None) -> tuple[Any, bool]:
-        """Before any data, and whether it is a `LearnedPosterior`."""
-        settings, task, coordinates = self.settings, self.known, self.coordinates
-        ours = GPModel(**{name: getattr(settings, name) for name in ("posterior", "sampler", "features", "device")})
-        if settings.prior is not None and not settings.fits_prior and not coordinates.is_plain:
-            raise ValueError(
-                "prior is of the raw state, so it cannot go with a plant's angles, setpoints, disturbances, "
-                "history or physics"
-            )
-        parts: dict[str, Any] = {}
-        if coordinates.is_plain and (settings.model or task.prior):
-            noise_std = task.prior and (task.prior.noise_std or task.noise_std)
-            parts["given"] = (settings.model or ours)(dataclasses.replace(task, noise_std=noise_std))
-            if settings.model or task.state_bounds is None:
-                return parts["given"], False
-        elif settings.model:  # it is given a task in which the added inputs count as actions
-            added = np.ones(len(coordinates.recipes) - len(coordinates.modelled) - task.action_dim)
-            box = {"action_low": np.r_[-added, task.action_low], "action_high": np.r_[added, task.action_high]}
-            parts["given"] = settings.model(Task(state_dim=len(coordinates.modelled), horizon=task.horizon, **box))
-        elif (settings.posterior, settings.sampler) != ("auto", "auto") or (self.stated.prior and coordinates.is_plain):
-            parts["solver"] = ours.under
-        else:  # a stated task's observation is its whole state, and other planners are sized for the observation
-            parts["chooses_history"] = self.plant.history == "auto" and task.outlasts_horizon and settings.may_use_mpc
-        return LearnedPosterior.empty(self._learner(coordinates, **parts), fit), True
+    def updated(self, moves: Sequence[Sample], rewards: Sequence[Sample]) -> "Belief":
+        """Within an episode, with the same fit."""
+        posterior, of_rewards = self.posterior, self.rewards
+        if moves:
+            x, targets = map(np.array, zip(*moves, strict=True))
+            if isinstance(posterior, GPPosterior | LearnedPosterior):
+                posterior = posterior.updated(x, targets)
+            else:
+                posterior = conditioned(posterior, x, targets)
+        if rewards and of_rewards and of_rewards.has_prior:
+            of_rewards = of_rewards.updated(*map(np.array, zip(*rewards, strict=True)))
+        return replace(self, posterior=posterior, rewards=of_rewards, at_start=self.at_start or self)
 
-    def _learner(self, coordinates: Coordinates, **parts: Any) -> Learner:
-        task = self.stated
-        return Learner(
-            coordinates=coordinates,
-            space=bounds.or_infinite(task.state_bounds, task.output_dim),
-            half_ranges=(task.action_high - task.action_low) / 2,
-            is_robust=self.settings.screen_outliers and not coordinates.is_reward,  # a rare reward is real
-            frequencies=self.settings.features or FREQUENCIES,
-            **parts,
-        )
+    def taking_over(self, other: "Belief") -> "Belief":
+        """This first belief, for a new copy of the same environment, with what `other` has concluded."""
+        rewards = other.rewards if self.rewards else None
+        return replace(self, posterior=other.posterior, rewards=rewards, dataset=other.dataset)
+
+    def lacks(self, *methods: str) -> str:
+        """Those that the posterior does not have, in words."""
+        return " and ".join(f"{name}()" for name in methods if name not in self.methods)
 
     @property
-    def learned(self) -> LearnedPosterior | None:
-        return self.posterior if self._is_learned else None
-
-    @property
-    def lags(self) -> Lags:
-        return (self.learned or self.coordinates).lags
-
-    @property
-    def chooses_history(self) -> bool:
-        return bool(self.learned and self.learned.learner.chooses_history)
-
-    @property
-    def has_model(self) -> bool:
-        return bool(getattr(self.posterior, "has_prior", True))
-
-    @property
-    def has_mean(self) -> bool:
-        return self.has_model and not missing_methods(self.posterior, "mean_function")
+    def narx(self) -> NarxPosterior | None:
+        return self.posterior.narx if isinstance(self.posterior, LearnedPosterior) else None
 
     @property
     def fit(self) -> Fit | None:
-        return self.learned.fit if self.learned else None
-
-    def gap(self, states: Array, others: Array) -> Array:
-        """states − others, with angles the short way round."""
-        return (self.learned or self).coordinates.gap(states, others)
-
-    @functools.cached_property
-    def untried_actions(self) -> list[int]:
-        """Those that have never moved. A fit would take them to do nothing."""
-        if not (self.learned and self.learned.learner.given is None and len(self.learned.log.inputs)):
-            return []
-        actions, task = self.learned.log.inputs[:, self.known.state_dim :], self.known
-        return np.flatnonzero((np.ptp(actions, axis=0) == 0) & (task.action_high > task.action_low)).tolist()
-
-    @property
-    def can_plan(self) -> bool:
-        return self.has_model and not self.untried_actions and (self.rewards is None or self.rewards.has_prior)
-
-    @functools.cached_property
-    def problem(self) -> Problem:
-        return self._stated_problem or Problem(self)
+        return self.narx.fit if self.narx else None
 
     @property
     def fits(self) -> dict[str, Fit]:
-        """What `__init__` needs to reach this belief again without fitting."""
-        parts = {"posterior": self.learned, "rewards": self.rewards}
-        return {
-            name: dataclasses.replace(part.fit, kept_until=len(part.log.inputs))
-            for name, part in parts.items()
-            if part and part.fit
-        }
+        """What `first` needs to reach this belief again without fitting."""
+        parts = {"posterior": self.narx, "rewards": self.rewards.narx if self.rewards else None}
+        return {name: fit for name, narx in parts.items() if narx and (fit := narx.fit_to_store)}
 
-    def taking_over(self, other: "Belief") -> "Belief":
-        """This new belief, for a new copy of the same environment, with what `other` has concluded."""
-        self.posterior, self.rewards, self.seen = other.posterior, self.rewards and other.rewards, other.seen
-        return self
+    @property
+    def is_plain(self) -> bool:
+        """Whether the model's inputs are simply the observation and the action."""
+        return Regressors.of(self.plant).is_plain
 
-    def caught_up(self, experience: Experience) -> "Belief":
-        if experience is self.seen:
-            return self
-        is_start = self.seen.outliers == tuple(row for row in experience.outliers if row < self.seen.size)
-        new = copy.copy(self) if is_start else Belief(self.stated, self.settings)
-        for name in ("problem", "untried_actions"):
-            vars(new).pop(name, None)
-        for batch in range(len(new.seen.batches), len(experience.batches)):
-            new._absorb(experience.kept(batch))
-        new.seen = experience
-        return new
+    @property
+    def lags(self) -> Lags:
+        return self.narx.lags if self.narx else Lags(self.known.state_dim, self.known.action_dim)
 
-    def _absorb(self, batch: Transitions) -> None:
+    @property
+    def has_model(self) -> bool:
+        return self.posterior.has_prior if isinstance(self.posterior, Posterior) else True
+
+    @functools.cached_property
+    def unmoved_actions(self) -> list[int]:
+        return self.narx.unmoved_actions(self.plant) if self.narx else []
+
+    @property
+    def can_plan(self) -> bool:
+        return self.has_model and not self.unmoved_actions and (self.rewards is None or self.rewards.has_prior)
+
+    @functools.cached_property
+    def model(self) -> PlantModel:
+        """As `gp_control` takes it."""
+        if self.at_start:
+            return replace(self.at_start.model, posterior=self._dynamics)
+        return PlantModel(
+            data=self.data,
+            posterior=self._dynamics,
+            exists=self.has_model,
+            noise_std=self._noise_std(),
+            fit=self.fit,
+            chose_history=bool(self.narx and self.narx.learner.chooses_history),
+            unmoved_actions=tuple(self.unmoved_actions),
+        )
+
+    @functools.cached_property
+    def data(self) -> PlantData:
+        regressors = self.narx.model.regressors if self.narx else Regressors.of(self.plant)
+        return PlantData(self.plant, self.dataset, regressors)
+
+    @functools.cached_property
+    def box(self) -> Box | None:
+        """Where observations lie, for a planner that needs bounds."""
+        space = bounds.or_infinite(self.known.state_bounds, self.known.state_dim)
+        return bounds.for_planning(space, self.data.extremes, room=PLANT_ROOM if self.settings.plant else ROOM)
+
+    @property
+    def _dynamics(self) -> dynamics.Posterior:
+        if self.narx:
+            return self.narx.model
+        task = self.known
+        return NumPyPosterior(
+            posterior=self.posterior, methods=self.methods, input_dim=task.input_dim, output_dim=task.output_dim
+        )
+
+    def _noise_std(self) -> Array:
+        """The task's, the model's, the prior's, or else a thousandth of the observations' range."""
+        known, lags = self.known, self.lags
+        if self.is_plain and known.noise_std is not None:
+            return noise_stds(known.noise_std, lags.state_dim)
+        if self.has_model and (of_model := noise_stds_of(self.posterior, lags.state_dim)) is not None:
+            return of_model
+        if known.prior and known.prior.noise_std is not None:
+            return noise_stds(known.prior.noise_std, lags.state_dim)
+        stds = np.zeros(lags.state_dim)
+        if self.box is not None:
+            stds[: lags.observation_dim] = 1e-3 * (self.box[1] - self.box[0])
+        return stds
+
+    def _conditioned(self, batch: Transitions) -> "Belief":
+        posterior, rewards = self.posterior, self.rewards
         if batch.size:
             targets = batch.rewards[:, None] if self.known.is_bandit else batch.next_states
-            self.posterior = conditioned(self.posterior, batch.inputs, targets)
+            posterior = conditioned(posterior, batch.inputs, targets)
         # What is paid on ending is often a bonus of another size, so it is kept from the GP.
-        if self.rewards and (usual := batch.where(np.isfinite(batch.rewards) & ~batch.terminated)).size:
-            self.rewards = self.rewards.conditioned(usual.inputs, usual.rewards[:, None])
+        if rewards and (usual := batch.where(np.isfinite(batch.rewards) & ~batch.terminated)).size:
+            rewards = rewards.conditioned(usual.inputs, usual.rewards[:, None])
+        return replace(self, posterior=posterior, rewards=rewards)
 
-    def updated(self, moves: list[tuple[Array, Array]], rewards: list[tuple[Array, Array]]) -> "Belief":
-        """Within an episode, with the same fit and the same problem. Each pair is an x and its target."""
-        new = copy.copy(self)
-        if moves:
-            rows = map(np.array, zip(*moves, strict=True))
-            is_ours = isinstance(self.posterior, GPPosterior | LearnedPosterior)
-            new.posterior = self.posterior.updated(*rows) if is_ours else conditioned(self.posterior, *rows)
-        if rewards and self.rewards and self.rewards.has_prior:
-            new.rewards = self.rewards.updated(*map(np.array, zip(*rewards, strict=True)))
-        return new
+
+def _first_posterior(
+    stated: Task, known: Task, settings: Settings, plant: PlantSpec, fit: Fit | None
+) -> tuple[Posterior, Collection[str]]:
+    """And the methods that it has. This is where a user's model comes in."""
+    regressors = Regressors.of(plant)
+    if settings.prior is not None and not settings.fits_prior and not regressors.is_plain:
+        raise ValueError(
+            "prior is of the raw state, so it cannot go with a plant's angles, setpoints, disturbances, "
+            "history or physics"
+        )
+    ours = GPModel(
+        posterior=settings.posterior, sampler=settings.sampler, features=settings.features, device=settings.device
+    )
+    default = _default_learner(settings, plant, regressors)
+
+    if settings.model or (known.prior and regressors.is_plain):
+        given = (settings.model or ours)(_task_for_model(known, regressors))
+        methods = methods_of(given)
+        if regressors.is_plain and (settings.model or known.state_bounds is None):
+            return given, methods
+        return _learned(GivenLearner(**vars(default), posterior=given, methods=methods), fit), methods
+    if (settings.posterior, settings.sampler) != ("auto", "auto") or (stated.prior and regressors.is_plain):
+        return _learned(SolverLearner(**vars(default), solver=ours.under), fit), METHODS
+    # A stated task's observation is its whole state, and other planners are sized for the observation.
+    chooses_history = plant.history == "auto" and plant.is_physical and settings.may_use_mpc
+    return _learned(replace(default, chooses_history=chooses_history), fit), METHODS
+
+
+def _task_for_model(known: Task, regressors: Regressors) -> Task:
+    if regressors.is_plain:
+        return replace(known, noise_std=(known.prior.noise_std or known.noise_std) if known.prior else None)
+    added = np.ones(len(regressors.table) - len(regressors.modelled) - known.action_dim)  # they count as actions
+    return Task(
+        state_dim=len(regressors.modelled),
+        horizon=known.horizon,
+        action_low=np.r_[-added, known.action_low],
+        action_high=np.r_[added, known.action_high],
+    )
+
+
+def _default_learner(settings: Settings, plant: PlantSpec, regressors: Regressors) -> NarxLearner:
+    learner = NarxLearner.of(plant, regressors, is_robust=settings.screen_outliers)
+    return replace(learner, frequencies=settings.features or FREQUENCIES)
+
+
+def _learned(learner: Learner, fit: Fit | None) -> LearnedPosterior:
+    return LearnedPosterior(NarxPosterior.empty(learner, fit))
 
 
 def _agents_prior(stated: Task, settings: Settings) -> Prior | None:

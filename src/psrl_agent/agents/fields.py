@@ -4,21 +4,26 @@ import dataclasses
 import os
 import typing
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
-def validate(settings: Any) -> None:
+
+def validate(settings: "DataclassInstance") -> None:
     """Replace each field that is `described` by what msgspec makes of it."""
-    hints = {field.name: field.type for field in dataclasses.fields(settings)}
-    for name in (name for name, hint in hints.items() if typing.get_origin(hint) is typing.Annotated):
+    values = vars(settings)
+    for field in dataclasses.fields(settings):
+        if typing.get_origin(field.type) is not typing.Annotated:
+            continue
         try:
-            vars(settings)[name] = msgspec.convert(_plain(getattr(settings, name)), hints[name])
+            values[field.name] = msgspec.convert(_plain(values[field.name]), field.type)
         except msgspec.ValidationError as error:
-            wanted = next(each.description for each in typing.get_args(hints[name])[1:] if each.description)
-            raise ValueError(f"{name} must be {wanted}, got {getattr(settings, name)!r}") from error
+            wanted = next(each.description for each in typing.get_args(field.type)[1:] if each.description)
+            raise ValueError(f"{field.name} must be {wanted}, got {values[field.name]!r}") from error
 
 
 def described(text: str) -> msgspec.Meta:

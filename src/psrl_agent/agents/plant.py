@@ -1,16 +1,16 @@
-"""`Plant`, checked."""
+"""`Plant`, checked, and as `gp_control` takes it."""
 
 import dataclasses
-import functools
 import math
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta
 
+from gp_control.plant import PlantSpec
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
@@ -26,16 +26,7 @@ Index = Annotated[int, Meta(ge=0)]
 Indices = Annotated[tuple[Index, ...], described("a list of coordinates, such as [2]")]
 Rate = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 Cost = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
-MOST_CONSTRAINTS = 64
 PER_ACTION = "rate_limit", "move_cost"
-
-
-class Limit(NamedTuple):
-    """sign · state[coordinate] may not exceed sign · value."""
-
-    coordinate: int
-    sign: int
-    value: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,86 +85,63 @@ class Plant:
         for i, (low, high) in self.limits.items():
             if not (-math.inf if low is None else low) < (math.inf if high is None else high):
                 raise ValueError(f"limits[{i}] must have its lowest value below its highest, got {(low, high)}")
-            if i in self.outside:
+            if i in self.setpoints + self.disturbances:
                 field = "setpoints" if i in self.setpoints else "disturbances"
                 raise ValueError(f"limits has coordinate {i}, which is among {field}, so no plan can change it")
             self.limits[i] = None if low == -math.inf else low, None if high == math.inf else high
 
     @property
-    def outside(self) -> tuple[int, ...]:
-        """The coordinates that no action changes, in the order of a preview's columns."""
-        return self.setpoints + self.disturbances
-
-    @functools.cached_property
-    def sides(self) -> tuple[Limit, ...]:
-        pairs = sorted(self.limits.items())
-        return tuple(
-            Limit(i, sign, end) for i, ends in pairs for sign, end in zip((-1, 1), ends, strict=True) if end is not None
-        )
-
-    @property
     def has_limits(self) -> bool:
-        return bool(self.sides or self.constraints)
-
-    def overshoots(self, states: Array, actions: Array) -> Array:
-        """[..., size], [..., actions] -> [..., limits]: how far each side of a limit is passed, and each constraint."""
-        parts = [sign * (states[..., i, None] - value) for i, sign, value in self.sides]
-        if self.constraints:
-            rows = [each.reshape(-1, each.shape[-1]) for each in (states, actions)]
-            parts.append(
-                _checked(checks.batched_call("constraints", self.constraints, *map(np.copy, rows)), rows).reshape(
-                    *states.shape[:-1], -1
-                )
-            )
-        return np.concatenate(parts or [states[..., :0]], -1)
-
-    def is_past_a_limit(self, state: Array) -> bool:
-        return any(sign * (state[i] - value) > 0 for i, sign, value in self.sides)
+        return bool(self.constraints) or any(ends != (None, None) for ends in self.limits.values())
 
     @property
     def needs_mpc(self) -> bool:
         return bool(self.has_limits or self.rate_limit or np.any(self.move_cost or 0))
 
+    def spec(self, task: Task) -> PlantSpec:
+        return PlantSpec(
+            observation_dim=task.state_dim,
+            action_low=task.action_low,
+            action_high=task.action_high,
+            discrete=task.discrete,
+            observation_bounds=task.state_bounds,
+            is_physical=task.outlasts_horizon,
+            angles=self.angles,
+            setpoints=self.setpoints,
+            disturbances=self.disturbances,
+            history=self.history,
+            physics=self.physics,
+            limits=self.limits,
+            constraints=self.constraints,
+            risk=self.risk,
+            rate_limit=None if self.rate_limit is None else np.full(task.action_dim, self.rate_limit),
+            move_cost=None if self.move_cost is None else np.full(task.action_dim, self.move_cost),
+            fallback=self.controller,
+        )
+
     def require_fit(self, task: Task) -> None:
         if task.is_bandit:
             raise ValueError("plant describes a system with states, and a bandit has none; leave it out")
         for name in (*COORDINATES, "limits"):
-            if (last := max(getattr(self, name), default=0)) >= task.state_dim:
+            if (last := max(vars(self)[name], default=0)) >= task.state_dim:
                 raise ValueError(
                     f"{name} has coordinate {last}, but the observation's run from 0 to {task.state_dim - 1}"
                 )
-        if len(self.outside) == task.state_dim:
+        if len(self.setpoints + self.disturbances) == task.state_dim:
             raise ValueError("setpoints and disturbances have every coordinate, which leaves nothing to control")
         if self.history != "auto" and self.history > (most := (LARGEST_DIM - task.state_dim) // task.input_dim):
             raise ValueError(
                 f"history may be {most} at most here, for a state of {LARGEST_DIM} numbers; got {self.history}"
             )
         for name in PER_ACTION:
-            if (value := getattr(self, name)) is not None and (task.discrete or len(value) not in (1, task.action_dim)):
+            if (value := vars(self)[name]) is not None and (task.discrete or len(value) not in (1, task.action_dim)):
                 raise ValueError(
                     f"{name} is for Box actions, and must be one number or one for each of the {task.action_dim}; "
                     f"got {value}"
                 )
 
 
-def _checked(given: Any, rows: list[Array]) -> Array:
-    values, count = np.asarray(given), len(rows[0])
-    if (
-        values.dtype.kind not in "fiu"
-        or values.shape[:1] != (count,)
-        or values.ndim > 2
-        or not 0 < values.size <= MOST_CONSTRAINTS * count
-    ):
-        raise ValueError(
-            f"constraints must return numbers that are to stay at or below 0, of shape [n] or [n, k] with k up to "
-            f"{MOST_CONSTRAINTS}; for n = {count} it returned {values.dtype} of shape {values.shape}"
-        )
-    if not (finite := np.isfinite(values).reshape(count, -1).all(1)).all():
-        raise ValueError(f"constraints returned NaN or infinity at {np.hstack(rows)[finite.argmin()].tolist()}")
-    return values
-
-
-def as_plant(value: Any) -> Plant | None:
+def as_plant(value: object) -> Plant | None:
     """A command line or a config gives the fields as a dict."""
     if isinstance(value, Mapping):
         for key in value:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import torch
 from msgspec import Meta
 
@@ -50,8 +51,8 @@ class Settings:
         if self.seed is not None:  # msgspec's bounds end at 64 bits
             object.__setattr__(self, "seed", checks.integer("seed", self.seed, least=0, most=2**128))
         for name, form in FUNCTIONS.items():
-            if getattr(self, name) is not None:
-                checks.function(getattr(self, name), form)
+            if vars(self)[name] is not None:
+                checks.function(vars(self)[name], form)
         if isinstance(self.planner, Mapping):
             object.__setattr__(self, "planner", checked_changes(self.planner))
         elif not callable(getattr(self.planner, "plan", None)):
@@ -76,6 +77,12 @@ class Settings:
         elif not isinstance(self.prior, Prior | None) and not self.fits_prior:
             raise ValueError(f'prior must be a Prior, a dict of changes to the task\'s, or "fit", got {self.prior!r}')
 
+    def new_entropy(self) -> int:
+        """The seed, or else a number from the system."""
+        entropy = np.random.SeedSequence(self.seed).entropy
+        assert isinstance(entropy, int)
+        return entropy
+
     @property
     def may_use_mpc(self) -> bool:
         return may_be_mpc(self.planner)
@@ -93,7 +100,7 @@ class Settings:
         return dataclasses.replace(base, **changes)
 
 
-def _checked_device(device: Any) -> str:
+def _checked_device(device: str) -> str:
     if device == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
     try:

@@ -1,17 +1,19 @@
-"""An episode that `learn` is playing, checked step by step against what the agent was told."""
+"""An episode that is being played: by `learn`, which checks each step against what the agent was told, or by a user."""
 
 import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from gp_control.data.dataset import Transitions
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import Receipt
+from gp_mdp_envs.mdp.rewards import Reward
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.agents.adapters.base import Outcome
+from psrl_agent.agents.adapters.callbacks import EpisodeRecord
 from psrl_agent.agents.adapters.interface import EnvInterface
 from psrl_agent.agents.episode import Episode
-from psrl_agent.agents.experience import Transitions
 from psrl_agent.agents.settings import Settings
 
 Row = tuple[Array, Array, Array, float, bool]
@@ -92,3 +94,24 @@ class Trial:
                 if not math.isclose(ours, theirs, rel_tol=1e-6, abs_tol=1e-9):  # float32 may lie between them
                     return f"the {name} was {ours:.6g} for the agent and {theirs:.6g} for the environment"
         return None
+
+
+@dataclass
+class UsersTrial:
+    """Observed rows are taken to be of this episode, up to the number of actions that it has given."""
+
+    episode: Episode
+    record: EpisodeRecord = field(default_factory=lambda: EpisodeRecord({"episode": 0, "steps": 0, "return": 0.0}))
+
+    def credit(self, batch: Transitions, reward: Reward | None, history: list[EpisodeRecord]) -> int:
+        """Returns the number of steps added."""
+        rows = batch.where(np.arange(batch.size) < self.episode.step - self.record["steps"])
+        if not rows.size:
+            return 0
+        paid = rows.rewards if reward is None or np.isfinite(rows.rewards).all() else reward(rows.states, rows.actions)
+        if not self.record["steps"]:
+            self.record["episode"] = len(history) + 1
+            history.append(self.record)
+        self.record["steps"] += rows.size
+        self.record["return"] += float(paid.sum())
+        return rows.size

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from gp_control.files import write_atomically
 from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.envs.layers import truth_of
 from psrl_agent.agents.agent import Agent
@@ -15,7 +16,6 @@ from psrl_agent.agents.algorithms import ALGORITHMS
 from psrl_agent.bench.run.plan import default_episodes
 from psrl_agent.bench.store.folder import slug
 from psrl_agent.cli.terminal import Commands, key_values, signals_put_off
-from psrl_agent.files import write_atomically
 from psrl_agent.importing import import_named, import_object
 
 MOST_FRAMES = 300
@@ -117,7 +117,7 @@ def write_curve(agent: Agent, env: gym.Env, title: str, out: Path) -> None:
 def write_gif(agent: Agent, env: gym.Env, path: Path, *, seed: int) -> None:
     from PIL import Image
 
-    horizon = agent._ready()[0].horizon
+    horizon = agent.task.horizon
     every = -(-horizon // MOST_FRAMES)
     observation, state = env.reset(seed=seed)[0], None
     frames = [Image.fromarray(np.asarray(env.render()))]

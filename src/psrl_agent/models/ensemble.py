@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu, softplus
 
+from gp_control.data.rows import spread
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function, in_chunks
@@ -18,7 +19,6 @@ from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.models.draws.chebyshev import Chebyshev
 from psrl_agent.models.draws.paths import MOST_NODES
-from psrl_agent.models.learned.rows import spread
 from psrl_agent.models.posterior import Posterior
 
 LOG_VARIANCES = -12.0, 1.0  # of a standardised target

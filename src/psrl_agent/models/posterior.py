@@ -1,13 +1,15 @@
 """What is asked of a posterior, ours or a user's."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
+
+METHODS = frozenset({"conditioned", "draw", "mean_function", "std_function"})
 
 
 class Posterior(ABC):
@@ -43,7 +45,7 @@ class Posterior(ABC):
         """Optional: optimistic agents need it. It is the standard deviation of f(x), without the noise."""
         raise NotImplementedError(f"{type(self).__name__} has no std_function()")
 
-    def mean(self, x: Any) -> Array:
+    def mean(self, x: ArrayLike) -> Array:
         """Of the next state, [..., ds].
 
         Args:
@@ -51,7 +53,7 @@ class Posterior(ABC):
         """
         return _values(self.mean_function(), x)
 
-    def std(self, x: Any) -> Array:
+    def std(self, x: ArrayLike) -> Array:
         """Of f alone, without the noise, [..., ds].
 
         Args:
@@ -59,15 +61,21 @@ class Posterior(ABC):
         """
         return _values(self.std_function(), x)
 
-    def predictive_std(self, x: Any) -> Array:
+    def predictive_std(self, x: ArrayLike) -> Array:
         """Of what will be observed, [..., ds]: `std` and the noise together. It needs a `noise_std`.
 
         Args:
             x: [..., ds + da].
         """
-        if (noise_std := getattr(self, "noise_std", None)) is None:
+        std = self.std(x)
+        if (noise_std := noise_stds_of(self, std.shape[-1])) is None:
             raise NotImplementedError(f"{type(self).__name__} has no noise_std")
-        return np.hypot(self.std(x), np.asarray(noise_std))
+        return np.hypot(std, noise_std)
+
+    @property
+    def has_prior(self) -> bool:
+        """False while a model that is fitted to its data has too few."""
+        return True
 
 
 class GPPosterior(Posterior):
@@ -99,20 +107,44 @@ class GPPosterior(Posterior):
         return self.conditioned(inputs, targets)
 
 
-def missing_methods(posterior: Any, *names: str) -> list[str]:
-    posterior = getattr(posterior, "delegate", posterior)
-    return [
-        f"{name}()"
-        for name in names
-        if not callable(method := getattr(posterior, name, None))
-        or getattr(method, "__func__", None) is getattr(Posterior, name)
-    ]
+# What is asked of a user's posterior, which need not be of any class.
 
 
-def _values(function: Any, x: Any) -> Array:
+def methods_of(given: object) -> frozenset[str]:
+    """Those of `METHODS` that it has."""
+    found = set()
+    for name in METHODS:
+        method = getattr(given, name, None)
+        if callable(method) and getattr(method, "__func__", None) is not vars(Posterior)[name]:
+            found.add(name)
+    return frozenset(found)
+
+
+def conditioned(posterior: Posterior, inputs: Array, targets: Array) -> Posterior:
+    new = posterior.conditioned(inputs, targets.copy())
+    if new is None:
+        raise TypeError("conditioned(inputs, targets) must return the new posterior, and returned None")
+    return new
+
+
+def noise_stds_of(posterior: object, size: int) -> Array | None:
+    given = getattr(posterior, "noise_std", None)
+    return None if given is None else noise_stds(given, size)
+
+
+def noise_stds(given: object, size: int) -> Array:
+    try:
+        values = np.asarray(given.detach().cpu() if isinstance(given, torch.Tensor) else given, dtype=float).squeeze()
+    except (TypeError, ValueError):
+        values = np.array(np.nan)
+    if values.shape not in ((), (size,)) or not (np.isfinite(values) & (values >= 0)).all():
+        raise ValueError(f"the model's noise_std must be one number from 0 up, or one per state; got {given!r}")
+    return np.full(size, values)
+
+
+def _values(function: Function, x: ArrayLike) -> Array:
     if isinstance(function, Function):
         return function(x)
     points = torch.tensor(np.array(x, dtype=float))
-    return (
-        torch.as_tensor(function(points.reshape(-1, points.shape[-1]))).detach().reshape(*points.shape[:-1], -1).numpy()
-    )
+    values = torch.as_tensor(function(points.reshape(-1, points.shape[-1])))
+    return values.detach().reshape(*points.shape[:-1], -1).numpy()

@@ -4,23 +4,30 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from gp_control.mpc.design import MPC
 from gp_mdp_envs import checks
+from gp_mdp_envs.mdp.planning import Planner
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.mpc import SamplingPlanner
 from gp_mdp_envs.planners.value.planner import ValuePlanner
-from psrl_agent.planning.mpc.planner import MPC
-from psrl_agent.planning.open_loop import BestArm
+from psrl_agent.planning.bandit import BestArm
 
+Choice = str | dict[str, Any] | Planner
+"""A name, a dict from `checked_changes`, or a planner."""
 LONGEST_GRID_PLAN = 1000
-PLANNERS: dict[str, tuple[Any, ...]] = {"grid": (GridPlanner,), "mpc": (MPC, SamplingPlanner), "value": (ValuePlanner,)}
+PLANNERS: dict[str, tuple[type, ...]] = {
+    "grid": (GridPlanner,),
+    "mpc": (MPC, SamplingPlanner),
+    "value": (ValuePlanner,),
+}
 ARGUMENTS = {
     kind: {field.name for field in fields(kind) if field.init} for kinds in PLANNERS.values() for kind in kinds
 }
 
 
 @dataclass(frozen=True, kw_only=True)
-class Situation:
+class TaskTraits:
     task: Task
     device: str = "cpu"
     is_stated: bool = False
@@ -32,22 +39,38 @@ class Situation:
     """Whether steps pay alike and lasting earns nothing. All that matters is then far off, beyond a short plan."""
 
 
-def choose_planner(choice: Any, situation: Situation) -> Any:
-    """`choice` is a name, a dict from `checked_changes`, or a planner."""
-    task = situation.task
+def choose_planner(choice: Choice, traits: TaskTraits) -> Planner | MPC:
+    task = traits.task
     if task.is_bandit:
         return BestArm()
     if not isinstance(choice, str | dict):
         return choice
-    changes = {"name": choice} if isinstance(choice, str) else dict(choice)
+    changes: dict[str, Any] = {"name": choice} if isinstance(choice, str) else dict(choice)
     if (name := changes.pop("name")) == "auto":
-        fits_grid = situation.suits_grid and task.state_dim <= 3 and task.input_dim <= 4
-        is_far = situation.is_stated or situation.seeks_goal
-        name = "mpc" if situation.needs_mpc else "grid" if fits_grid else "value" if is_far else "mpc"
+        name = _best_suited(traits)
     kinds = [kind for kind in PLANNERS[name] if changes.keys() <= ARGUMENTS[kind]]
-    kind = kinds[-1 if situation.is_stated and not situation.needs_mpc else 0]
-    defaults = {} if kind is MPC else {"device": situation.device}
-    return kind(**defaults | ({"lookahead": LONGEST_GRID_PLAN} if kind is GridPlanner else {}) | changes)
+    kind = kinds[-1 if traits.is_stated and not traits.needs_mpc else 0]
+    if kind is not MPC:
+        changes.setdefault("device", traits.device)
+    if kind is GridPlanner:
+        changes.setdefault("lookahead", LONGEST_GRID_PLAN)
+    return kind(**changes)
+
+
+def _best_suited(traits: TaskTraits) -> str:
+    if traits.needs_mpc:
+        return "mpc"
+    if traits.suits_grid and traits.task.state_dim <= 3 and traits.task.input_dim <= 4:
+        return "grid"
+    return "value" if traits.is_stated or traits.seeks_goal else "mpc"
+
+
+def planner_for_truth(choice: Choice, task: Task) -> Planner:
+    """Of an MDP that is known, so that there are no data."""
+    planner = choose_planner(choice, TaskTraits(task=task, is_stated=True))
+    if isinstance(planner, MPC):
+        raise ValueError(f"the true MDP has no data for the learned model's MPC; got planner={choice!r}")
+    return planner
 
 
 def checked_changes(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,7 +89,7 @@ def checked_changes(given: Mapping[str, Any]) -> dict[str, Any]:
     return {"name": name} | changes
 
 
-def may_be_mpc(choice: Any) -> bool:
+def may_be_mpc(choice: Choice) -> bool:
     if isinstance(choice, dict):
         return choice["name"] == "mpc" and choice.keys() - {"name"} <= ARGUMENTS[MPC]
     return choice in ("auto", "mpc")

@@ -3,20 +3,20 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp import rollout
-from gp_mdp_envs.mdp.planning import act_with_memory
+from gp_mdp_envs.mdp.planning import Policy, Remembering, Solved, act_with_memory
 from gp_mdp_envs.mdp.process import MDP
+from psrl_agent.planning.mpc import MPCFeedback
 
 SIMULATED_STEPS, MOST_EPISODES = 640, 32  # for the value of a policy that has no estimate of its own
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Plan(Remembering):
     """What `Agent.plan` returns: a planner's policy, and its value.
 
     Attributes:
@@ -26,19 +26,10 @@ class Plan:
         starts: Gives the states [n, ds] that it may begin at.
     """
 
-    policy: Any
+    policy: Policy
     mdp: MDP
     step: int
     starts: Callable[[], Array]
-
-    def act(self, step: int, states: Array) -> Array:
-        """The actions, [n, da].
-
-        Args:
-            step: Of the episode, from 0.
-            states: [n, ds].
-        """
-        return self.act_with_memory(step, states, None)[0]
 
     def act_with_memory(self, step: int, states: Array, memory: Array | None) -> tuple[Array, Array | None]:
         return act_with_memory(self.policy, step, states, memory)
@@ -50,8 +41,10 @@ class Plan:
         if task.is_bandit:
             return float(mdp.dynamics(self.act(0, np.zeros((1, 0)))).item())
         step, states = self.step if self.step < task.horizon else 0, self.starts()
-        if hasattr(self.policy, "expected_returns"):
+        if isinstance(self.policy, Solved):
             return float(self.policy.expected_returns(step, states).mean())
+        if isinstance(self.policy, MPCFeedback):
+            return float(self.policy.expected_returns(step, states, task.horizon - step).mean())
         if mdp.extra_controls:
             raise ValueError('only planner="grid" and "value" give the value of a plan with extra controls')
         count = min(max(1, SIMULATED_STEPS // (task.horizon - step)), MOST_EPISODES)
@@ -61,15 +54,12 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Noisy:
+class Noisy(Remembering):
     """A plan's actions, with Gaussian noise of `share` times half their range."""
 
     plan: Plan
     share: float
     seed: int
-
-    def act(self, step: int, states: Array) -> Array:
-        return self.act_with_memory(step, states, None)[0]
 
     def act_with_memory(self, step: int, states: Array, memory: Array | None) -> tuple[Array, Array | None]:
         (actions, memory), task = self.plan.act_with_memory(step, states, memory), self.plan.mdp.task

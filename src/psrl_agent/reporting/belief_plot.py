@@ -1,18 +1,18 @@
 """An agent's belief, beside the truth where there is one."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import gymnasium as gym
 import numpy as np
 
+from gp_control.data.rows import spread as rows_spread
+from gp_control.plant import Names
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.mdp.process import MDP
-from psrl_agent.agents.adapters.labels import Names
 from psrl_agent.agents.agent import Agent
 from psrl_agent.agents.belief import Belief
-from psrl_agent.models.learned.rows import spread as rows_spread
-from psrl_agent.models.posterior import missing_methods
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MOST_ROWS, MOST_COLUMNS = 8, 10
 
 
-def plot_belief(agent: Agent, env: Any = None) -> "Figure":
+def plot_belief(agent: Agent, env: gym.Env | None = None) -> "Figure":
     """A Matplotlib figure of what an agent believes.
 
     Args:
@@ -29,22 +29,22 @@ def plot_belief(agent: Agent, env: Any = None) -> "Figure":
             two inputs. Otherwise it shows how each coordinate is believed to change as one input varies, from the
             most central transition.
     """
-    belief = agent._ready()[1]
-    if missing := missing_methods(belief.posterior, "mean_function", "std_function"):
-        raise TypeError(f"plot_belief needs a posterior with {' and '.join(missing)}")
+    interface, belief, problem = agent.knowledge
+    if missing := belief.lacks("mean_function", "std_function"):
+        raise TypeError(f"plot_belief needs a posterior with {missing}")
     truth = None if env is None else truth_of(env)
-    if truth is None and not (belief.has_model and belief.seen.size):
+    if truth is None and not (belief.has_model and belief.dataset.size):
         raise ValueError("plot_belief needs more transitions; play an episode first")
-    mean, spread = map(belief.problem.function, (belief.posterior.mean_function(), belief.posterior.std_function()))
-    if truth and truth.task.input_dim == belief.problem.task.input_dim:
-        return _beside_truth(truth, mean, spread, getattr(belief.posterior, "inputs", np.zeros((0, mean.input_dim))))
-    return _slices(belief, mean, spread, agent._ready()[0].names)
+    mean, spread = map(problem.function, (belief.posterior.mean_function(), belief.posterior.std_function()))
+    if truth and truth.task.input_dim == problem.task.input_dim:
+        return _beside_truth(truth, mean, spread, belief.data.x)
+    return _slices(belief, mean, spread, interface.names)
 
 
 def _slices(belief: Belief, mean: Function, spread: Function, given: Names) -> "Figure":
     from matplotlib.figure import Figure  # slow to import
 
-    task, seen = belief.known, belief.seen.kept().inputs
+    task, seen = belief.known, belief.dataset.kept().inputs
     lags = belief.lags
     names = [name.replace("$", r"\$") for name in (*given.observations, *given.actions)]
     rows, columns = range(min(task.output_dim, MOST_ROWS)), range(task.input_dim)[-MOST_COLUMNS:]

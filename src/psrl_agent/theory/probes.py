@@ -14,7 +14,7 @@ from gp_mdp_envs.seeding import Stream, generator
 from psrl_agent.agents.agent import Agent
 from psrl_agent.bench.store.schema import Measurements
 from psrl_agent.models.gp.exact import ExactPosterior
-from psrl_agent.planning.choice import Situation, choose_planner
+from psrl_agent.planning.choice import Choice, planner_for_truth
 from psrl_agent.theory.variants import FewInducing, KeepsDraws
 
 FLOOR_EPISODES = 4
@@ -50,15 +50,15 @@ def optimism(truth: MDP, draws: list[Function]) -> Array:
     return np.array(drawn) - true
 
 
-def floor_of(mdp: MDP, solution: Solution, planner: object = "auto") -> float:
+def floor_of(mdp: MDP, solution: Solution, planner: Choice = "auto") -> float:
     """The regret per episode below which learning cannot be told from the planner's and the oracle's errors."""
     return _planners_regret(mdp, solution, planner) + solution.error
 
 
-def _planners_regret(mdp: MDP, solution: Solution, planner: object) -> float:
+def _planners_regret(mdp: MDP, solution: Solution, planner: Choice) -> float:
     """Per episode, of the agents' planner when it is given the true f."""
     rng = generator(0, Stream.ORACLE)
-    policy = choose_planner(planner, Situation(task=mdp.task, is_stated=True)).plan(mdp, rng)
+    policy = planner_for_truth(planner, mdp.task).plan(mdp, rng)
     if mdp.task.is_bandit:
         return solution.episode_regret(policy.act(0, np.zeros((1, 0))))
     episodes = rollout.episodes(mdp, policy, FLOOR_EPISODES, rng)

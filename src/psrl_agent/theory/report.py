@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from gp_control.files import write_atomically
 from psrl_agent.bench.store.folder import Store
-from psrl_agent.files import write_atomically
 from psrl_agent.progress import progress
 from psrl_agent.reporting import charts, markup
 from psrl_agent.reporting.tables import Table, number

@@ -9,6 +9,7 @@ from torch import Tensor
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function, all_pairs, interpolate, product
 from gp_mdp_envs.functions.lattices import tabulating
+from gp_mdp_envs.mdp.planning import Solved
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import Reward, WithBonus
 from gp_mdp_envs.planners.grid.induction import backward_induction
@@ -19,7 +20,7 @@ CACHED_ENTRIES = 2**26  # of blurred values, which scoring an episode asks for a
 SEARCHED_AT_ONCE = 2**19
 
 
-class GridPolicy:
+class GridPolicy(Solved):
     """Q_h(s, a) = r(s, a) + E V_{h+1}(f(s, a) + noise), with r and f evaluated at (s, a) itself.
 
     `steps` is one step for all rows, or an array with a step for each.

@@ -55,7 +55,6 @@ class ValuePlanner:
     rounds: int | None = None
     waves: int = 256
     device: str = "cpu"
-    starts_warm = True
 
     def __post_init__(self) -> None:
         if self.samples is not None:

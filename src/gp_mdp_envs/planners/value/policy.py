@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function, product
+from gp_mdp_envs.mdp.planning import Solved
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import WithBonus
 from gp_mdp_envs.planners.search import balanced_normals
@@ -153,7 +154,7 @@ class Lookahead:
 
 
 @dataclass(frozen=True)
-class ValuePolicy:
+class ValuePolicy(Solved):
     """It keeps no state, and its random numbers depend on the step alone."""
 
     lookahead: Lookahead

@@ -185,8 +185,13 @@ def _require_one_problem(tasks: list[Task]) -> None:
     for task in (task for task in tasks if task is not first):
         if (task.prior and task.prior.of_error) != (first.prior and first.prior.of_error):
             raise _several_problems("prior")
-        for name in ("noise_std", "horizon", "start", "state_bounds"):
-            if not np.array_equal(getattr(task, name), getattr(first, name)):
+        for name, (ours, theirs) in {
+            "noise_std": (task.noise_std, first.noise_std),
+            "horizon": (task.horizon, first.horizon),
+            "start": (task.start, first.start),
+            "state_bounds": (task.state_bounds, first.state_bounds),
+        }.items():
+            if not np.array_equal(ours, theirs):
                 raise _several_problems(name)
         rng = generator(0, Stream.ORACLE)
         states = first.bounded(first.start[0] + rng.normal(size=(64, first.state_dim)))

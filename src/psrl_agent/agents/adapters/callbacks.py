@@ -1,15 +1,48 @@
 """Progress bars, TensorBoard logs and Stable-Baselines3's callbacks during `learn`."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 import numpy as np
 
 from gp_mdp_envs import RecordRegret
 from gp_mdp_envs.checks import Array
 from psrl_agent.agents.adapters.base import Adapter, Outcome
-from psrl_agent.agents.adapters.sb3_model import SB3Model
+from psrl_agent.agents.settings import Settings
 from psrl_agent.progress import progress
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.logger import Logger
+
+EpisodeRecord = TypedDict("EpisodeRecord", {"episode": int, "steps": int, "return": float})
+
+
+class SB3Model(Protocol):
+    """What is read here of an agent. Its users' callbacks may read more."""
+
+    settings: Settings
+    history: list[EpisodeRecord]
+    num_timesteps: int
+
+    @property
+    def logger(self) -> "Logger": ...
+
+    def dump_logs(self) -> None: ...
+
+
+def make_logger(tensorboard_log: str | None, name: str) -> "Logger":
+    from stable_baselines3.common.logger import Logger  # slow to import
+    from stable_baselines3.common.utils import configure_logger
+
+    return Logger(None, []) if tensorboard_log is None else configure_logger(0, tensorboard_log, name)
+
+
+def record_episodes(logger: "Logger", history: list[EpisodeRecord]) -> None:
+    if history:
+        logger.record("rollout/ep_rew_mean", np.mean([record["return"] for record in history[-100:]]))
+        logger.record("rollout/ep_len_mean", np.mean([record["steps"] for record in history[-100:]]))
+        logger.record("rollout/return", history[-1]["return"])
+    logger.record("time/episodes", len(history))
 
 
 class Reporter:
@@ -34,7 +67,7 @@ class Reporter:
         self._refuse_harm(uses)
         return self
 
-    def __exit__(self, error: type[BaseException] | None, *details: Any) -> None:
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
         self._bar.close()
         if error is None:
             with self._env.watched() as uses:
@@ -42,7 +75,7 @@ class Reporter:
             self._refuse_harm(uses)
 
     def stepped(
-        self, actions: Array, outcomes: list[Outcome], *, steps: int, ended: dict[int, Any], last: bool
+        self, actions: Array, outcomes: list[Outcome], *, steps: int, ended: dict[int, EpisodeRecord], last: bool
     ) -> bool:
         """Whether to go on. `ended` has the record in `history` of each copy whose episode is over."""
         self._bar.update(steps if self._unit == "step" else len(ended))
@@ -72,11 +105,11 @@ class Reporter:
                 "as in EvalCallback(gym.make(...))"
             )
 
-    def _tell(self, event: str, *arguments: Any) -> list[Any]:
+    def _tell(self, event: str, *arguments: object) -> list[Any]:
         return [getattr(callback, event)(*arguments) for callback in self._callbacks]
 
 
-def _step_locals(outcomes: list[Outcome], ended: dict[int, Any]) -> dict[str, Any]:
+def _step_locals(outcomes: list[Outcome], ended: dict[int, EpisodeRecord]) -> dict[str, Any]:
     infos = [dict(outcome.info) for outcome in outcomes]
     for copy, record in ended.items():  # what Stable-Baselines3's own wrappers would have added
         outcome = outcomes[copy]

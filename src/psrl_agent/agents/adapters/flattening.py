@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from gp_control.data.labels import by_label
 from gp_mdp_envs.checks import Array
-from psrl_agent.agents.adapters.labels import by_label
 
 NESTED = gym.spaces.Dict, gym.spaces.Tuple
 

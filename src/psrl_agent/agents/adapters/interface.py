@@ -3,20 +3,22 @@
 import functools
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import torch
 
+from gp_control.data.dataset import Transitions
+from gp_control.data.labels import by_label
+from gp_control.plant import Names
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import Identity
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
 from gp_mdp_envs.planners.extent import is_sized_by_prior
 from psrl_agent.agents.adapters.flattening import NESTED, flattened, is_flattenable
-from psrl_agent.agents.adapters.labels import Labels, Names, by_label
-from psrl_agent.agents.experience import Transitions, logged
+from psrl_agent.agents.adapters.labels import Labels
 
 MOST_CHOICES = 32
 SUPPORTED = (
@@ -25,6 +27,16 @@ SUPPORTED = (
 )
 UNREACHABLE = 10  # prior standard deviations in a step
 HUGE = 1e30  # a bound beyond it is a way of writing infinity
+
+
+class UsersLog(NamedTuple):
+    """The arguments of `observe`, as they came."""
+
+    states: Any
+    actions: Any
+    next_states: Any
+    rewards: Any = None
+    terminated: Any = None
 
 
 @dataclass(frozen=True)
@@ -70,21 +82,21 @@ class EnvInterface:
             is_given,
         )
 
-    def preview(self, given: Any, outside: tuple[int, ...]) -> Array:
-        """As rows [steps, outside]. A frame is read by the coordinates' names, if they have any."""
-        if not outside:
+    def preview(self, given: Any, exogenous: list[int]) -> Array:
+        """As rows [steps, exogenous]. A frame is read by the coordinates' names, if they have any."""
+        if not exogenous:
             raise ValueError("preview is of a Plant's setpoints and disturbances, and this agent has neither")
-        wanted, columns = [self.names.observations[i] for i in outside], by_label(given) or {}
+        wanted, columns = [self.names.observations[i] for i in exogenous], by_label(given) or {}
         if columns and self.names.are_given:
             if lacking := [name for name in wanted if name not in columns]:
                 raise ValueError(f"preview has the labels {list(columns)}, but lacks {lacking}")
             given = np.column_stack([columns[name] for name in wanted])
-        if len(outside) == 1 and np.ndim(given := np.asarray(given, dtype=object)) == 1:
+        if len(exogenous) == 1 and np.ndim(given := np.asarray(given, dtype=object)) == 1:
             given = given[:, None]
-        rows = checks.vectors("preview", given, len(outside))
+        rows = checks.vectors("preview", given, len(exogenous))
         if rows.ndim != 2 or not len(rows):
             raise ValueError(
-                f"preview must have shape (steps, {len(outside)}), for {', '.join(wanted)}; got {rows.shape}"
+                f"preview must have shape (steps, {len(exogenous)}), for {', '.join(wanted)}; got {rows.shape}"
             )
         return rows
 
@@ -118,8 +130,8 @@ class EnvInterface:
             return rows.round().clip(*_corners(space)).reshape(count).astype(space.dtype)
         return rows.reshape(count, *space.shape).astype(space.dtype).clip(space.low, space.high)
 
-    def transitions(self, states: Any, actions: Any, next_states: Any, rewards: Any, terminated: Any) -> Transitions:
-        """A user's log, checked."""
+    def transitions(self, log: UsersLog) -> Transitions:
+        states, actions, next_states, rewards, terminated = log
         reader = replace(self, labels=Labels(dict(self.labels.known)))  # a log that is refused teaches no labels
         reader.labels.remember(observation=states, action=actions)
         rows = reader.actions(actions)
@@ -169,10 +181,11 @@ class EnvInterface:
 
     def require_same_mdp(self, other: Identity | None) -> None:
         if self.identity and other and self.identity != other:
-            name = "mdp_seed" if self.identity.mdp_seed != other.mdp_seed else "dynamics"
-            raise _another_environment(name, getattr(self.identity, name), getattr(other, name))
+            if self.identity.mdp_seed != other.mdp_seed:
+                raise _another_environment("mdp_seed", self.identity.mdp_seed, other.mdp_seed)
+            raise _another_environment("dynamics", self.identity.dynamics, other.dynamics)
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         return {
             "the state dimension": self.task.state_dim,
             "the action space": self.action_space,
@@ -183,7 +196,7 @@ class EnvInterface:
         }
 
 
-def _another_environment(name: str, old: Any, new: Any) -> ValueError:
+def _another_environment(name: str, old: object, new: object) -> ValueError:
     return ValueError(
         f"this agent has learned another environment ({name} was {old} and is now {new}); make a new agent"
     )
@@ -205,6 +218,25 @@ def rows_of(name: str, value: Any, shape: tuple[int, ...], *, finite: bool = Tru
     if len(shape) != 1 and np.shape(value)[np.ndim(value) - len(shape) :] == shape:
         value = np.reshape(value, (-1, size))
     return checks.vectors(name, value, size, finite=finite).reshape(-1, size)
+
+
+def logged(states: Array, actions: Array, next_states: Array, rewards: Any, terminated: Any) -> Transitions:
+    """Rows of states and actions, and the optional columns, checked against each other."""
+    count = len(actions)
+    if states.shape != next_states.shape or len(states) != count:
+        raise ValueError(
+            "states, actions and next_states must have one row per transition, "
+            f"got shapes {states.shape}, {actions.shape} and {next_states.shape}"
+        )
+    paid = np.full(count, np.nan) if rewards is None else _column("rewards", rewards, count)
+    ended = np.zeros(count) if terminated is None else _column("terminated", terminated, count)
+    return Transitions(states, actions, next_states, paid, ended.astype(bool))
+
+
+def _column(name: str, values: Any, count: int) -> Array:
+    if np.size(values) != count:
+        raise ValueError(f"{name} must have shape ({count},), an entry per transition; got shape {np.shape(values)}")
+    return checks.vectors(name, np.reshape(values, (count, 1)), 1)[:, 0]
 
 
 def check_spaces(observation_space: Any, action_space: Any) -> None:

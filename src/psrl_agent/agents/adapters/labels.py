@@ -1,30 +1,12 @@
-"""Readings whose numbers have names: pandas' series and frames, named tuples and structured arrays."""
+"""The names that an agent has been given for its observations and actions."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-
-def by_label(value: Any) -> dict[str, Any] | None:
-    """The entries of one reading or the columns of a batch, if they have names."""
-    if isinstance(value, np.ndarray | np.void):
-        return {name: value[name] for name in value.dtype.names} if value.dtype.names else None
-    if hasattr(value, "_asdict"):
-        return dict(value._asdict())
-    if not hasattr(value, "iloc") or not all(isinstance(name, str) for name in value.axes[-1]):
-        return None
-    if not value.axes[-1].is_unique:
-        raise ValueError(f"the labels {list(value.axes[-1])} must all differ")
-    return {name: each.to_numpy() if hasattr(each, "iloc") else each for name, each in value.items()} or None
-
-
-class Names(NamedTuple):
-    """For tables, figures and messages."""
-
-    observations: tuple[str, ...]
-    actions: tuple[str, ...]
-    are_given: bool
+from gp_control.data.frames import Timing
+from gp_control.data.labels import by_label
 
 
 @dataclass
@@ -32,8 +14,8 @@ class Labels:
     """A Box names nothing. So the first labelled observation, or action, gives the order for all later ones."""
 
     known: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    timing: dict[str, str | float | None] = field(default_factory=dict)
-    """The `time` and `step` that the last frame was read with, and the `period` of its transitions."""
+    timing: Timing = field(default_factory=Timing)
+    """Of the last frame."""
 
     def remember(self, **by_role: Any) -> None:
         for role, value in by_role.items():

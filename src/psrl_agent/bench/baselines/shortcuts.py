@@ -52,9 +52,9 @@ class ShapedAgent(GPGreedy):
         )
 
     def _goal(self) -> Array | None:
-        if (peak := peak_of(self.task)) is not None or not self._experience.size:
+        peak, seen = peak_of(self.task), self.transitions
+        if peak is not None or not seen.size:
             return peak
-        seen = self._experience.data
         return seen.states[seen.rewards.argmax()]
 
 

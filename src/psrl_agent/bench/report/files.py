@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from gp_control.files import write_atomically
 from psrl_agent.bench.report import pictures, tables
 from psrl_agent.bench.report.leaderboard import leaderboard, tables_of
 from psrl_agent.bench.report.looks import arranged
@@ -15,7 +16,6 @@ from psrl_agent.bench.report.tables import standings
 from psrl_agent.bench.store.reference_runs import suite_of
 from psrl_agent.bench.store.results import EnvResults, frame_of, relabelled
 from psrl_agent.bench.store.schema import Look
-from psrl_agent.files import write_atomically
 from psrl_agent.reporting import markup
 from psrl_agent.reporting.frames import shown_label
 from psrl_agent.reporting.tables import Captioned, Table

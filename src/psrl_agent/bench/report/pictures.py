@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gp_control.files import write_atomically
 from psrl_agent.bench.specs.digests import digest
 from psrl_agent.bench.store.folder import slug
 from psrl_agent.bench.store.results import EnvResults
-from psrl_agent.files import write_atomically
 from psrl_agent.reporting import charts, curves, paper
 from psrl_agent.reporting.paper import score_map
 from psrl_agent.reporting.statistics import FEWEST_SAMPLES

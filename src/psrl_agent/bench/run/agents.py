@@ -23,8 +23,7 @@ from psrl_agent.bench.run.sealed_env import SealedEnv
 from psrl_agent.bench.specs.spec import AgentSpec
 from psrl_agent.bench.specs.spelling import keywords_of
 from psrl_agent.importing import import_named
-from psrl_agent.planning.choice import Situation, choose_planner
-from psrl_agent.planning.mpc.planner import MPC
+from psrl_agent.planning.choice import planner_for_truth
 
 NAMES = (*ALGORITHMS, "oracle", *BASELINES)
 BUDGET = "total_timesteps"  # a function that takes it is a whole training script
@@ -150,9 +149,7 @@ class _Oracle:
         self._env = sealed
         self._mdp = mdp
         self._rng = generator(seed, Stream.AGENT)
-        self._planner = choose_planner(Settings(planner=planner).planner, Situation(task=mdp.task, is_stated=True))
-        if isinstance(self._planner, MPC):
-            raise ValueError(f"agent 'oracle' has no data for the learned model's MPC; got planner={planner!r}")
+        self._planner = planner_for_truth(Settings(planner=planner).planner, mdp.task)
 
     @functools.cached_property
     def _policy(self) -> Policy:

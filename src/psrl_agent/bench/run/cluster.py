@@ -11,10 +11,11 @@ from types import ModuleType
 
 import cloudpickle
 
+from gp_control.fallback import pickled_by_value
 from psrl_agent.bench.run.agents import factory_of
 from psrl_agent.bench.run.jobs import imported
 from psrl_agent.bench.specs.spec import Run
-from psrl_agent.importing import is_users_own, pickled_by_value
+from psrl_agent.importing import is_users_own
 
 try:
     import distributed

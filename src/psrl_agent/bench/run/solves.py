@@ -15,11 +15,11 @@ import platformdirs
 import torch
 
 import gp_mdp_envs
+from gp_control.files import write_atomically
 from gp_mdp_envs import Solution, solve
 from gp_mdp_envs.envs.catalog import CATALOG
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.oracle.packing import as_arrays, from_arrays
-from psrl_agent.files import write_atomically
 
 LARGEST_CACHE = 2 * 2**30  # bytes. Past it, the solutions that were used longest ago go
 

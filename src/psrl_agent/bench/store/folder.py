@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 from filelock import FileLock, Timeout
 
+from gp_control.files import write_atomically
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.oracle.solutions import Refuted
 from psrl_agent.bench.specs.digests import digest
@@ -31,7 +32,6 @@ from psrl_agent.bench.store.index import (
     tidied,
 )
 from psrl_agent.bench.store.schema import Episodes, FinishedRun, Index, Key, Record, key_of
-from psrl_agent.files import write_atomically
 
 FORMAT = "psrl-benchmark"
 VERSION = 1

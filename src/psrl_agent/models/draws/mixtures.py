@@ -1,45 +1,41 @@
-"""Functions made of several draws. A kind of function may have a quicker way, as `towards` or `side_by_side`."""
+"""A draw that is drawn in towards the posterior mean."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Self, TypeVar
 
-import torch
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.functions.blocks import Blockwise
 
+Table = TypeVar("Table", Tensor, Array)
 
-def shrunk(draw: Any, mean: Function, share: float) -> Function:
+
+class Blendable(ABC):
+    """A kind of function that has a quicker way than `Shrunk`."""
+
+    @abstractmethod
+    def towards(self, mean: Self, share: float) -> Function:
+        """mean + share · (self − mean)."""
+
+
+def shrunk(draw: Function, mean: Function, share: float) -> Function:
     """mean + share · (draw − mean)."""
     if share in (0, 1):
         return draw if share else mean
     if isinstance(draw, Blockwise) and isinstance(mean, Blockwise):
         return Blockwise([shrunk(*parts, share) for parts in zip(draw.parts, mean.parts, strict=True)])
-    return (
-        draw.towards(mean, share)
-        if type(draw) is type(mean) and hasattr(draw, "towards")
-        else Shrunk(draw, mean, share)
-    )
-
-
-def side_by_side(members: Sequence[Any]) -> Any:
-    """Its `advance(x, out)` writes each member's values at x [members, n, inputs] to the first columns of `out`."""
-    first, kind = members[0], type(members[0])
-    alike = hasattr(kind, "side_by_side") and all(
-        type(each) is kind and each.shared is first.shared for each in members
-    )
-    return kind.side_by_side(members) if alike else SideBySide(members)
+    if isinstance(draw, Blendable) and isinstance(mean, type(draw)):
+        return draw.towards(mean, share)
+    return Shrunk(draw, mean, share)
 
 
 class Shrunk(Function):
     def __init__(self, draw: Function, mean: Function, share: float) -> None:
-        self.input_dim, self.output_dim, self.is_cheap = (
-            draw.input_dim,
-            draw.output_dim,
-            draw.is_cheap and mean.is_cheap,
-        )
+        self.input_dim, self.output_dim = draw.input_dim, draw.output_dim
+        self.is_cheap = draw.is_cheap and mean.is_cheap
         self._parts, self._share = (draw, mean), share
 
     def evaluate(self, x: Tensor) -> Tensor:
@@ -58,14 +54,5 @@ class Shrunk(Function):
         draw, mean = (part.within(low, high, state_dim=state_dim) for part in self._parts)
         return Shrunk(draw, mean, self._share)
 
-    def _mixed(self, draw: Any, mean: Any) -> Any:
+    def _mixed(self, draw: Table, mean: Table) -> Table:
         return mean + self._share * (draw - mean)
-
-
-class SideBySide:
-    def __init__(self, members: Sequence[Function]) -> None:
-        self._members = members
-
-    def advance(self, x: Array, out: Array) -> None:
-        for member, rows, reached in zip(self._members, x, out, strict=True):
-            reached[:, : member.output_dim] = member.evaluate(torch.from_numpy(rows)).detach().numpy()

@@ -13,7 +13,7 @@ from gp_mdp_envs.functions.kernels.kernel import Kernel
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.models.draws.expansion import kernel_sums
-from psrl_agent.models.draws.mixtures import Shrunk
+from psrl_agent.models.draws.mixtures import Blendable, Shrunk
 from psrl_agent.models.draws.paths import Path
 
 
@@ -66,7 +66,7 @@ class GP:
         return KernelPath(self, base, centres, weights)
 
 
-class KernelPath(Path):
+class KernelPath(Path, Blendable):
     """Its terms are made when first needed, as a draw and a mean may be wanted only for a mixture of the two."""
 
     def __init__(self, gp: GP, base: Function, centres: Tensor, weights: Tensor) -> None:
@@ -79,7 +79,6 @@ class KernelPath(Path):
         return self._base, *kernel_sums(self._kernels, self._centres, self._weights, tolerance=self._tolerance)
 
     def towards(self, mean: "KernelPath", share: float) -> Function:
-        """mean + share · (self − mean)."""
         if mean._centres is not self._centres:
             return Shrunk(self, mean, share)
         base = Shrunk(self._base, mean._base, share)

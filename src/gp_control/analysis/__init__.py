@@ -1,0 +1,1 @@
+"""What can be asked of a model before it is trusted. None of it changes the model."""

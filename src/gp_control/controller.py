@@ -1,0 +1,327 @@
+"""The front door: say what is known of a plant, identify it from logs, rehearse, and start a run."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gp_control import checks
+from gp_control.analysis.rehearsal import MOST_RUNS, Player, Rehearsal, rehearse
+from gp_control.archive import File
+from gp_control.checks import Array
+from gp_control.controller_file import StoredController, StoredSignals, read_controller, write_controller
+from gp_control.costs import NamedFallback, NamedFunctions, Values
+from gp_control.data.dataset import Dataset, Transitions
+from gp_control.data.screening import gross_errors, new_outliers
+from gp_control.data.times import duration
+from gp_control.excitation import pink_excitation
+from gp_control.fallback import action_of
+from gp_control.identified import LogReader, Model
+from gp_control.loop import ClosedLoop
+from gp_control.model.posterior import NarxPosterior, default_learner
+from gp_control.model.runs import held
+from gp_control.mpc.design import LONGEST_HORIZON, MPC
+from gp_control.plant import LARGEST_STATE, PlantSpec
+from gp_control.run import Preview, Reading, Run
+from gp_control.signals import Input, Output, Signals
+from gp_control.storage import StoredFit, StoredRun
+from gp_control.strategy import Identification, MPCStrategy
+
+USUAL_STEPS, MOST_STEPS = 100, 100_000  # of a trial, and of a rehearsal
+
+
+class Controller:
+    """Model predictive control on a model that is learned from the plant's logs.
+
+    Limits hold only with a probability under that model, so they replace no interlock. In its functions, `v` maps each
+    signal's name to an array with an entry for each of many steps.
+
+    Attributes:
+        model: The latest `Model` that can be planned on, or None.
+    """
+
+    def __init__(
+        self,
+        *,
+        step: float | str | timedelta,
+        outputs: Mapping[str, Output],
+        inputs: Mapping[str, Input],
+        disturbances: Iterable[str] = (),
+        parameters: Iterable[str] = (),
+        cost: Callable[[Values], ArrayLike] | None = None,
+        constraints: Callable[[Values], ArrayLike] | None = None,
+        physics: Callable[[Values], Mapping[str, ArrayLike]] | None = None,
+        fallback: NamedFallback | None = None,
+        risk: float = 0.01,
+        seed: int | None = None,
+        history: int | Literal["auto"] = "auto",
+        prediction_horizon: int | None = None,
+        screen_outliers: bool = True,
+    ) -> None:
+        """All arguments are keywords.
+
+        Args:
+            step: The time between readings: a duration such as "15s", or a number in the unit of the logs' times.
+            outputs: The measured signals that the inputs act on, by name.
+            inputs: The signals that it sets, by name.
+            disturbances: The names of measured signals that act on the plant, which gives feed-forward.
+            parameters: The names of known signals that only costs and constraints read, such as a price.
+            cost: `cost(v)`, a further cost for each step.
+            constraints: `constraints(v)`, values to keep at or below 0: one array, or a list of them.
+            physics: `physics(v)`, a dict of rough next outputs. The model learns what it gets wrong.
+            fallback: `fallback(step, reading)`, the present controller, from a dict to a dict of inputs. It acts until
+                there is a model, where it is safe and no plan is, and after an alarm. It is called at every step.
+            risk: The accepted chance that one plan crosses a limit or a constraint.
+            seed: Of its excitation and its posterior samples.
+            history: The NARX order: how many earlier readings and inputs the model reads. By default it is chosen.
+            prediction_horizon: The steps of a plan. By default it follows from the model's time scales.
+            screen_outliers: False has the model believe every row of a log.
+        """
+        self._signals = Signals(outputs, inputs, disturbances, parameters)
+        self._functions = NamedFunctions(self._signals, cost, constraints, physics, fallback)
+        self._functions.require_known_names()
+        self._reader = LogReader(self._signals, duration(step))
+        self._is_step_a_duration = not isinstance(step, Real)
+        self._screens = checks.flag("screen_outliers", screen_outliers)
+        self._entropy = _entropy_of(seed)
+        if prediction_horizon is not None:
+            prediction_horizon = checks.integer("prediction_horizon", prediction_horizon, least=2, most=LONGEST_HORIZON)
+        plant = _plant_of(self._functions, risk, history)
+        narx = NarxPosterior.empty(default_learner(plant, is_robust=self._screens))
+        self._identified = Identification(
+            plant, self._functions.reward, MPC(lookahead=prediction_horizon), Dataset(), narx
+        )
+        self._runs_started = 0
+        self._time: str | None = None
+        self.model: Model | None = None
+
+    def __repr__(self) -> str:
+        outputs, inputs = ", ".join(self._signals.outputs), ", ".join(self._signals.inputs)
+        return f"<Controller of {outputs} by {inputs}, with {self._identified.dataset.size:,} transitions>"
+
+    def identify(self, *frames: pd.DataFrame, time: str | None = None) -> Model:
+        """Add logs to its data, and return the model of all of them. If one is refused, none is added.
+
+        Args:
+            frames: Each has a row for each reading, with the inputs that were applied after it. One with times is
+                resampled to the controller's step. Other columns are ignored.
+            time: Their column of numbers or date-times. By default the index, unless that only numbers the rows.
+        """
+        if not frames:
+            raise ValueError("identify needs a log, such as pd.read_csv gives or run.log is")
+        identified = self._identified
+        for frame in frames:
+            batch = self._reader.transitions(frame, time, identified.dataset)
+            if batch.size:
+                identified = identified.caught_up(self._with_batch(identified.dataset, batch))
+        model = Model(identified, self._reader, time or self._time)
+        if not identified.can_plan:
+            warnings.warn(f"the controller cannot plan yet: {self._why_no_plan(identified)}", stacklevel=2)
+        self._identified, self._time = identified, time or self._time
+        self.model = model if identified.can_plan else None
+        return model
+
+    def start(self, explore: bool = False, steps: int | None = None) -> Run:
+        """Begin a run. With no model the fallback acts; service with neither is refused.
+
+        Args:
+            explore: True is a trial, whose log is to improve the model. It excites the plant, within the limits.
+            steps: About how long a trial will be, by default 100. A first one's excitation repeats after that many.
+        """
+        steps = USUAL_STEPS if steps is None else checks.integer("steps", steps)
+        run = self._run(self._loop(self._runs_started, checks.flag("explore", explore), steps), self._runs_started)
+        self._runs_started += 1
+        return run
+
+    def resume(self, path: File) -> Run:
+        """Take up a run in service, as after a restart. The fallback counts its steps from 0 again.
+
+        Args:
+            path: What `run.save` wrote, with this controller or with one that it was loaded from.
+        """
+        stored = StoredRun(path, self._identified.plant)
+        return self._run(stored.resumed(self._loop(stored.header.index, explores=False)), stored.header.index)
+
+    def rehearse(
+        self,
+        reading: Reading,
+        steps: int | None = None,
+        *,
+        preview: Preview | None = None,
+        runs: int = 20,
+        explore: bool = False,
+        foreseen: bool = True,
+    ) -> Rehearsal:
+        """Play the controller, and its fallback, with samples from the model as the plant. Nothing is changed.
+
+        Args:
+            reading: The first, at which the plant is taken to be at rest.
+            steps: The length of a run; by default the preview's, or else 100.
+            preview: As for `Run.step`. By default all set-points, parameters and disturbances hold.
+            runs: The number of samples, from 2 to 10,000.
+            explore: True rehearses a trial, and False service.
+            foreseen: False keeps `preview` from the controller, so that each change comes unannounced.
+        """
+        identified, signals = self._identified, self._signals
+        if not identified.can_plan:
+            raise ValueError(f"rehearse needs a model, and {self._why_no_plan(identified)}")
+        first = signals.first_observation(reading)
+        exogenous = first[None, identified.plant.exogenous] if preview is None else signals.preview(preview, first)
+        if steps is None:
+            steps = len(exogenous) if len(exogenous) > 1 else USUAL_STEPS
+        exogenous = held(exogenous, checks.integer("steps", steps, most=MOST_STEPS))
+        announced = exogenous if checks.flag("foreseen", foreseen) and preview is not None else None
+        players: dict[str, Callable[[int], Player]] = {
+            "mpc": functools.partial(self._rehearsed, checks.flag("explore", explore), announced)
+        }
+        if self._functions.fallback:
+            copy = self._functions.fallback_copy
+            players["fallback"] = lambda run: functools.partial(action_of, copy(), plant=identified.plant)
+        runs = checks.integer("runs", runs, least=2, most=MOST_RUNS)
+        played = rehearse(
+            identified.model, players, first, exogenous, runs=runs, reward=lambda _: self._functions.reward
+        )
+        played = {name: each._replace(observations=each.observations * signals.units) for name, each in played.items()}
+        return Rehearsal(played, signals.names, dict(enumerate(each.limits for each in signals.outputs.values())))
+
+    def save(self, path: File) -> None:
+        """Write its description, its data and its fit, with no pickle and no code.
+
+        Args:
+            path: Written atomically, under exactly this name; or a binary file object.
+        """
+        identified, fit = self._identified, self._identified.narx.fit_to_store
+        header = StoredController(
+            signals=StoredSignals.of(self._signals),
+            step=self._reader.step,
+            is_step_a_duration=self._is_step_a_duration,
+            functions=list(self._functions.given),
+            risk=identified.plant.risk,
+            history=identified.plant.history,
+            prediction_horizon=identified.settings.lookahead,
+            screen_outliers=self._screens,
+            entropy=str(self._entropy),
+            runs_started=self._runs_started,
+            time=self._time,
+            outliers=identified.dataset.outliers,
+            fit=StoredFit.of(fit) if fit else None,
+        )
+        write_controller(path, header, identified.dataset)
+
+    @classmethod
+    def load(cls, path: File, **functions: Any) -> "Controller":
+        """Read a saved controller. It acts as the one that was saved, on the same fit.
+
+        Args:
+            path: What `save` wrote, or a binary file object.
+            **functions: The `cost`, `constraints`, `physics` and `fallback` that it had, since a file holds no code.
+        """
+        header, dataset = read_controller(path, functions)
+        controller = cls(**header.arguments(), **functions)
+        empty = controller._identified
+        narx = NarxPosterior.empty(empty.narx.learner, header.fit.restored() if header.fit else None)
+        identified = dataclasses.replace(empty, narx=narx).caught_up(dataset)
+        controller._identified = identified
+        controller._runs_started, controller._time = header.runs_started, header.time
+        controller.model = Model(identified, controller._reader, header.time) if identified.can_plan else None
+        return controller
+
+    def _with_batch(self, dataset: Dataset, batch: Transitions) -> Dataset:
+        plant, extended = self._identified.plant, dataset.extended(batch)
+        if self._screens:
+            extended = extended.with_outliers(gross_errors(extended.data, plant))
+        if rows := new_outliers(dataset, extended):
+            warnings.warn(
+                f"gross outliers are kept from the model: {rows} of all its transitions. model.outliers lists them; if "
+                "they are real, make the controller with screen_outliers=False",
+                stacklevel=3,
+            )
+        kept = extended.kept(-1)
+        if kept.size:
+            plant.try_functions(kept.states, kept.actions)
+            self._functions.reward(kept.states, kept.actions)
+        return extended
+
+    def _why_no_plan(self, identified: Identification) -> str:
+        if identified.model.exists:
+            return f"{list(self._signals.inputs)[identified.model.unmoved_actions[0]]} never moves in its logs"
+        return f"its logs have only {identified.dataset.size} transitions that follow from one another"
+
+    def _loop(self, index: int, explores: bool, steps: int = USUAL_STEPS) -> ClosedLoop:
+        identified, plant = self._identified, self._identified.plant
+        if not (identified.can_plan or explores or plant.fallback):
+            raise ValueError(
+                f"service needs a model or a fallback, and {self._why_no_plan(identified)}. Call identify with a log, "
+                "or run a trial with start(explore=True)"
+            )
+        strategy = MPCStrategy(
+            identification=identified,
+            narx=identified.narx,
+            entropy=self._entropy,
+            index=index,
+            explores=explores,
+            can_plan=identified.can_plan,
+        )
+        is_exciting = strategy.policy is None and explores  # so any slow planning is done before the first reading
+        excitation = pink_excitation(plant, steps, strategy.generator()) if is_exciting else None
+        return ClosedLoop.start(strategy, excitation=excitation, in_service=not explores)
+
+    def _run(self, loop: ClosedLoop, index: int) -> Run:
+        step = pd.Timedelta(seconds=self._reader.step) if self._is_step_a_duration else self._reader.step
+        return Run(loop, index, self._functions, step)
+
+    def _rehearsed(self, explores: bool, preview: Array | None, run: int) -> Player:
+        loop = self._loop(self._runs_started + 1 + run, explores)
+        if loop.fallback:
+            loop = dataclasses.replace(loop, fallback=self._functions.fallback_copy())
+
+        def act(step: int, observation: Array) -> Array:
+            nonlocal loop
+            loop, report = loop.advance(observation, preview=None if preview is None else preview[step:])
+            return report.action
+
+        return act
+
+
+def _entropy_of(seed: int | None) -> int:
+    entropy = np.random.SeedSequence(None if seed is None else checks.integer("seed", seed, least=0)).entropy
+    assert isinstance(entropy, int)
+    return entropy
+
+
+def _plant_of(functions: NamedFunctions, risk: float, history: int | Literal["auto"]) -> PlantSpec:
+    signals, inputs = functions.signals, functions.signals.inputs.values()
+    if not 0 < checks.number("risk", risk) <= 0.5:
+        raise ValueError(f"risk must be a chance above 0 and up to 0.5, such as 0.01; got {risk!r}")
+    if history != "auto":
+        size = len(signals.observed)
+        most = (LARGEST_STATE - size) // (size + len(inputs))
+        history = checks.integer('history, unless it is "auto",', history, least=0, most=most)
+    limits = {}
+    for i, output in enumerate(signals.outputs.values()):
+        low, high = (None if end is None else end / signals.units[i] for end in output.limits)
+        if output.limits != (None, None):
+            limits[i] = low, high
+    return PlantSpec(
+        observation_dim=len(signals.observed),
+        action_low=np.array([each.low for each in inputs]),
+        action_high=np.array([each.high for each in inputs]),
+        angles=signals.positions(name for name, output in signals.outputs.items() if output.period),
+        setpoints=signals.positions([*signals.setpoints, *signals.parameters]),
+        disturbances=signals.positions(signals.disturbances),
+        history=history,
+        physics=functions.next_observations if functions.physics else None,
+        limits=limits,
+        constraints=functions.constraint_values if functions.constraints else None,
+        risk=float(risk),
+        rate_limit=np.array([each.rate or np.inf for each in inputs]),
+        move_cost=np.array([each.move_cost for each in inputs], dtype=float),
+        fallback=functions.fallback_action if functions.fallback else None,
+    )

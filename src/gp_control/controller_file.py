@@ -1,0 +1,135 @@
+"""The schema of a saved controller. docs/formats.md describes the file."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Literal, TypedDict
+
+import msgspec
+
+from gp_control.archive import File, Format, damaged, read_archive, write_archive
+from gp_control.checks import suggestion
+from gp_control.costs import FORMS
+from gp_control.data.dataset import Dataset
+from gp_control.signals import Input, Output, Range, Signals
+from gp_control.storage import StoredFit, arrays_of, dataset_from
+
+CONTROLLER = Format("gp-control-controller", 1, "a saved controller")
+
+
+class StoredOutput(msgspec.Struct):
+    track: str | None
+    weight: float
+    limits: Range
+    valid: Range
+    period: float | None
+
+    @classmethod
+    def of(cls, output: Output) -> "StoredOutput":
+        return cls(output.track, output.weight, output.limits, output.valid, output.period)
+
+    def restored(self) -> Output:
+        return Output(track=self.track, weight=self.weight, limits=self.limits, valid=self.valid, period=self.period)
+
+
+class StoredInput(msgspec.Struct):
+    low: float
+    high: float
+    rate: float | None
+    move_cost: float | None
+
+    @classmethod
+    def of(cls, given: Input) -> "StoredInput":
+        return cls(given.low, given.high, given.rate, given.move_cost)
+
+    def restored(self) -> Input:
+        return Input(self.low, self.high, rate=self.rate, move_cost=self.move_cost)
+
+
+class StoredSignals(msgspec.Struct):
+    outputs: dict[str, StoredOutput]
+    inputs: dict[str, StoredInput]
+    disturbances: tuple[str, ...]
+    parameters: tuple[str, ...]
+
+    @classmethod
+    def of(cls, signals: Signals) -> "StoredSignals":
+        outputs = {name: StoredOutput.of(each) for name, each in signals.outputs.items()}
+        inputs = {name: StoredInput.of(each) for name, each in signals.inputs.items()}
+        return cls(outputs, inputs, signals.disturbances, signals.parameters)
+
+    def restored(self) -> Signals:
+        outputs = {name: each.restored() for name, each in self.outputs.items()}
+        inputs = {name: each.restored() for name, each in self.inputs.items()}
+        return Signals(outputs, inputs, self.disturbances, self.parameters)
+
+
+class Arguments(TypedDict):
+    """Those of `Controller` that are no functions."""
+
+    step: float | timedelta
+    outputs: dict[str, Output]
+    inputs: dict[str, Input]
+    disturbances: tuple[str, ...]
+    parameters: tuple[str, ...]
+    risk: float
+    seed: int
+    history: int | Literal["auto"]
+    prediction_horizon: int | None
+    screen_outliers: bool
+
+
+class StoredController(msgspec.Struct, kw_only=True):
+    signals: StoredSignals
+    step: float
+    is_step_a_duration: bool
+    """If so, it is in seconds."""
+    functions: list[str]
+    """The names of those that it had."""
+    risk: float
+    history: int | Literal["auto"]
+    prediction_horizon: int | None
+    screen_outliers: bool
+    entropy: Annotated[str, msgspec.Meta(pattern=r"^\d+$")]
+    runs_started: Annotated[int, msgspec.Meta(ge=0)]
+    time: str | None
+    """The column of the last log's times."""
+    outliers: tuple[int, ...]
+    fit: StoredFit | None
+
+    def arguments(self) -> Arguments:
+        signals = self.signals.restored()
+        return Arguments(
+            step=timedelta(seconds=self.step) if self.is_step_a_duration else self.step,
+            outputs=signals.outputs,
+            inputs=signals.inputs,
+            disturbances=signals.disturbances,
+            parameters=signals.parameters,
+            risk=self.risk,
+            seed=int(self.entropy),
+            history=self.history,
+            prediction_horizon=self.prediction_horizon,
+            screen_outliers=self.screen_outliers,
+        )
+
+
+def write_controller(file: File, header: StoredController, dataset: Dataset) -> None:
+    write_archive(file, CONTROLLER, msgspec.to_builtins(header), arrays_of(dataset))
+
+
+def read_controller(file: File, functions: Mapping[str, object]) -> tuple[StoredController, Dataset]:
+    """`functions` must have each that the controller had. Passing None drops one on purpose."""
+    for name in functions:
+        if name not in FORMS:
+            raise TypeError(f"load takes {', '.join(FORMS)}, and not {name!r}{suggestion(name, FORMS)}")
+    fields, arrays = read_archive(file, CONTROLLER)
+    try:
+        header = msgspec.convert(fields, StoredController)
+        signals = header.signals.restored()
+        dataset = dataset_from(arrays, header.outliers, size=len(signals.observed), actions=len(signals.inputs))
+        if header.fit and header.fit.rows > dataset.size:
+            raise ValueError("its fit is not of its data")
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged(file, CONTROLLER, error) from error
+    if missing := [f"{name}=" for name in header.functions if name not in functions]:
+        raise ValueError(f"{file} holds no code, so pass the controller's {' and '.join(missing)} to load again")
+    return header, dataset

@@ -1,0 +1,1 @@
+"""From logs to the transitions that a model learns from."""

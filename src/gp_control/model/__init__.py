@@ -1,0 +1,1 @@
+"""GP-NARX: regressors, a kernel, sparse regression, and the choice among candidates."""

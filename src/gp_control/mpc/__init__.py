@@ -1,0 +1,1 @@
+"""Model predictive control: the problem, its solver, and the back-off from limits."""

@@ -1,0 +1,112 @@
+"""What a `Controller` plans with: the MPC on its NARX model, which follows the data at every step."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gp_control.checks import Array, BatchFunction
+from gp_control.data.dataset import Dataset, Transitions
+from gp_control.estimation import Sample
+from gp_control.model.plant_model import PlantModel
+from gp_control.model.posterior import NarxPosterior
+from gp_control.mpc.design import MPC, SAMPLES, Design
+from gp_control.mpc.policy import MPCPolicy
+from gp_control.mpc.problem import ControlProblem
+from gp_control.plant import PlantSpec
+from gp_control.seeding import Stream, generator
+
+
+@dataclass(frozen=True, eq=False)
+class Identification:
+    """A plant's data, and all that follows from them. Each part is worked out when it is first needed."""
+
+    plant: PlantSpec
+    reward: BatchFunction
+    settings: MPC
+    dataset: Dataset
+    narx: NarxPosterior
+
+    def caught_up(self, dataset: Dataset) -> "Identification":
+        narx, since = self.narx, self.dataset
+        if not dataset.continues(since):
+            narx, since = NarxPosterior.empty(narx.learner), Dataset()
+        for batch in dataset.batches_since(since):
+            if batch.size:
+                narx = narx.conditioned(batch.inputs, batch.next_states)
+        return replace(self, dataset=dataset, narx=narx)
+
+    @functools.cached_property
+    def model(self) -> PlantModel:
+        return PlantModel.of(self.plant, self.dataset, self.narx)
+
+    @property
+    def can_plan(self) -> bool:
+        return self.model.exists and not self.model.unmoved_actions
+
+    @functools.cached_property
+    def problem(self) -> ControlProblem:
+        return ControlProblem(
+            state_dim=self.model.lags.state_dim,
+            action_dim=self.plant.action_dim,
+            control_box=(self.plant.action_low, self.plant.action_high),
+            noise_std=self.model.noise_std,
+            reward=self._reward_of_rows,
+        )
+
+    @functools.cached_property
+    def design(self) -> Design:
+        model = self.model
+        seen = np.asarray(self.reward(model.data.transitions.states, model.data.transitions.actions))
+        return Design(
+            settings=self.settings, data=model.data, fit=model.fit, reward=self.problem.reward, rewards_seen=seen
+        )
+
+    def _reward_of_rows(self, x: Array) -> Array:
+        lags = self.model.lags
+        return np.asarray(self.reward(x[:, : lags.observation_dim], x[:, lags.state_dim :]))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MPCStrategy:
+    identification: Identification
+    narx: NarxPosterior
+    """With what the run has taught it."""
+    entropy: int
+    index: int
+    """Of the run. With `entropy` it decides the random numbers."""
+    explores: bool
+    can_plan: bool
+
+    @functools.cached_property
+    def model(self) -> PlantModel:
+        return replace(self.identification.model, posterior=self.narx.model)
+
+    @functools.cached_property
+    def policy(self) -> MPCPolicy | None:
+        """A trial's plans are scored on posterior samples too, and so lean towards what might be better."""
+        if not self.can_plan:
+            return None
+        posterior, rng = self.narx.model, self.generator()
+        # An agent draws its reward from the first stream. In service it takes the mean with the second.
+        _, *streams = rng.spawn(1 + (SAMPLES if self.explores else 1))
+        scored = [posterior.sample(each) for each in streams] if self.explores else []
+        return self.identification.design.policy(self.identification.problem, posterior.mean(), scored, posterior, rng)
+
+    @property
+    def update_every(self) -> int | None:
+        return 1 if self.can_plan else None
+
+    def generator(self) -> np.random.Generator:
+        return generator(self.entropy, Stream.RUN, self.index, 0)
+
+    def updated(
+        self, moves: Sequence[Sample], rewards: Sequence[Sample], step: int, state: Array | None
+    ) -> "MPCStrategy":
+        x, targets = map(np.array, zip(*moves, strict=True))
+        return replace(self, narx=self.narx.updated(x, targets))
+
+    def refitted(self, transitions: Transitions, step: int) -> "MPCStrategy | None":
+        new = self.identification.caught_up(self.identification.dataset.extended(transitions))
+        return replace(self, identification=new, narx=new.narx, can_plan=True) if new.narx.has_model else None

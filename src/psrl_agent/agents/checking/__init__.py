@@ -1,1 +1,0 @@
-"""Whether the model is any good, and if not, why."""

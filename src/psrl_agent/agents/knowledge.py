@@ -1,0 +1,188 @@
+"""What an agent knows once it has been set up, and how logs add to it."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from gp_control.data.dataset import Dataset, Transitions
+from gp_control.data.frames import FrameLog, Timing, continuing, read_frame
+from gp_control.data.screening import gross_errors, new_outliers
+from gp_control.plant import PlantSpec
+from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.blocks import block_columns
+from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
+from gp_mdp_envs.mdp.task import Task
+from psrl_agent.agents.adapters.interface import EnvInterface, UsersLog, logged, rows_of
+from psrl_agent.agents.belief import Belief
+from psrl_agent.agents.plant import Plant
+from psrl_agent.agents.problem import Problem
+from psrl_agent.models.bridge import are_terminal, is_repeatable
+
+PRIOR_DEVIATIONS = 7  # beyond which a step is an outlier under a stated prior
+NO_REWARD = "the agent knows nothing of the reward, so it acts at random; give it reward=, or give observe the rewards"
+NO_SEQUENCES = (
+    "history needs transitions in their order, each starting exactly where the last ended. Too few here do, so the "
+    "agent cannot plan yet"
+)
+
+
+class Knowledge(NamedTuple):
+    """It never changes, so what is refused leaves no trace."""
+
+    interface: EnvInterface
+    belief: Belief
+    problem: Problem
+
+    @classmethod
+    def of(cls, interface: EnvInterface, belief: Belief) -> "Knowledge":
+        return cls(interface, belief, Problem(belief))
+
+    def caught_up(self, dataset: Dataset) -> "Knowledge":
+        return self if dataset is self.belief.dataset else self.with_belief(self.belief.caught_up(dataset))
+
+    def with_belief(self, belief: Belief) -> "Knowledge":
+        return Knowledge(self.interface, belief, self.problem.for_belief(belief))
+
+    def with_log(self, log: UsersLog) -> "Knowledge":
+        interface, batch = self.interface, self.interface.transitions(log)
+        if not batch.size:
+            return self
+        dataset = self.screened(self.belief.dataset.extended(batch), is_log=True)
+        kept = dataset.kept(-1)
+        actions = interface.actions(log.actions, clipped=False) if interface.stated else kept.actions
+        if doubt := interface.doubt_of_units(np.concatenate([kept.states, kept.next_states]), actions):
+            warnings.warn(doubt, stacklevel=3)
+        return self.caught_up(dataset)
+
+    def screened(self, dataset: Dataset, *, is_log: bool) -> Dataset:
+        if not self.belief.settings.screen_outliers:
+            return dataset
+        return screened(dataset, self.interface.task, self.belief.plant, is_log=is_log)
+
+    def try_functions(self, inputs: Array) -> None:
+        """Call the user's functions as a planner would, so that a mistake in them costs no trial."""
+        task = self.belief.known
+        x = np.resize(inputs, (max(len(inputs), task.input_dim + 1), task.input_dim))
+        states, actions = np.split(x, [task.state_dim], 1)
+        self.belief.plant.try_functions(states, actions)
+        if task.terminal:
+            are_terminal(task.terminal, states)
+        if task.reward and not is_repeatable(task.reward, x):
+            raise ValueError(NOT_REPEATABLE)
+
+    @property
+    def why_no_plan(self) -> str | None:
+        """If more of the same data would not help."""
+        belief = self.belief
+        if not belief.dataset.size:
+            return None
+        data = belief.dataset.kept()
+        if not belief.known.reward and np.isnan(data.rewards).all():
+            return NO_REWARD
+        if belief.has_model and belief.unmoved_actions:
+            name = self.interface.names.actions[belief.unmoved_actions[0]]
+            return f"{name} never moves in the data, so the agent cannot plan yet"
+        with_history = len(belief.lags.windows(data.inputs, data.next_states)[0])
+        return NO_SEQUENCES if with_history < 0.5 * data.size - 10 else None
+
+
+@dataclass
+class EarlyLog:
+    """One that came before `setup`, and so could not be checked against the spaces."""
+
+    log: UsersLog
+    timing: Timing = field(default_factory=Timing)
+    was_refused: bool = False
+
+    @classmethod
+    def of(cls, log: UsersLog) -> "EarlyLog":
+        """A copy, checked as far as it can be."""
+        first = log.states[0] if isinstance(log.states, list | tuple) and log.states else log.states
+        if isinstance(first, Mapping):
+            raise ValueError("call setup(env) before observe, so that the parts of a Dict observation have an order")
+        states = rows_of("states", log.states, np.shape(log.states)[-1:])
+        actions = rows_of("actions", log.actions, np.shape(log.actions)[-1:])
+        next_states = rows_of("next_states", log.next_states, np.shape(log.states)[-1:])
+        logged(states, actions, next_states, log.rewards, log.terminated)
+        return cls(deepcopy(log))
+
+
+def with_early_logs(knowledge: Knowledge, logs: Iterable[EarlyLog]) -> Knowledge:
+    """A log that is refused is kept for one more `setup`, since the spaces may have been the mistake."""
+    refusals, labels = [], knowledge.interface.labels
+    for number, early in enumerate(logs, 1):
+        try:
+            knowledge = knowledge.with_log(early.log)
+        except ValueError as error:
+            refusal = f"log {number} of those that were observed before setup is refused: {error}"
+            if early.was_refused:
+                warnings.warn(f"{refusal}. It is left out", stacklevel=3)
+            else:
+                refusals.append(refusal)
+            early.was_refused = True
+            continue
+        labels.remember(observation=early.log.states, action=early.log.actions)
+        if early.timing != Timing():
+            labels.timing = early.timing
+    if refusals:
+        raise ValueError(f"{'; '.join(refusals)}. Observe a corrected log, or give the right spaces, and go on")
+    return knowledge
+
+
+class FrameColumns(NamedTuple):
+    """The arguments of `observe_frame`."""
+
+    observations: Iterable[str]
+    actions: Iterable[str]
+    time: str | None
+    step: object
+
+
+def log_in(
+    frame: pd.DataFrame, columns: FrameColumns, plant: Plant | None, task: Task | None, last: Timing, known: Dataset
+) -> FrameLog:
+    """`last` is how the last frame was read."""
+    stepwise = plant.angles + plant.setpoints + plant.disturbances if plant else ()
+    log = read_frame(frame, *columns, stepwise=stepwise, is_discrete=bool(task and task.discrete))
+    if task:
+        for name, table, size in (
+            ("observations", log.states, task.state_dim),
+            ("actions", log.actions, task.action_dim),
+        ):
+            if table.shape[1] != size:
+                raise ValueError(f"{name} must name {size} columns, one for each coordinate; got {list(table.columns)}")
+    return continuing(log, last, known.data if known.size else None)
+
+
+def screened(dataset: Dataset, task: Task, plant: PlantSpec, *, is_log: bool) -> Dataset:
+    """With any outliers that its last batch has shown, and a warning that names them."""
+    if not (is_log or task.outlasts_horizon):  # what our own environments show is right by construction
+        return dataset
+    # Later rows can show that a value was real after all, unless the prior rules it out.
+    rows, start = gross_errors(dataset.data, plant), dataset.starts[-2]
+    if task.prior and not task.is_bandit:
+        rows |= {*dataset.outliers, *(start + np.flatnonzero(_against_prior(dataset.batches[-1], task))).tolist()}
+    result = dataset.with_outliers(rows)
+    if named := new_outliers(dataset, result):
+        in_batch = f" (this batch starts at row {start})" if start else ""
+        warnings.warn(
+            f"gross outliers are kept from the model: {named} of the agent's transitions{in_batch}. "
+            "agent.outliers lists them; if they are real, make the agent with screen_outliers=False",
+            stacklevel=5,
+        )
+    return result
+
+
+def _against_prior(log: Transitions, task: Task) -> Array:
+    x, prior = log.inputs, task.known_prior
+    mean = prior.mean_function(input_dim=task.input_dim, output_dim=task.output_dim)
+    columns = block_columns(prior.blocks, state_dim=task.state_dim, input_dim=task.input_dim)
+    variance = np.max([prior.of_block.variance(torch.from_numpy(x[:, each])).numpy() for each in columns], 0)
+    std = np.sqrt(variance + np.max(task.noise_std) ** 2)
+    return np.asarray(np.abs(log.next_states - mean(x)).max(1) > PRIOR_DEVIATIONS * std)

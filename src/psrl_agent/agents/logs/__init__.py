@@ -1,1 +1,0 @@
-"""From an exported log to transitions."""

@@ -1,1 +1,0 @@
-"""Saved agents. docs/formats.md describes the file."""

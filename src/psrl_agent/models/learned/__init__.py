@@ -1,1 +1,0 @@
-"""The learned model, for whatever the environment does not state: dynamics, reward, bounds and endings."""
