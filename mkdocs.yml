@@ -27,14 +27,16 @@ plugins:
             docstring_options: { warn_missing_types: false }
 nav:
   - Home: index.md
-  - Tutorials:
-      - For engineers: tutorial_engineers.md
-      - For researchers: tutorial_researchers.md
-  - Guides:
-      - Real plants: plants.md
-      - Agents: agents.md
+  - Control:
+      - Tutorial: tutorial_engineers.md
+      - Controlling a plant: control.md
+      - The model and the MPC: learner.md
+  - Research:
+      - Tutorial: tutorial_researchers.md
       - Environments: environments.md
       - Your own problem: own_problems.md
+      - Agents: agents.md
+      - An agent on a plant: plants.md
       - Extending: extending.md
       - Benchmarks: benchmarks.md
       - Theory: theory.md
@@ -43,7 +45,6 @@ nav:
       - Performance: performance.md
   - Reference:
       - API: reference.md
-      - The learner: learner.md
       - Formats and limits: formats.md
       - Changelog: CHANGELOG.md
   - Development:

@@ -2,11 +2,10 @@
 
 import importlib
 import inspect
-import os
 import pkgutil
 import re
+import runpy
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -35,11 +34,16 @@ def samples(language):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("code", samples("python"))
-def test_python_samples_print_what_they_say(code, tmp_path):
+def test_python_samples_print_what_they_say(code, tmp_path, monkeypatch, capsys):
     """Each `print` ends in a comment with the number to expect, as "about 3.1", "above 5" or "below 0.2"."""
-    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
-    shutil.copy(ROOT / "examples" / "tclab_rig.py", tmp_path)
-    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=one_thread, text=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    Path("sample.py").write_text(code, encoding="utf-8")
+    if "benchmark(" in code or "register(" in code:  # it starts workers from a script, or changes the registry
+        printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    else:
+        runpy.run_path("sample.py", run_name="__main__")
+        printed = capsys.readouterr().out
     claims = re.findall(r"(?m)^print\(.*# .*?(about|above|below) (-?[\d.]+\d|-?\d)", code)
     for (relation, number), line in zip(claims, printed.splitlines(), strict=True):
         value, bound = float(line), float(number)

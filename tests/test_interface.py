@@ -13,10 +13,11 @@ from gp_mdp_envs.envs.catalog import CATALOG
 from psrl_agent.cli import main
 
 PROMISED = json.loads((Path(__file__).parent / "fixtures" / "interface.json").read_text())
-PACKAGES = ("gp_mdp_envs", "psrl_agent", "psrl_agent.bench", "psrl_agent.plots", "psrl_agent.theory")
+CALLED_BY_USERS = {name: arguments for name, arguments in PROMISED["callables"].items() if arguments is not None}
+PACKAGES = ("gp_control", "gp_mdp_envs", "psrl_agent", "psrl_agent.bench", "psrl_agent.plots", "psrl_agent.theory")
 
 
-@pytest.mark.parametrize(("name", "arguments"), PROMISED["callables"].items(), ids=PROMISED["callables"])
+@pytest.mark.parametrize(("name", "arguments"), CALLED_BY_USERS.items(), ids=CALLED_BY_USERS)
 def test_released_calls_still_bind(name, arguments):
     """Arguments after the star go by keyword only, and one that ends in = is optional."""
     signature = inspect.signature(pkgutil.resolve_name(name))

@@ -25,7 +25,8 @@ def imported_by(path):
 
 def test_every_import_is_declared():
     modules = {name for path in ROOT.glob("src/**/*.py") for name in imported_by(path)}
-    modules -= {*sys.stdlib_module_names, "gp_mdp_envs", "psrl_agent", "distributed"}  # the last is the dask extra's
+    modules -= {*sys.stdlib_module_names, "gp_control", "gp_mdp_envs", "psrl_agent"}
+    modules -= {"_typeshed", "distributed"}  # mypy's, and the dask extra's
     owners = metadata.packages_distributions()
     assert [name for name in modules if not REQUIRED.keys() & set(map(canonicalize_name, owners[name]))] == []
 
