@@ -60,7 +60,7 @@ def batch_call(name: str, function: BatchFunction, observations: Array, actions:
     """On copies. A function that was written for one row mostly fails in one of these ways."""
     try:
         return function(observations.copy(), actions.copy())
-    except UnknownName:
+    except NamedError:
         raise
     except (IndexError, TypeError, ValueError) as error:
         shapes = f"{observations.shape} and {actions.shape}"
@@ -74,7 +74,11 @@ def require_finite(name: str, values: Array, observations: Array, actions: Array
         raise ValueError(f"{name} returned NaN or infinity at {row.tolist()}")
 
 
-class UnknownName(KeyError, ValueError):
+class NamedError(ValueError):
+    """Its message has the signals' names, so code that knows only their positions adds nothing to it."""
+
+
+class UnknownName(KeyError, NamedError):
     """A mistake in a signal's name. It is a KeyError too, so that a mapping's `get` and `in` work."""
 
     def __str__(self) -> str:

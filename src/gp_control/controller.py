@@ -5,7 +5,6 @@ import functools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -16,21 +15,26 @@ from gp_control import checks
 from gp_control.analysis.rehearsal import MOST_RUNS, Player, Rehearsal, rehearse
 from gp_control.archive import File
 from gp_control.checks import Array
-from gp_control.controller_file import StoredController, StoredSignals, read_controller, write_controller
+from gp_control.controller_file import (
+    StoredController,
+    StoredSignals,
+    read_controller,
+    require_same_columns,
+    write_controller,
+)
 from gp_control.costs import NamedFallback, NamedFunctions, Values
 from gp_control.data.dataset import Dataset, Transitions
 from gp_control.data.screening import gross_errors, new_outliers
-from gp_control.data.times import duration
 from gp_control.excitation import pink_excitation
 from gp_control.fallback import action_of
-from gp_control.identified import LogReader, Model
+from gp_control.identified import Model, read_log
 from gp_control.loop import ClosedLoop
 from gp_control.model.posterior import NarxPosterior, default_learner
 from gp_control.model.runs import held
 from gp_control.mpc.design import LONGEST_HORIZON, MPC
 from gp_control.plant import LARGEST_STATE, PlantSpec
 from gp_control.run import Preview, Reading, Run
-from gp_control.signals import Input, Output, Signals
+from gp_control.signals import Input, Output, SampleTime, Signals
 from gp_control.storage import StoredFit, StoredRun
 from gp_control.strategy import Identification, MPCStrategy
 
@@ -42,9 +46,6 @@ class Controller:
 
     Limits hold only with a probability under that model, so they replace no interlock. In its functions, `v` maps each
     signal's name to an array with an entry for each of many steps.
-
-    Attributes:
-        model: The latest `Model` that can be planned on, or None.
     """
 
     def __init__(
@@ -84,11 +85,9 @@ class Controller:
             prediction_horizon: The steps of a plan. By default it follows from the model's time scales.
             screen_outliers: False has the model believe every row of a log.
         """
-        self._signals = Signals(outputs, inputs, disturbances, parameters)
+        self._signals = Signals(outputs, inputs, disturbances, parameters, SampleTime.of(step))
         self._functions = NamedFunctions(self._signals, cost, constraints, physics, fallback)
         self._functions.require_known_names()
-        self._reader = LogReader(self._signals, duration(step))
-        self._is_step_a_duration = not isinstance(step, Real)
         self._screens = checks.flag("screen_outliers", screen_outliers)
         self._entropy = _entropy_of(seed)
         if prediction_horizon is not None:
@@ -100,11 +99,16 @@ class Controller:
         )
         self._runs_started = 0
         self._time: str | None = None
-        self.model: Model | None = None
+        self._model: Model | None = None
 
     def __repr__(self) -> str:
         outputs, inputs = ", ".join(self._signals.outputs), ", ".join(self._signals.inputs)
         return f"<Controller of {outputs} by {inputs}, with {self._identified.dataset.size:,} transitions>"
+
+    @property
+    def model(self) -> Model | None:
+        """The latest that can be planned on, or None."""
+        return self._model
 
     def identify(self, *frames: pd.DataFrame, time: str | None = None) -> Model:
         """Add logs to its data, and return the model of all of them. If one is refused, none is added.
@@ -112,20 +116,28 @@ class Controller:
         Args:
             frames: Each has a row for each reading, with the inputs that were applied after it. One with times is
                 resampled to the controller's step. Other columns are ignored.
-            time: Their column of numbers or date-times. By default the index, unless that only numbers the rows.
+            time: Their column of numbers, date-times or durations. By default the index, unless that only numbers the
+                rows. If the step is a duration, numbers are taken as seconds.
         """
         if not frames:
             raise ValueError("identify needs a log, such as pd.read_csv gives or run.log is")
+        for frame in frames:
+            if not isinstance(frame, pd.DataFrame):
+                raise TypeError(
+                    f"identify takes pandas DataFrames, as in identify(pd.read_csv(path), run.log, time=...); got "
+                    f"{type(frame).__name__}"
+                )
         identified = self._identified
         for frame in frames:
-            batch = self._reader.transitions(frame, time, identified.dataset)
+            batch = read_log(self._signals, frame, time, identified.dataset)
             if batch.size:
                 identified = identified.caught_up(self._with_batch(identified.dataset, batch))
-        model = Model(identified, self._reader, time or self._time)
+        time = self._time if time is None else str(time).strip()
+        model = Model(identified, self._signals, time)
         if not identified.can_plan:
             warnings.warn(f"the controller cannot plan yet: {self._why_no_plan(identified)}", stacklevel=2)
-        self._identified, self._time = identified, time or self._time
-        self.model = model if identified.can_plan else None
+        self._identified, self._time = identified, time
+        self._model = model if identified.can_plan else None
         return model
 
     def start(self, explore: bool = False, steps: int | None = None) -> Run:
@@ -133,12 +145,13 @@ class Controller:
 
         Args:
             explore: True is a trial, whose log is to improve the model. It excites the plant, within the limits.
-            steps: About how long a trial will be, by default 100. A first one's excitation repeats after that many.
+            steps: The length of the run, if it is known. A first trial's excitation repeats after that many, or 100.
         """
         steps = USUAL_STEPS if steps is None else checks.integer("steps", steps)
-        run = self._run(self._loop(self._runs_started, checks.flag("explore", explore), steps), self._runs_started)
+        index = self._runs_started
+        loop = self._loop(index, checks.flag("explore", explore), steps)
         self._runs_started += 1
-        return run
+        return Run(loop, index, self._functions)
 
     def resume(self, path: File) -> Run:
         """Take up a run in service, as after a restart. The fallback counts its steps from 0 again.
@@ -146,8 +159,9 @@ class Controller:
         Args:
             path: What `run.save` wrote, with this controller or with one that it was loaded from.
         """
-        stored = StoredRun(path, self._identified.plant)
-        return self._run(stored.resumed(self._loop(stored.header.index, explores=False)), stored.header.index)
+        stored = StoredRun(path, self._identified.plant, self._signals)
+        index = stored.header.index
+        return Run(stored.resumed(self._loop(index, explores=False)), index, self._functions)
 
     def rehearse(
         self,
@@ -172,7 +186,8 @@ class Controller:
         identified, signals = self._identified, self._signals
         if not identified.can_plan:
             raise ValueError(f"rehearse needs a model, and {self._why_no_plan(identified)}")
-        first = signals.first_observation(reading)
+        first = signals.values(reading) / signals.units
+        signals.require_whole(first, "a rehearsal's first reading")
         exogenous = first[None, identified.plant.exogenous] if preview is None else signals.preview(preview, first)
         if steps is None:
             steps = len(exogenous) if len(exogenous) > 1 else USUAL_STEPS
@@ -200,8 +215,6 @@ class Controller:
         identified, fit = self._identified, self._identified.narx.fit_to_store
         header = StoredController(
             signals=StoredSignals.of(self._signals),
-            step=self._reader.step,
-            is_step_a_duration=self._is_step_a_duration,
             functions=list(self._functions.given),
             risk=identified.plant.risk,
             history=identified.plant.history,
@@ -216,21 +229,28 @@ class Controller:
         write_controller(path, header, identified.dataset)
 
     @classmethod
-    def load(cls, path: File, **functions: Any) -> "Controller":
+    def load(cls, path: File, **changes: Any) -> "Controller":
         """Read a saved controller. It acts as the one that was saved, on the same fit.
 
         Args:
             path: What `save` wrote, or a binary file object.
-            **functions: The `cost`, `constraints`, `physics` and `fallback` that it had, since a file holds no code.
+            **changes: The `cost`, `constraints`, `physics` and `fallback` that it had, since a file holds no code; None
+                drops one. `outputs`, `inputs`, `risk` and `prediction_horizon` replace the saved ones, as for a new
+                limit. The signals' names, order and periods must stay.
         """
-        header, dataset = read_controller(path, functions)
-        controller = cls(**header.arguments(), **functions)
+        header, dataset = read_controller(path, changes)
+        controller = cls(**{**header.arguments(), **changes})
+        require_same_columns(header.signals.restored(), controller._signals)
         empty = controller._identified
         narx = NarxPosterior.empty(empty.narx.learner, header.fit.restored() if header.fit else None)
+        if header.fit and not narx.stored_fit:
+            warnings.warn("the saved fit is for other physics than load was given, so it is made again", stacklevel=2)
         identified = dataclasses.replace(empty, narx=narx).caught_up(dataset)
+        if dataset.size:
+            controller._try_functions(dataset.kept())
         controller._identified = identified
         controller._runs_started, controller._time = header.runs_started, header.time
-        controller.model = Model(identified, controller._reader, header.time) if identified.can_plan else None
+        controller._model = Model(identified, controller._signals, header.time) if identified.can_plan else None
         return controller
 
     def _with_batch(self, dataset: Dataset, batch: Transitions) -> Dataset:
@@ -244,14 +264,20 @@ class Controller:
                 stacklevel=3,
             )
         kept = extended.kept(-1)
-        if kept.size:
-            plant.try_functions(kept.states, kept.actions)
-            self._functions.reward(kept.states, kept.actions)
+        self._signals.warn_of_units("the log", kept.actions, stacklevel=3)
+        self._try_functions(kept)
         return extended
+
+    def _try_functions(self, rows: Transitions) -> None:
+        if rows.size:
+            self._identified.plant.try_functions(rows.states, rows.actions)
+            self._functions.reward(rows.states, rows.actions)
 
     def _why_no_plan(self, identified: Identification) -> str:
         if identified.model.exists:
             return f"{list(self._signals.inputs)[identified.model.unmoved_actions[0]]} never moves in its logs"
+        if not identified.dataset.size:
+            return "it has been given no log"
         return f"its logs have only {identified.dataset.size} transitions that follow from one another"
 
     def _loop(self, index: int, explores: bool, steps: int = USUAL_STEPS) -> ClosedLoop:
@@ -272,10 +298,6 @@ class Controller:
         is_exciting = strategy.policy is None and explores  # so any slow planning is done before the first reading
         excitation = pink_excitation(plant, steps, strategy.generator()) if is_exciting else None
         return ClosedLoop.start(strategy, excitation=excitation, in_service=not explores)
-
-    def _run(self, loop: ClosedLoop, index: int) -> Run:
-        step = pd.Timedelta(seconds=self._reader.step) if self._is_step_a_duration else self._reader.step
-        return Run(loop, index, self._functions, step)
 
     def _rehearsed(self, explores: bool, preview: Array | None, run: int) -> Player:
         loop = self._loop(self._runs_started + 1 + run, explores)

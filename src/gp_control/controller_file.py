@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 
@@ -10,10 +10,13 @@ from gp_control.archive import File, Format, damaged, read_archive, write_archiv
 from gp_control.checks import suggestion
 from gp_control.costs import FORMS
 from gp_control.data.dataset import Dataset
-from gp_control.signals import Input, Output, Range, Signals
+from gp_control.mpc.design import LONGEST_HORIZON
+from gp_control.plant import LARGEST_STATE
+from gp_control.signals import Input, Output, Range, SampleTime, Signals
 from gp_control.storage import StoredFit, arrays_of, dataset_from
 
 CONTROLLER = Format("gp-control-controller", 1, "a saved controller")
+CHANGEABLE = (*FORMS, "outputs", "inputs", "risk", "prediction_horizon")  # as it is loaded
 
 
 class StoredOutput(msgspec.Struct):
@@ -50,17 +53,21 @@ class StoredSignals(msgspec.Struct):
     inputs: dict[str, StoredInput]
     disturbances: tuple[str, ...]
     parameters: tuple[str, ...]
+    step: Annotated[float, msgspec.Meta(gt=0)]
+    is_step_a_duration: bool
+    """If so, it is in seconds."""
 
     @classmethod
     def of(cls, signals: Signals) -> "StoredSignals":
         outputs = {name: StoredOutput.of(each) for name, each in signals.outputs.items()}
         inputs = {name: StoredInput.of(each) for name, each in signals.inputs.items()}
-        return cls(outputs, inputs, signals.disturbances, signals.parameters)
+        return cls(outputs, inputs, signals.disturbances, signals.parameters, *signals.step)
 
     def restored(self) -> Signals:
         outputs = {name: each.restored() for name, each in self.outputs.items()}
         inputs = {name: each.restored() for name, each in self.inputs.items()}
-        return Signals(outputs, inputs, self.disturbances, self.parameters)
+        step = SampleTime(self.step, self.is_step_a_duration)
+        return Signals(outputs, inputs, self.disturbances, self.parameters, step)
 
 
 class Arguments(TypedDict):
@@ -80,14 +87,11 @@ class Arguments(TypedDict):
 
 class StoredController(msgspec.Struct, kw_only=True):
     signals: StoredSignals
-    step: float
-    is_step_a_duration: bool
-    """If so, it is in seconds."""
     functions: list[str]
-    """The names of those that it had."""
-    risk: float
-    history: int | Literal["auto"]
-    prediction_horizon: int | None
+    """Those that it had."""
+    risk: Annotated[float, msgspec.Meta(gt=0, le=0.5)]
+    history: Annotated[int, msgspec.Meta(ge=0, lt=LARGEST_STATE)] | Literal["auto"]
+    prediction_horizon: Annotated[int, msgspec.Meta(ge=2, le=LONGEST_HORIZON)] | None
     screen_outliers: bool
     entropy: Annotated[str, msgspec.Meta(pattern=r"^\d+$")]
     runs_started: Annotated[int, msgspec.Meta(ge=0)]
@@ -99,7 +103,7 @@ class StoredController(msgspec.Struct, kw_only=True):
     def arguments(self) -> Arguments:
         signals = self.signals.restored()
         return Arguments(
-            step=timedelta(seconds=self.step) if self.is_step_a_duration else self.step,
+            step=timedelta(seconds=signals.step.value) if signals.step.is_duration else signals.step.value,
             outputs=signals.outputs,
             inputs=signals.inputs,
             disturbances=signals.disturbances,
@@ -116,20 +120,32 @@ def write_controller(file: File, header: StoredController, dataset: Dataset) -> 
     write_archive(file, CONTROLLER, msgspec.to_builtins(header), arrays_of(dataset))
 
 
-def read_controller(file: File, functions: Mapping[str, object]) -> tuple[StoredController, Dataset]:
-    """`functions` must have each that the controller had. Passing None drops one on purpose."""
-    for name in functions:
-        if name not in FORMS:
-            raise TypeError(f"load takes {', '.join(FORMS)}, and not {name!r}{suggestion(name, FORMS)}")
+def read_controller(file: File, changes: Mapping[str, Any]) -> tuple[StoredController, Dataset]:
+    """`changes` must have each function that the controller had. Passing None drops one on purpose."""
+    for name in changes:
+        if name not in CHANGEABLE:
+            raise TypeError(f"load takes {', '.join(CHANGEABLE)}, and not {name!r}{suggestion(name, CHANGEABLE)}")
     fields, arrays = read_archive(file, CONTROLLER)
     try:
         header = msgspec.convert(fields, StoredController)
         signals = header.signals.restored()
         dataset = dataset_from(arrays, header.outliers, size=len(signals.observed), actions=len(signals.inputs))
-        if header.fit and header.fit.rows > dataset.size:
+        header.arguments()
+        if header.fit and not 0 < header.fit.restored().rows <= dataset.size:
             raise ValueError("its fit is not of its data")
-    except (KeyError, TypeError, ValueError) as error:
+        if not all(0 <= row < dataset.size for row in header.outliers) or not set(header.functions) <= set(FORMS):
+            raise ValueError("its outliers or functions are out of range")
+    except (KeyError, OverflowError, TypeError, ValueError) as error:
         raise damaged(file, CONTROLLER, error) from error
-    if missing := [f"{name}=" for name in header.functions if name not in functions]:
+    if missing := [f"{name}=" for name in header.functions if name not in changes]:
         raise ValueError(f"{file} holds no code, so pass the controller's {' and '.join(missing)} to load again")
     return header, dataset
+
+
+def require_same_columns(stored: Signals, given: Signals) -> None:
+    """The data are stored by position, with angles in radians."""
+    if stored.all != given.all:
+        raise ValueError(f"load must keep the signals {list(stored.all)} in that order, got {list(given.all)}")
+    for name, output in stored.outputs.items():
+        if name not in given.outputs or given.outputs[name].period != output.period:
+            raise ValueError(f"load must keep {name!r} as an output with period={output.period}")

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gp_control import checks
-from gp_control.checks import Array, UnknownName, suggestion
+from gp_control.checks import Array, NamedError, UnknownName, suggestion
 from gp_control.fallback import independent
-from gp_control.plant import Fallback
+from gp_control.plant import MOST_CONSTRAINTS, Fallback
 from gp_control.signals import Signals
 
 Values = Mapping[str, Array]
@@ -44,18 +45,16 @@ class NamedFunctions:
         """On made-up values, at which a function may well fail for other reasons."""
         observations = np.ones((2, len(self.signals.observed)))
         actions = np.tile([(each.low + each.high) / 2 for each in self.signals.inputs.values()], (2, 1))
-        calls: list[Callable[[], object]] = [lambda: self.reward(observations, actions)]
-        if self.constraints:
-            calls.append(lambda: self.constraint_values(observations, actions))
-        if self.physics:
-            calls.append(lambda: self.next_observations(observations, actions))
-        for call in calls:
+        functions = {"cost": self.reward, "constraints": self.constraint_values, "physics": self.next_observations}
+        for name, function in functions.items():
+            if name not in self.given:
+                continue
             try:
                 with np.errstate(all="ignore"):
-                    call()
+                    function(observations, actions)
             except UnknownName:
                 raise
-            except (ArithmeticError, IndexError, TypeError, ValueError):
+            except Exception:  # real values will show whether it is a fault
                 continue
 
     def reward(self, observations: Array, actions: Array) -> Array:
@@ -68,28 +67,38 @@ class NamedFunctions:
                 if output.period:
                     error = (error + output.period / 2) % output.period - output.period / 2
                 total += output.weight * np.abs(error)
-        if self.cost:
-            total += self._own_cost(self.cost, observations, actions)
+        if self.cost is not None:
+            given = self._call("cost", self.cost, observations, actions)
+            total += self._for_each_row("cost", given, observations, actions)
         return -total
 
     def constraint_values(self, observations: Array, actions: Array) -> Array:
-        """[n] or [n, k]. A list of k arrays [n] will do too."""
+        """[n, k]. The user's function may give [n], [n, k] or a list of k arrays [n]."""
         assert self.constraints
-        values = self.constraints(self.signals.by_name(observations, actions))
-        is_list = isinstance(values, list | tuple) and all(np.ndim(each) == 1 for each in values)
-        return np.transpose(values) if is_list else np.asarray(values)
+        given = self._call("constraints", self.constraints, observations, actions)
+        if isinstance(given, list | tuple):
+            parts = list(given)
+        else:
+            parts = list(np.transpose(given)) if np.ndim(given) == 2 and len(given) == len(observations) else [given]
+        if not 0 < len(parts) <= MOST_CONSTRAINTS:
+            raise NamedError(f"constraints must return from 1 to {MOST_CONSTRAINTS} arrays, got {len(parts)}")
+        if any(np.asarray(part).dtype == bool for part in parts):
+            raise NamedError("constraints must return numbers to keep at or below 0, as in a - b for a <= b; got bool")
+        return np.column_stack([self._for_each_row("constraints", part, observations, actions) for part in parts])
 
     def next_observations(self, observations: Array, actions: Array) -> Array:
         """What `physics` expects. An output that it leaves out is expected to stay."""
         assert self.physics
-        expected, outputs = self.physics(self.signals.by_name(observations, actions)), list(self.signals.outputs)
+        expected, outputs = self._call("physics", self.physics, observations, actions), list(self.signals.outputs)
         if not isinstance(expected, Mapping):
-            raise TypeError(f"physics must return a dict of the next outputs by name, got {type(expected).__name__}")
+            raise NamedError(f"physics must return a dict of the next outputs by name, got {type(expected).__name__}")
         result = observations.copy()
-        for name, values in expected.items():
+        for name, given in expected.items():
             if name not in outputs:
                 raise UnknownName(f"physics returned {name!r}, which is no output{suggestion(name, outputs)}")
-            result[:, outputs.index(name)] = np.asarray(values) / self.signals.units[outputs.index(name)]
+            given = np.full(len(observations), given) if np.isscalar(given) else given
+            values, i = self._for_each_row(f"physics of {name!r}", given, observations, actions), outputs.index(name)
+            result[:, i] = values / self.signals.units[i]
         return result
 
     def fallback_action(self, step: int, observation: Array) -> Array:
@@ -103,13 +112,26 @@ class NamedFunctions:
             raise ValueError("rehearse plays copies of the fallback, and this one cannot be copied")
         return replace(self, fallback=copy).fallback_action
 
-    def _own_cost(self, cost: Callable[[Values], ArrayLike], observations: Array, actions: Array) -> Array:
-        given = checks.batch_call("cost", lambda *rows: cost(self.signals.by_name(*rows)), observations, actions)
+    def _call(self, name: str, function: Callable[[Values], object], observations: Array, actions: Array) -> Any:
+        """A function that was written for single numbers mostly fails in one of these ways."""
+        try:
+            return function(self.signals.by_name(observations, actions))
+        except UnknownName:
+            raise
+        except (IndexError, TypeError, ValueError) as error:
+            raise NamedError(
+                f"{name} failed on v, which has an array of {len(observations)} values for each signal: {error!r}. "
+                "For arrays, use NumPy's functions, such as np.maximum and np.where"
+            ) from error
+
+    def _for_each_row(self, role: str, given: object, observations: Array, actions: Array) -> Array:
         values = np.asarray(given)
         if values.dtype.kind not in "fiub" or values.shape != (len(observations),):
-            raise ValueError(
-                f"cost must return one number for each of v's {len(observations)} rows, got {values.dtype} of shape "
-                f"{values.shape}"
-            )
-        checks.require_finite("cost", values, observations * self.signals.units, actions)
+            found = type(given).__name__ if values.dtype == object else f"{values.dtype} of shape {values.shape}"
+            raise NamedError(f"{role} must give one number for each of v's {len(observations)} rows, got {found}")
+        if not np.isfinite(values).all():
+            row = np.isfinite(values).argmin()
+            at = self.signals.reading_of(observations[row]) | self.signals.inputs_of(actions[row])
+            place = ", ".join(f"{name} = {value:g}" for name, value in at.items())
+            raise NamedError(f"{role} gave {values[row]} at {place}; it must be finite wherever a plan may go")
         return values

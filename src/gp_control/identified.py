@@ -1,8 +1,9 @@
 """A learned model by name, and the reading of logs for it."""
 
+import contextlib
 import math
+import re
 import warnings
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -15,40 +16,84 @@ from gp_control.checks import Array
 from gp_control.data.columns import column
 from gp_control.data.dataset import Dataset, Transitions
 from gp_control.data.frames import Timing, continuing, read_frame
-from gp_control.data.times import clock_of
+from gp_control.data.times import clock_of, usual_interval
 from gp_control.model.runs import Log
-from gp_control.signals import Signals
+from gp_control.signals import Signals, names_in
 from gp_control.strategy import Identification
 
+DURATION = re.compile(r"\s*(\d+ days? )?\d+:\d\d:\d\d")  # as text, which is how `run.log.to_csv` writes its times
+TIME_LIKE = re.compile(r"time|date|^t$", re.IGNORECASE)  # of a column's name
 
-@dataclass(frozen=True)
-class LogReader:
-    signals: Signals
-    step: float
-    """In seconds, or in the unit of a log's times if those are numbers."""
 
-    def transitions(self, frame: pd.DataFrame, time: str | None, known: Dataset) -> Transitions:
-        """At the controller's step, and without those that are known already. A warning tells of any loss."""
-        signals, names = self.signals, [*self.signals.observed, *self.signals.inputs]
-        table = pd.DataFrame(signals.table(frame, "a log", names), frame.index, names)
-        if time is not None:
-            table[time] = column(frame, time, "time").array
-        step = None if clock_of(table, time) is None else self.step
-        angles = [name for name, output in signals.outputs.items() if output.period]
-        stepwise = signals.positions([*angles, *signals.exogenous])
-        log = read_frame(table, signals.observed, signals.inputs, time, step, stepwise=stepwise, is_discrete=False)
-        log = continuing(log, Timing(), known.data if known.size else None)
-        if log.loss:
-            warnings.warn(log.loss, stacklevel=3)
-        return Transitions.of(*(np.array(part, dtype=float, order="C") for part in log[:3]))
+def read_log(signals: Signals, frame: pd.DataFrame, time: str | None, known: Dataset) -> Transitions:
+    """At the controller's step, and without the transitions that are known already. A warning tells of any loss."""
+    table = pd.DataFrame(signals.table(frame, "a log", signals.all), _times(frame, time), signals.all)
+    clock = clock_of(table, None)
+    doubt = _unused_times(signals, frame) if clock is None else _unstated_unit(signals, table.index, clock.times)
+    if doubt:
+        warnings.warn(doubt, stacklevel=3)
+    step = None if clock is None else signals.step.value
+    angles = [name for name, output in signals.outputs.items() if output.period]
+    stepwise = signals.positions([*angles, *signals.exogenous])
+    log = read_frame(table, signals.observed, signals.inputs, None, step, stepwise=stepwise, is_discrete=False)
+    log = continuing(log, Timing(), known.data if known.size else None)
+    if log.loss:
+        warnings.warn(log.loss, stacklevel=3)
+    return Transitions.of(*(np.array(part, dtype=float, order="C") for part in log[:3]))
+
+
+def _times(frame: pd.DataFrame, time: str | None) -> pd.Index:
+    """The column `time`, or else the index. `pd.concat` of a dict of logs has their times in its last level."""
+    if time is not None and not isinstance(time, str | int):
+        raise TypeError(f"time must be the name of a column, got {type(time).__name__}")
+    last = frame.index.get_level_values(-1)
+    if time is not None:
+        times = pd.Index(column(frame, time, "time"), name=time)
+    elif last.dtype.kind in "mM" or TIME_LIKE.search(str(last.name)):
+        times = last
+    else:
+        times = frame.index
+    if times.nlevels == 1 and times.dtype.kind == "O" and all(DURATION.match(str(each)) for each in times.dropna()):
+        with contextlib.suppress(ValueError):  # the reader of times will name the row
+            return pd.to_timedelta(times)
+    return times
+
+
+def _unused_times(signals: Signals, frame: pd.DataFrame) -> str | None:
+    """A warning's text, if a column looks like a clock by which the rows are not one step apart."""
+    for label, dtype in frame.dtypes.items():
+        name = str(label).strip()
+        if name in signals.all or not (dtype.kind in "mM" or TIME_LIKE.search(name)):
+            continue
+        with contextlib.suppress(ValueError):
+            clock = clock_of(pd.DataFrame(index=_times(frame, name)), None)
+            if clock and (np.diff(clock.times) > 0).mean() > 0.9 and not signals.step.fits(clock.times):
+                return (
+                    f"the log's rows are taken to be one step of {signals.step} apart, which by its column {name!r} "
+                    f"they are not; if that has their times, pass time={name!r}"
+                )
+    return None
+
+
+def _unstated_unit(signals: Signals, index: pd.Index, times: Array) -> str | None:
+    """A warning's text, if plain numbers are resampled to a duration. They might be minutes."""
+    usual = usual_interval(np.unique(times[np.isfinite(times)]))
+    if not signals.step.is_duration or index.dtype.kind not in "iuf" or len(times) < 2:
+        return None
+    if math.isclose(usual, signals.step.value, rel_tol=0.1):
+        return None
+    return (
+        f"the log's times are plain numbers, and are taken as seconds: a row every {usual:.3g} s, for a step of "
+        f"{signals.step}. To state their unit, convert them with pd.to_timedelta(..., unit=), or give step as a number"
+    )
 
 
 class Model:
     """What `identify` returns: a GP-NARX model of the plant. It never changes."""
 
-    def __init__(self, identification: Identification, reader: LogReader, time: str | None) -> None:
-        self._identification, self._reader, self._time = identification, reader, time
-        self._signals, self._model = reader.signals, identification.model
+    def __init__(self, identification: Identification, signals: Signals, time: str | None) -> None:
+        self._identification, self._signals, self._time = identification, signals, time
+        self._model = identification.model
 
     def __repr__(self) -> str:
         fit, size = self._model.fit, self._model.data.transitions.size
@@ -79,9 +124,8 @@ class Model:
         """
         second, narx = None, self._identification.narx
         if log is not None:
-            if time is None and isinstance(log, pd.DataFrame) and self._time in log.columns:
-                time = self._time
-            second = self._reader.transitions(log, time, self._identification.dataset)
+            time = self._time_in(log, "log") if time is None else time
+            second = read_log(self._signals, log, time, self._identification.dataset)
             if not second.size:
                 raise ValueError("log has no transitions that are new to the model; give check another, or none")
         found = check(
@@ -95,7 +139,7 @@ class Model:
         return found.in_units(self._signals.units)
 
     def simulate(self, past: pd.DataFrame, inputs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """A free run, as in `simulate(log[:10], log[10:])`. Rows are one step apart, as those of `run.log` are.
+        """A free run, as in `simulate(log[:10], log[10:])`. Rows must be one step apart, as in `run.log`.
 
         Args:
             past: Rows of all the signals. Before them the plant is taken to have been at rest.
@@ -105,12 +149,14 @@ class Model:
             The outputs' means and standard deviations, with the index of `inputs`. The latter have the noise in them.
         """
         signals, count = self._signals, len(self._signals.outputs)
-        observations = self._whole(past, "past", signals.observed)
-        actions = np.r_[
-            self._whole(past, "past", tuple(signals.inputs)), self._whole(inputs, "inputs", tuple(signals.inputs))
-        ]
-        has_preview = any(name in inputs.columns for name in signals.exogenous)
-        preview = signals.preview(inputs, observations[-1]) if has_preview else None
+        before = self._whole(past, "past", signals.all)
+        observations, earlier = np.split(before, [len(signals.observed)], axis=1)
+        actions = np.r_[earlier, self._whole(inputs, "inputs", tuple(signals.inputs))]
+        held = signals.held_in(inputs, "inputs")
+        given = [name for name in signals.exogenous if name not in held]
+        future = np.tile(observations[-1], (len(inputs), 1))
+        future[:, signals.positions(given)] = self._whole(inputs, "inputs", tuple(given))
+        preview = future[:, count:]
         mean, std = (
             pd.DataFrame((each * signals.units)[:, :count], inputs.index, list(signals.outputs))
             for each in simulate(self._model, observations, actions[:-1], preview)
@@ -119,11 +165,16 @@ class Model:
 
     def _whole(self, frame: pd.DataFrame, role: str, names: tuple[str, ...]) -> Array:
         values = self._signals.table(frame, role, names)
-        if not len(values):
-            raise ValueError(f"{role} has no rows")
         for row, i in np.argwhere(np.isnan(values)):
-            raise ValueError(f"{role} must be whole, and {names[i]!r} is missing in its row {row}")
+            raise ValueError(f"{role} must be whole, and {names[i]!r} is missing or not valid in its row {row}")
+        time = self._time_in(frame, role)
+        if clock := clock_of(pd.DataFrame(index=_times(frame, time)), None):
+            self._signals.step.require_fit(role, clock.times)
         return values
+
+    def _time_in(self, frame: pd.DataFrame, role: str) -> str | None:
+        """The column that `identify` was given, if the frame has it."""
+        return self._time if self._time in names_in(frame, role) else None
 
     def _remedy(self, cause: Cause) -> str:
         name = self._signals.observed[cause.coordinate]

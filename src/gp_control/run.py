@@ -53,8 +53,8 @@ class Status:
 class Run:
     """What `Controller.start` returns. Call `step` with each reading, and apply the inputs that it gives."""
 
-    def __init__(self, loop: ClosedLoop, index: int, functions: NamedFunctions, step: float | pd.Timedelta) -> None:
-        self._loop, self._index, self._functions, self._step = loop, index, functions, step
+    def __init__(self, loop: ClosedLoop, index: int, functions: NamedFunctions) -> None:
+        self._loop, self._index, self._functions = loop, index, functions
         self._signals = functions.signals
         self._rows: collections.deque[Array] = collections.deque(maxlen=LOGGED)
 
@@ -62,17 +62,24 @@ class Run:
         """The inputs for the present step. After an error the run is as it was.
 
         Args:
-            reading: The outputs, set-points, parameters and disturbances by name. Other names are ignored. After the
-                first step, a value that is NaN or not valid is replaced by the model's prediction.
-            applied: The inputs that the last step really had, if an interlock or an operator changed any; at the first
-                step, where the actuators stand.
-            preview: Set-points, parameters and disturbances from the next step on, as a frame or a dict of lists. The
-                last value holds, and so does a signal that is left out.
+            reading: The outputs, set-points, parameters and disturbances by name. Other names are ignored. A value that
+                is NaN, blank or not valid is replaced by the model's prediction. At the first step, and while there is
+                no model, it is refused.
+            applied: The inputs that the last step really had, if an interlock or an operator changed any. One that is
+                left out was as advised. At the first step it is where all the actuators stand.
+            preview: Set-points, parameters and disturbances from the next step on, as a frame or a dict of lists, with
+                a row for each step. The last value holds, and so does a signal that has none.
         """
         start, loop, signals = time.perf_counter(), self._loop, self._signals
         values = signals.values(reading)
-        observation = values / signals.units if loop.reading is not None else signals.first_observation(reading)
-        played = None if applied is None else signals.action(applied, "applied")
+        if loop.reading is None:
+            signals.require_whole(values, "a run's first reading")
+        elif not loop.strategy.model.has_mean:
+            signals.require_whole(values, "with no model to predict it yet, the reading")
+        observation, played = values / signals.units, None
+        if applied is not None:
+            played = signals.action(applied, "applied", otherwise=loop.action)
+            signals.warn_of_units("applied", played[None], stacklevel=2)
         rows = None if preview is None else signals.preview(preview, self._with_last(observation))
         if loop.reading is None:
             self._try_functions(observation)
@@ -93,9 +100,9 @@ class Run:
     @property
     def log(self) -> pd.DataFrame:
         """Its last 100,000 readings, each with the inputs that followed. The index is the time since it began."""
-        names = [*self._signals.observed, *self._signals.inputs]
+        names = self._signals.all
         steps = np.arange(self._loop.step - len(self._rows), self._loop.step)
-        return pd.DataFrame(np.reshape(self._rows, (-1, len(names))), pd.Index(steps * self._step, name="time"), names)
+        return pd.DataFrame(np.reshape(self._rows, (-1, len(names))), self._signals.step.times(steps), list(names))
 
     def save(self, path: File) -> None:
         """Write a run in service, for `Controller.resume`. The controller is saved by itself.
@@ -105,7 +112,7 @@ class Run:
         """
         if not self._loop.in_service or self._loop.estimate is None:
             raise ValueError("save is for a run in service, after its first step")
-        write_run(path, self._loop, self._index)
+        write_run(path, self._loop, self._index, self._signals)
 
     def _with_last(self, observation: Array) -> Array:
         last = self._loop.reading

@@ -1,9 +1,11 @@
 """A plant's signals by name. This is the one place where names become positions, and positions names."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from numbers import Real
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,11 +14,14 @@ from gp_control import checks
 from gp_control.checks import Array, UnknownName, nearest_name, suggestion
 from gp_control.data.columns import column, numbers_in
 from gp_control.data.labels import by_label
+from gp_control.data.times import duration, usual_interval
 from gp_control.plant import LARGEST_STATE, Names
 
 Range = tuple[float | None, float | None]
 Value = TypeVar("Value")
-LIKELY_TYPO = 0.7  # difflib's similarity of two names
+ALIKE, LIKELY_TYPO = 0.4, 0.7  # difflib's similarity of two names
+JITTER = 0.4  # of a step, within which a row's time counts as the next step's
+SLACK = 0.05  # of an input's range, by which a measurement of it may pass a bound
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,41 @@ class Input:
             raise ValueError(f"an input's low must not be above its high, got {self.low:g} and {self.high:g}")
 
 
+class SampleTime(NamedTuple):
+    """The controller's step."""
+
+    value: float
+    is_duration: bool
+    """If so, it is in seconds."""
+
+    @classmethod
+    def of(cls, step: object) -> "SampleTime":
+        try:
+            return cls(duration(step), not isinstance(step, Real))
+        except ValueError:
+            raise ValueError(f'step must be a duration such as "15s", or a number above 0; got {step!r}') from None
+
+    def __str__(self) -> str:
+        return f"{self.value:g} s" if self.is_duration else f"{self.value:g}"
+
+    def times(self, steps: Array) -> pd.Index:
+        return pd.Index(steps * (pd.Timedelta(seconds=self.value) if self.is_duration else self.value), name="time")
+
+    def fits(self, times: Array) -> bool:
+        """Whether these are one step apart, but for jitter."""
+        is_even = not (np.abs(np.diff(times) / self.value - 1) > JITTER).any()
+        return is_even and (len(times) < 10 or math.isclose(usual_interval(times), self.value, rel_tol=0.1))
+
+    def require_fit(self, role: str, times: Array) -> None:
+        if not self.fits(times):
+            intervals = np.diff(times)
+            worst = intervals[np.nanargmax(np.abs(intervals - self.value))]
+            raise ValueError(
+                f"{role} must have a row for each step of {self}, and has rows {self._replace(value=worst)} apart; "
+                "resample it"
+            )
+
+
 class ByName(dict[str, Value]):
     """What a user's function is given. A name that it lacks gets the nearest right one."""
 
@@ -91,7 +131,9 @@ class Signals:
         inputs: Mapping[str, Input],
         disturbances: Iterable[str],
         parameters: Iterable[str],
+        step: SampleTime,
     ) -> None:
+        self.step = step
         self.outputs = _checked_signals("outputs", outputs, Output)
         self.inputs = _checked_signals("inputs", inputs, Input)
         self.disturbances = _checked_names("disturbances", disturbances)
@@ -109,6 +151,7 @@ class Signals:
         self.observed = (*self.outputs, *self.exogenous)
         if max(len(self.observed), len(self.inputs)) > LARGEST_STATE:
             raise ValueError(f"a controller may read {LARGEST_STATE} signals and set {LARGEST_STATE} at most")
+        self.all = (*self.observed, *self.inputs)
         self.units = np.ones(len(self.observed))
         """What one unit of each coordinate is in the signal's own."""
         self.units[: len(self.outputs)] = [(each.period or math.tau) / math.tau for each in self.outputs.values()]
@@ -122,7 +165,7 @@ class Signals:
 
     def by_name(self, observations: Array, actions: Array) -> ByName[Array]:
         """[n, size], [n, inputs] -> [n] for each signal, in its own units."""
-        return ByName(zip((*self.observed, *self.inputs), [*(observations * self.units).T, *actions.T], strict=True))
+        return ByName(zip(self.all, [*(observations * self.units).T, *actions.copy().T], strict=True))
 
     def reading_of(self, observation: Array) -> ByName[float]:
         return ByName(zip(self.observed, (observation * self.units).tolist(), strict=True))
@@ -132,35 +175,47 @@ class Signals:
 
     def values(self, reading: Any) -> Array:
         """Of a user's reading, in the signals' own units, and NaN where one is missing."""
-        values = _numbers("the reading", reading, self.observed)
-        return np.where(self._is_valid(values), values, np.nan)
+        values = self._numbers("the reading", self._entries("the reading", reading), self.observed)
+        is_valid = np.isfinite(values)
+        for i, output in enumerate(self.outputs.values()):
+            is_valid[i] &= _is_within(values[i], output.valid)
+        return np.where(is_valid, values, np.nan)
 
-    def first_observation(self, reading: Any) -> Array:
-        values = self.values(reading)
-        for name in np.array(self.observed)[np.isnan(values)]:
-            raise ValueError(f"a run's first reading must be whole, and {str(name)!r} is missing or not valid in it")
-        return values / self.units
+    def require_whole(self, values: Array, role: str) -> None:
+        for i in np.flatnonzero(np.isnan(values)):
+            raise ValueError(f"{role} must be whole, and {self.observed[i]!r} is missing or not valid in it")
 
-    def action(self, inputs: Any, role: str) -> Array:
-        values = _numbers(role, inputs, tuple(self.inputs))
-        for name in np.array(list(self.inputs))[~np.isfinite(values)]:
-            raise ValueError(f"{role} must have a finite number for {str(name)!r}, got {inputs!r}")
+    def action(self, inputs: Any, role: str, otherwise: Array | None = None) -> Array:
+        """An input that is left out has its value in `otherwise`. Without that, all must be there."""
+        entries, names = self._entries(role, inputs), tuple(self.inputs)
+        if otherwise is not None:
+            self._require_some(role, entries, names, has_extras=not isinstance(inputs, Mapping))
+            entries = self.inputs_of(otherwise) | entries
+        values = self._numbers(role, entries, names)
+        for i in np.flatnonzero(~np.isfinite(values)):
+            raise ValueError(f"{role} must have a finite number for {names[i]!r}, got {entries[names[i]]!r}")
         return values
 
+    def warn_of_units(self, role: str, actions: Array, *, stacklevel: int) -> None:
+        """If any of these rows is well outside the inputs' ranges."""
+        for (name, each), values in zip(self.inputs.items(), actions.T, strict=True):
+            slack = SLACK * (each.high - each.low or abs(each.high))
+            if ((values < each.low - slack) | (values > each.high + slack)).any():
+                warnings.warn(
+                    f"{role} has {name!r} outside its range of {each.low:g} to {each.high:g}; are the units the same?",
+                    stacklevel=stacklevel + 1,
+                )
+
     def preview(self, given: Any, present: Array) -> Array:
-        """[steps, exogenous]. A signal that it leaves out holds its value in the observation `present`."""
+        """[steps, exogenous]. A signal that it has no value for holds the one in the observation `present`."""
         if not self.exogenous:
             raise ValueError("preview is of set-points, parameters and disturbances, and this controller has none")
-        columns = _named("preview", given)
-        lacking = [name for name in self.exogenous if name not in columns]
-        others = [name for name in columns if name not in (*self.observed, *self.inputs)]
-        for name in others:
-            if meant := nearest_name(name, lacking, cutoff=LIKELY_TYPO):
-                raise UnknownName(f"preview has {name!r}, which is no signal; did you mean {meant!r}?")
-        if len(lacking) == len(self.exogenous):
-            raise UnknownName(f"preview has {list(columns)}, but none of {list(self.exogenous)}")
+        entries, is_frame = self._entries("preview", given), isinstance(given, pd.DataFrame)
+        self._require_some("preview", entries, self.exogenous, has_extras=not isinstance(given, Mapping))
+        if is_frame and given.index.dtype.kind in "mM" and len(given):
+            self.step.require_fit("preview", (given.index - given.index[0]).total_seconds().to_numpy())
         parts = [
-            _future(name, columns.get(name, now))
+            _future(name, entries.get(name, ()), now)
             for name, now in zip(self.exogenous, present[len(self.outputs) :], strict=True)
         ]
         steps = np.arange(max(map(len, parts)))
@@ -168,22 +223,74 @@ class Signals:
 
     def table(self, frame: pd.DataFrame, role: str, names: Sequence[str]) -> Array:
         """[rows, names] of a user's frame, with angles in radians and NaN for what is missing."""
-        if not isinstance(frame, pd.DataFrame):
-            raise TypeError(f"{role} must be a pandas DataFrame, such as pd.read_csv gives; got {type(frame).__name__}")
-        columns = []
+        found, columns = names_in(frame, role), []
+        if not len(frame):
+            raise ValueError(f"{role} has no rows")
         for name in names:
+            if name not in found and len(found) == 1:
+                raise UnknownName(f"{role} lacks {name!r}, and has only {found[0]!r}; was it read with the right sep=?")
+            if name not in found:
+                raise self._lacking(role, name, found)
             values = numbers_in(column(frame, name, "the controller"))
-            if name in self.outputs:
-                unit = self.units[self.observed.index(name)]
-                values = np.where(_is_within(values, self.outputs[name].valid), values, np.nan) / unit
-            columns.append(values)
+            columns.append(self._valid_values(name, values, role) if name in self.outputs else values)
         return np.reshape(columns, (len(names), len(frame))).T
 
-    def _is_valid(self, values: Array) -> Array:
-        is_valid = np.isfinite(values)
-        for i, output in enumerate(self.outputs.values()):
-            is_valid[i] &= _is_within(values[i], output.valid)
-        return is_valid
+    def held_in(self, frame: pd.DataFrame, role: str) -> list[str]:
+        """The exogenous signals that a user's frame leaves out."""
+        found = names_in(frame, role)
+        lacking = [name for name in self.exogenous if name not in found]
+        self._refuse_typos(role, found, lacking, cutoff=LIKELY_TYPO)
+        return lacking
+
+    def _valid_values(self, name: str, values: Array, role: str) -> Array:
+        valid = self.outputs[name].valid
+        is_valid = _is_within(values, valid)
+        if not is_valid.any() and not np.isnan(values).all():
+            raise ValueError(f"{role} has no value of {name!r} within its valid={valid}; are the units the same?")
+        return np.asarray(np.where(is_valid, values, np.nan) / self.units[self.observed.index(name)])
+
+    def _entries(self, role: str, given: Any) -> dict[str, Any]:
+        """Spaces around a name do not count, as headers often have them."""
+        labelled = given if isinstance(given, Mapping | pd.Series | pd.DataFrame) else by_label(given)
+        if labelled is None:
+            raise TypeError(f"{role} must be a dict, or pandas' row or frame, with the signals' names; got {given!r}")
+        entries = {}
+        for label, value in labelled.items():
+            name = str(label).strip()
+            if name in entries and name in self.all:
+                raise ValueError(f"{role} has {name!r} twice")
+            entries[name] = value
+        return entries
+
+    def _numbers(self, role: str, entries: Mapping[str, Any], names: Sequence[str]) -> Array:
+        for name in names:
+            if name not in entries:
+                raise self._lacking(role, name, entries)
+        return np.array([_number(role, name, entries[name]) for name in names])
+
+    def _lacking(self, role: str, name: str, found: Iterable[str]) -> UnknownName:
+        nearest = nearest_name(name, [each for each in found if each not in self.all], cutoff=ALIKE)
+        hint = f"; the nearest name in it is {nearest!r}" if nearest else ""
+        return UnknownName(f"{role} lacks {name!r}{hint}")
+
+    def _require_some(self, role: str, entries: Mapping[str, Any], names: Sequence[str], *, has_extras: bool) -> None:
+        """A name that is no signal may have been meant for one that is left out. A log's rows have extras anyway."""
+        lacking = [name for name in names if name not in entries]
+        self._refuse_typos(role, entries, lacking, cutoff=LIKELY_TYPO if has_extras else 0.0)
+        if entries and len(lacking) == len(names):
+            raise UnknownName(f"{role} has none of {list(names)}")
+
+    def _refuse_typos(self, role: str, found: Iterable[str], lacking: Sequence[str], *, cutoff: float) -> None:
+        for name in found:
+            if name not in self.all and (meant := nearest_name(name, lacking, cutoff=cutoff)):
+                raise UnknownName(f"{role} has {name!r}, which is no signal; did you mean {meant!r}?")
+
+
+def names_in(frame: pd.DataFrame, role: str) -> list[str]:
+    """Of its columns and its index's levels, without the spaces around them."""
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"{role} must be a pandas DataFrame, such as pd.read_csv gives; got {type(frame).__name__}")
+    return [str(name).strip() for name in (*frame.columns, *frame.index.names) if name is not None]
 
 
 def _is_within(values: Array, limits: Range) -> Array:
@@ -191,37 +298,26 @@ def _is_within(values: Array, limits: Range) -> Array:
     return np.asarray((values >= (-np.inf if low is None else low)) & (values <= (np.inf if high is None else high)))
 
 
-def _named(role: str, given: Any) -> Mapping[str, Any]:
-    columns = given if isinstance(given, Mapping) else by_label(given)
-    if columns is None:
-        raise TypeError(f"{role} must be a dict, or pandas' row or frame, with the signals' names; got {given!r}")
-    return {str(name).strip(): value for name, value in columns.items()}  # headers often have spaces around them
+def _number(role: str, name: str, given: Any) -> float:
+    """NaN for all that is blank in a log."""
+    if given is pd.NA or given is np.ma.masked or (isinstance(given, str) and not given.strip()):
+        return math.nan
+    try:
+        return float(np.asarray(given, dtype=float).item())
+    except (OverflowError, TypeError, ValueError):
+        raise ValueError(f"{role} must have one number for {name!r}, or NaN if it is missing; got {given!r}") from None
 
 
-def _numbers(role: str, given: Any, names: tuple[str, ...]) -> Array:
-    entries, values = _named(role, given), np.zeros(len(names))
-    for i, name in enumerate(names):
-        if name not in entries:
-            others = [each for each in entries if each not in names]
-            nearest = nearest_name(name, others)
-            raise UnknownName(
-                f"{role} lacks {name!r}" + (f"; the nearest name in it is {nearest!r}" if nearest else "")
-            )
-        try:
-            values[i] = np.nan if entries[name] is pd.NA else np.asarray(entries[name], dtype=float).item()
-        except (TypeError, ValueError):
-            raise ValueError(f"{role} must have one number for {name!r}, got {entries[name]!r}") from None
-    return values
-
-
-def _future(name: str, given: Any) -> Array:
+def _future(name: str, given: Any, present: float) -> Array:
     try:
         values = np.array(given, dtype=float, ndmin=1)
-    except (TypeError, ValueError):
-        values = np.zeros(0)
-    if values.ndim > 1 or not len(values) or not np.isfinite(values).all():
-        raise ValueError(f"preview must have a finite number for {name!r} at each step, and one step at least")
-    return values
+    except (OverflowError, TypeError, ValueError) as error:
+        raise ValueError(f"preview must have numbers for {name!r}: {error}") from None
+    if values.ndim > 1:
+        raise ValueError(f"preview must have one number for {name!r} at each step, got the shape {values.shape}")
+    for row in np.flatnonzero(~np.isfinite(values)):
+        raise ValueError(f"preview must have a finite number for {name!r} at each step, got {values[row]} in row {row}")
+    return values if len(values) else np.array([present])
 
 
 def _require_name(role: str, name: object) -> None:
@@ -230,16 +326,18 @@ def _require_name(role: str, name: object) -> None:
 
 
 def _checked_names(role: str, given: Iterable[str]) -> tuple[str, ...]:
-    names = (given,) if isinstance(given, str) or not np.iterable(given) else tuple(given)
+    if isinstance(given, Mapping) or not np.iterable(given):
+        raise ValueError(f"{role} must be a list of names, got {given!r}")
+    names = (given,) if isinstance(given, str) else tuple(given)
     for name in names:
         _require_name(f"each of {role}", name)
-    return names
+    return tuple(sorted(names)) if isinstance(given, set | frozenset) else names  # a set's order varies by process
 
 
 def _checked_signals(role: str, given: Mapping[str, Value], kind: type[Value]) -> dict[str, Value]:
     if not isinstance(given, Mapping) or not given or not all(isinstance(each, kind) for each in given.values()):
         raise ValueError(f"{role} must be a dict from names to {kind.__name__}(...), with one at least; got {given!r}")
-    _checked_names(role, given)
+    _checked_names(role, list(given))
     return dict(given)
 
 

@@ -16,6 +16,7 @@ from gp_control.model.kernel import Kernel
 from gp_control.model.modes import Boundary
 from gp_control.mpc.problem import Trajectories, WarmStart
 from gp_control.plant import PlantSpec
+from gp_control.signals import Signals
 
 Vector = list[float]
 Matrix = list[Vector]
@@ -112,7 +113,24 @@ def dataset_from(arrays: dict[str, Array], outliers: tuple[int, ...], *, size: i
     return Dataset(tuple(batches), starts, outliers)
 
 
-class RunHeader(msgspec.Struct):
+class StoredLoop(msgspec.Struct):
+    """What tells one controller's runs from those of another with as many signals."""
+
+    readings: list[str]
+    periods: list[float | None]
+    """Of the outputs."""
+    inputs: list[tuple[str, float, float]]
+    """Each with its range."""
+    step: float
+
+    @classmethod
+    def of(cls, signals: Signals) -> "StoredLoop":
+        periods = [each.period for each in signals.outputs.values()]
+        inputs = [(name, each.low, each.high) for name, each in signals.inputs.items()]
+        return cls(list(signals.observed), periods, inputs, signals.step.value)
+
+
+class RunHeader(msgspec.Struct, omit_defaults=True):
     index: int
     """Among its controller's runs, which decides its random numbers."""
     step: int
@@ -120,9 +138,11 @@ class RunHeader(msgspec.Struct):
     """That the model had when the run began."""
     trusted: int
     disagreement: float
+    signals: StoredLoop | None = None
+    """An agent's episode has none."""
 
 
-def write_run(file: File, loop: ClosedLoop, index: int) -> None:
+def write_run(file: File, loop: ClosedLoop, index: int, signals: Signals | None = None) -> None:
     """Of one in service, after its first step. It is small enough to write at every step."""
     estimate, plan, moves = loop.estimate, loop.warm_start.plan, loop.learned + loop.unlearned
     assert estimate is not None and loop.action is not None
@@ -138,18 +158,30 @@ def write_run(file: File, loop: ClosedLoop, index: int) -> None:
         arrays["inputs"], arrays["targets"] = map(np.array, zip(*moves, strict=True))
     if plan:
         arrays.update(zip(PLAN, plan, strict=True))
-    header = RunHeader(index, loop.step, loop.first.model.data.dataset.size, estimate.trusted, estimate.disagreement)
-    write_archive(file, RUN, msgspec.structs.asdict(header), arrays)
+    header = RunHeader(
+        index=index,
+        step=loop.step,
+        transitions=loop.first.model.data.dataset.size,
+        trusted=estimate.trusted,
+        disagreement=estimate.disagreement,
+        signals=StoredLoop.of(signals) if signals else None,
+    )
+    write_archive(file, RUN, msgspec.to_builtins(header), arrays)
 
 
 class StoredRun:
-    def __init__(self, file: File, plant: PlantSpec) -> None:
+    def __init__(self, file: File, plant: PlantSpec, signals: Signals | None = None) -> None:
         fields, arrays = read_archive(file, RUN)
         try:
             self.header = msgspec.convert(fields, RunHeader)
             self._decode(arrays)
         except (KeyError, TypeError, ValueError, IndexError) as error:
             raise damaged(file, RUN, error) from error
+        if signals and self.header.signals:
+            theirs, ours = map(msgspec.structs.asdict, (self.header.signals, StoredLoop.of(signals)))
+            for name in ours:
+                if theirs[name] != ours[name]:
+                    raise ValueError(f"{file} is of a controller with the {name} {theirs[name]}, not {ours[name]}")
         if (self._estimate.extremes.shape[1], len(self._action)) != (plant.observation_dim, plant.action_dim):
             raise ValueError(
                 f"{file} is of another plant than this one, with {plant.observation_dim} readings and "

@@ -60,6 +60,13 @@ class Rehearsal:
         return self._own.actions
 
     @property
+    def logs(self) -> pd.DataFrame:
+        """The readings and the actions that followed them by name, with an index of `run` and `step`."""
+        rows = np.concatenate([self.observations[:, :-1], self.actions], 2)
+        index = pd.MultiIndex.from_product(map(range, rows.shape[:2]), names=["run", "step"])
+        return pd.DataFrame(rows.reshape(len(index), -1), index, [*self._names.observations, *self._names.actions])
+
+    @property
     def returns(self) -> Array:
         """[runs], the sums of the rewards, which are minus the costs."""
         return self._own.returns
