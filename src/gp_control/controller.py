@@ -257,6 +257,7 @@ class Controller:
         plant, extended = self._identified.plant, dataset.extended(batch)
         if self._screens:
             extended = extended.with_outliers(gross_errors(extended.data, plant))
+            self._warn_of_error_codes(extended, first=dataset.size)
         if rows := new_outliers(dataset, extended):
             warnings.warn(
                 f"gross outliers are kept from the model: {rows} of all its transitions. model.outliers lists them; if "
@@ -267,6 +268,21 @@ class Controller:
         self._signals.warn_of_units("the log", kept.actions, stacklevel=3)
         self._try_functions(kept)
         return extended
+
+    def _warn_of_error_codes(self, dataset: Dataset, *, first: int) -> None:
+        """Screening spares a disturbance, which may really jump. But one error code in it spoils the model."""
+        plant = self._identified.plant
+        for name, i in zip(self._signals.disturbances, plant.disturbances, strict=True):
+            others = tuple(each for each in plant.disturbances if each != i)
+            apart = gross_errors(dataset.data, dataclasses.replace(plant, disturbances=others)) - set(dataset.outliers)
+            if rows := [row for row in apart if row >= first]:
+                values = np.r_[dataset.data.states[rows, i], dataset.data.next_states[rows, i]]
+                worst = values[np.abs(values - np.median(dataset.data.states[:, i])).argmax()]
+                warnings.warn(
+                    f"the log has {worst:g} in {name!r}, far from its other values, and the model believes it. If it "
+                    "is an error code, list it in na_values= and identify a new controller",
+                    stacklevel=4,
+                )
 
     def _try_functions(self, rows: Transitions) -> None:
         if rows.size:
