@@ -1,8 +1,9 @@
 """A plant's signals by name. This is the one place where names become positions, and positions names."""
 
 import math
+import reprlib
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple, TypeVar
@@ -268,9 +269,9 @@ class Signals:
                 raise self._lacking(role, name, entries)
         return np.array([_number(role, name, entries[name]) for name in names])
 
-    def _lacking(self, role: str, name: str, found: Iterable[str]) -> UnknownName:
+    def _lacking(self, role: str, name: str, found: Collection[str]) -> UnknownName:
         nearest = nearest_name(name, [each for each in found if each not in self.all], cutoff=ALIKE)
-        hint = f"; the nearest name in it is {nearest!r}" if nearest else ""
+        hint = f"; the nearest name in it is {nearest!r}" if nearest else f"; it has {reprlib.repr(list(found))}"
         return UnknownName(f"{role} lacks {name!r}{hint}")
 
     def _require_some(self, role: str, entries: Mapping[str, Any], names: Sequence[str], *, has_extras: bool) -> None:

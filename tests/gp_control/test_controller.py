@@ -153,6 +153,7 @@ def test_an_error_code_that_was_not_declared_is_screened_out():
         (LOG.assign(Time=STAMPS.dt.strftime("%d/%m/%Y %H:%M:%S")), "pd.to_datetime"),
         (LOG.assign(level=LOG["level"] + 273), "no value of 'level' within its valid"),
         (LOG.assign(Time=STAMPS[0] + 4 * (STAMPS - STAMPS[0])), "a row only every 60"),
+        (pd.read_csv(io.StringIO("Export,,,,,\n" + LOG.to_csv())), "lacks 'level'; it has ..Export"),
         (LOG[:0], "no rows"),
         ("log.csv", "pd.read_csv"),
     ],

@@ -86,7 +86,7 @@ def test_a_typo_in_a_preview_is_not_taken_for_a_signal_that_holds(pair, form):
 
 def test_another_signal_is_never_offered_for_one_that_is_lacking():
     signals = Signals({"T1": Output("SP"), "T2": Output()}, {"Q": Input(0, 1)}, [], [], SampleTime.of(1))
-    with pytest.raises(ValueError, match=r"lacks 'T1'$"):
+    with pytest.raises(ValueError, match=r"lacks 'T1'; it has \['T2', 'SP', 'Time'\]"):
         signals.values({"T2": 1, "SP": 1, "Time": 0})
 
 
