@@ -150,7 +150,7 @@ def check(
 
     causes = [f"{cause.symptom(names.observations)}; {remedy(cause)}" for cause in likely_causes(model, own)]
     if not causes and (np.abs(residuals[0]) > 2 * stds).mean() > 0.2:
-        unseen = "the second log is" if second else "the held-out stretches are"
+        unseen = "the second log is" if second else "the held-out blocks are"
         causes = [f"{unseen} unlike the rest, so more trials should help; or the dynamics are not smooth"]
     residuals = residuals[~np.isnan(residuals).all((1, 2))]
     run = _free_run(model, log) if second else None

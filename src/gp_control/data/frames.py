@@ -83,7 +83,7 @@ def read_frame(
 
 
 def continuing(log: FrameLog, timing: Timing, known: Transitions | None) -> FrameLog:
-    """Without the stretches that are among the `known` transitions, as when exports overlap. A model would take their
+    """Without the segments that are among the `known` transitions, as when exports overlap. A model would take their
     noise for the plant's own. `timing` is that of the last log.
     """
     old, new = timing.period, log.timing.period

@@ -46,7 +46,7 @@ def gross_errors(data: Transitions, plant: PlantSpec) -> set[int]:
 
 
 def _apart(values: Array) -> Array:
-    """Beyond an empty stretch that is GAP times the range of the values before it. A frozen reading counts once."""
+    """Beyond a gap that is GAP times the range of the values before it. A frozen reading counts once."""
     distinct = np.unique(values)
     if len(distinct) < FEWEST_VALUES:
         return np.zeros(len(values), dtype=bool)

@@ -6,12 +6,12 @@ from scipy import spatial
 from gp_control.checks import Array
 from gp_control.data.rows import spread, with_ones
 
-SURPRISE = 5.0  # standard deviations, beyond which a miss is not put down to Gaussian noise
+SURPRISE = 5.0  # standard deviations, beyond which a residual is not put down to Gaussian noise
 UNDONE = 3  # readings, within which a glitch ends
 
 
 def extra_variance(inputs: Array, residuals: Array, variances: Array) -> Array:
-    """[rows, outputs]. For a miss e that was predicted with variance v, the evidence is highest with e² − v more.
+    """[rows, outputs]. For a residual e that was predicted with variance v, the evidence is highest with e² − v more.
 
     Only surprising residuals get that, and not if the nearest row has half as much of the same sign: what repeats and
     follows from the inputs is signal, however large.
@@ -36,7 +36,7 @@ def are_credible(inputs: Array, outputs: Array, positions: Array) -> Array:
     u, credible = with_ones((inputs - inputs.mean(0)) / spread(inputs, 1.0)), np.ones(len(inputs), dtype=bool)
     for _ in range(3 * (len(u) > 3 * u.shape[1])):
         residuals = outputs - u @ np.linalg.lstsq(u[credible], outputs[credible])[0]
-        # The nonlinear kernel may explain more, so a miss must also be larger than the outputs' own spread.
+        # The nonlinear kernel may explain more, so a residual must also be larger than the outputs' own spread.
         floor = spread(outputs[credible], 1.0) / SURPRISE
         scales = np.maximum(np.quantile(np.abs(residuals), 0.9, axis=0) / 1.645, floor)
         credible[:] = ~extra_variance(u, residuals, np.tile(scales**2, (len(u), 1))).any(1)

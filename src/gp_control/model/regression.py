@@ -97,7 +97,7 @@ class Regression:
         return np.asarray(np.transpose([np.square(features @ root).sum(1) for root in self.roots]) + missed)
 
     def updated(self, u: Array, y: Array, *, surprise: float) -> "Regression":
-        """With one more row, by Potter's square-root update. A miss that is larger than the output's own spread
+        """With one more row, by Potter's square-root update. A residual larger than the output's own spread
         counts for at most `surprise` deviations.
         """
         new, features = self._with_point(u[None])

@@ -92,7 +92,7 @@ class Selection:
         # The kernel has seen the held-out rows, which flatters it by about its parameters per row.
         loss += (1 + is_nonlinear) * inputs / fit.rows
         loss += COMPLEXITY_COST * (is_nonlinear + bool(fit.boundaries) + math.log(inputs))
-        # Few held-out rows tell little, so within their doubt the evidence for curvature decides.
+        # Few held-out rows tell little, so within their standard error the evidence for nonlinearity decides.
         gain = candidate.gain * (fit.history == self._histories[0])
         return float(loss - np.clip(3 * gain, 0, 3 / math.sqrt(fit.rows) + inputs / fit.rows + COMPLEXITY_COST))
 
