@@ -105,7 +105,7 @@ def test_scores_are_one_less_the_share_of_random_plays_regret():
         [scores("psrl", rng.integers(20, size=20)).mean() for _ in range(150)],
         board["intervals"]["psrl"],
     )
-    unseen = 0.2 * np.linalg.norm(1 - scores("psrl", range(20))) / len(CORE.tasks)
+    unseen = 0.25 * np.linalg.norm(1 - scores("psrl", range(20))) / len(CORE.tasks)
     half = interval["overall"]["high"] - interval["overall"]["mean"]
     assert half == pytest.approx(np.hypot(2.2 * np.std(resampled), unseen), rel=0.1)
 
