@@ -51,7 +51,7 @@ def test_load_replaces_the_horizon_and_the_prior(tmp_path):
     agent = GPPSRL.load(path, reward=reward, horizon=4, prior=None)
     fresh = GPPSRL(horizon=4, reward=reward).setup(**SPACES).observe(*LOG)
     np.testing.assert_allclose(agent.posterior.mean([30, 0.5]), fresh.posterior.mean([30, 0.5]))
-    assert agent.settings.horizon == agent._interface.horizon == 4
+    assert agent.settings.horizon == agent.knowledge.interface.horizon == 4
     GPPSRL().setup(gym.make("GPMDP-1D-v0")).save(path)
     with pytest.raises(ValueError, match="contradicts"):
         GPPSRL.load(path, horizon=4)

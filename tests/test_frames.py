@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
+from gp_control.data.frames import read_frame
 from psrl_agent import GPPSRL, Plant
-from psrl_agent.agents.logs.frames import read_frame
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 NAMES = {"observations": ["T"], "actions": ["Q"]}
@@ -175,7 +175,7 @@ def test_a_bad_log_is_named_and_changes_nothing(change, message):
     agent = new_agent()
     with pytest.raises((TypeError, ValueError), match=message):
         agent.observe_frame(**{"frame": clean(), "time": "Time"} | NAMES | change)
-    assert "0 transitions" in repr(agent) and not agent._interface.labels.known
+    assert "0 transitions" in repr(agent) and not agent.knowledge.interface.labels.known
 
 
 def test_a_log_that_overlaps_counts_once_and_one_with_another_step_is_refused():

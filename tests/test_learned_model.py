@@ -12,14 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 
+from gp_control.data.rows import segment_positions
+from gp_control.model.fit import Fit
+from gp_control.model.kernel import Kernel
+from gp_control.model.regression import Regression
+from gp_control.model.regressors import Lags, Regressors
 from psrl_agent import GPPSRL, Plant
-from psrl_agent.models.draws.mixtures import shrunk, side_by_side
-from psrl_agent.models.learned.coordinates import Coordinates
-from psrl_agent.models.learned.kernel import PlantKernel
-from psrl_agent.models.learned.lags import Lags
-from psrl_agent.models.learned.model import Fit
-from psrl_agent.models.learned.regression import Regression
-from psrl_agent.models.learned.rows import depths
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -32,7 +30,7 @@ def covariance(kernel, output, a, b):
 
 
 def any_kernel(rng, inputs, outputs):
-    return PlantKernel(*(rng.uniform(0.3, 2, shape) for shape in [inputs, inputs, (outputs, inputs), outputs, outputs]))
+    return Kernel(*(rng.uniform(0.3, 2, shape) for shape in [inputs, inputs, (outputs, inputs), outputs, outputs]))
 
 
 def agent_after(states, actions, reached, **plant):
@@ -96,7 +94,7 @@ def test_the_evidence_and_its_gradient_are_a_multivariate_normals(seed, inputs, 
 def test_the_compiled_loop_is_the_formula(seed, observations, actions):
     """With an angle, a plain coordinate and a set-point."""
     rng, lags = np.random.default_rng(seed), Lags(3, 1, observations, actions)
-    coordinates, x = Coordinates(lags, angles=(0,), setpoints=(2,)), 3 * rng.normal(size=(15, lags.state_dim + 1))
+    regressors, x = Regressors(lags, angles=(0,), setpoints=(2,)), 3 * rng.normal(size=(15, lags.state_dim + 1))
     seen = x[:, : lags.observed].reshape(15, -1, 3)
     changes = seen[:, :-1, :2] - seen[:, 1:, :2]
     changes[..., 0] = np.angle(np.exp(1j * changes[..., 0]))
@@ -107,7 +105,7 @@ def test_the_compiled_loop_is_the_formula(seed, observations, actions):
     regression = Regression.of(fit.kernel, u[:9] + 0.3, rng.normal(size=(9, 2)), is_robust=False)
     weights, fourier = regression.draw(rng, 7)
     paths, v = (
-        fit.paths(coordinates, regression.basis, np.zeros((0, 2, dim + 1)), weights[None], 7),
+        fit.paths(regressors, regression.basis, np.zeros((0, 2, dim + 1)), weights[None], 7),
         np.c_[u, np.ones(15)],
     )
     paths.fourier[0] = fourier
@@ -137,9 +135,10 @@ def test_draws_have_the_posteriors_mean_and_spread(posterior):
 
 
 def test_draws_side_by_side_are_each_draw_shrunk(posterior):
-    points, mean, values = swing(10, 4)[0], posterior.mean_function(), np.empty((3, 10, 2))
-    draws = [posterior.draw(np.random.default_rng(seed)) for seed in range(3)]
-    side_by_side([shrunk(draw, mean, 0.3) for draw in draws]).advance(np.tile(points, (3, 1, 1)), values)
+    points, model, values = swing(10, 4)[0], posterior.narx.model, np.empty((3, 10, 2))
+    mean, draws = model.mean(), [model.sample(np.random.default_rng(seed)) for seed in range(3)]
+    first, *others = (draw.towards(mean, 0.3) for draw in draws)
+    first.beside(others).advance(np.tile(points, (3, 1, 1)), values)
     np.testing.assert_allclose(values, [0.7 * mean(points) + 0.3 * draw(points) for draw in draws], atol=1e-7)
 
 
@@ -166,7 +165,7 @@ def bouncing(count, seed, has_stop):
 def test_an_end_stop_is_learned_and_a_steep_curve_is_not_taken_for_one(has_stop):
     model, (x, changes) = posterior_of(*bouncing(150, 0, has_stop)), bouncing(300, 1, has_stop)
     assert np.quantile(np.abs(model.mean(x) - x[:, :2] - changes).max(1), 0.9) < 0.01
-    assert bool(model.fit.switches) == has_stop and model.noise_std.max() < 3e-3
+    assert bool(model.fit.boundaries) == has_stop and model.noise_std.max() < 3e-3
 
 
 def test_a_sensor_that_saturates_becomes_a_bound_and_a_start_at_rest_does_not():
@@ -231,7 +230,7 @@ def test_a_history_never_reaches_into_another_episode(lengths, observations, act
     inputs, reached = map(np.concatenate, zip(*log, strict=True))
     rows, x = lags.windows(inputs, reached)
     np.testing.assert_allclose(np.c_[x[:, :-1], lags.next_states(x, reached[rows])].ravel(), np.ravel(expected), 1e-6)
-    assert depths(inputs[:, :2], reached).tolist() == [t for steps in lengths for t in range(steps)]
+    assert segment_positions(inputs[:, :2], reached).tolist() == [t for steps in lengths for t in range(steps)]
 
 
 SYSTEMS = {  # the coefficients of a transfer function in the delay operator

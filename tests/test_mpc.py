@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from scipy import stats
 from systems import Slider, slider_log, slider_reward
 
-from gp_mdp_envs import MDP, Task
+from gp_control.mpc.compiled import riccati
+from gp_control.mpc.limits import Limits
+from gp_control.mpc.objective import Objective, Structure
+from gp_control.mpc.problem import ControlProblem
 from psrl_agent import GPPSRL, Plant
-from psrl_agent.planning.mpc.compiled import riccati
-from psrl_agent.planning.mpc.limits import Limits
-from psrl_agent.planning.mpc.objective import Conditions, Objective
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -45,11 +45,12 @@ def test_the_backward_pass_solves_the_quadratic_problem(seed, ds, da):
     assert np.abs(k[0, 0] - best[:, 0]).max() < (1e-6 if da == 1 else 0.05 * (1 + np.abs(best[:, 0]).max()))
 
 
-def test_the_objectives_slopes_point_where_its_scores_rise():
+def test_the_objectives_gradient_points_where_its_score_rises():
+    """The gradient is relative to its largest entry, so it is right up to one positive factor."""
     matrix, rng = np.array([[0.9, 0.2, 0.0], [-0.1, 0.8, 0.5]]), np.random.default_rng(0)
 
-    def reward(states, actions):
-        return np.exp(-np.square(states[:, 0] - states[:, 1] - 1)) - 0.1 * actions[:, 0] ** 2
+    def reward(x):
+        return np.exp(-np.square(x[:, 0] - x[:, 1] - 1)) - 0.1 * x[:, 2] ** 2
 
     def run(actions):
         x = [np.array([0.3, -0.2, actions[0]])]
@@ -57,18 +58,22 @@ def test_the_objectives_slopes_point_where_its_scores_rise():
             x.append(np.append(matrix @ x[-1], action))
         return np.array(x)[:, None]
 
-    task, both = Task(state_dim=2, horizon=9, action_low=[-1], action_high=[1], reward=reward), np.arange(2)
-    fixed = {"scales": np.ones(2), "wraps": np.zeros(2, bool), "angles": [], "moving": both, "observed": both}
-    conditions = Conditions(
-        **fixed,
-        outside=[],
-        settles_moves=False,
+    box = np.array([-1.0]), np.array([1.0])
+    problem = ControlProblem(state_dim=2, action_dim=1, control_box=box, noise_std=np.zeros(2), reward=reward)
+    structure = Structure(
+        scales=np.ones(2),
+        wraps=np.zeros(2, bool),
+        angles=[],
+        endogenous=np.arange(2),
+        observed=np.arange(2),
+        exogenous=[],
         read=np.arange(3),
         reward_range=(0, 1),
         move_costs=np.full(1, 0.3),
-        rate_limits=both,
+        rises_when_settled=np.zeros(1, bool),
+        rate_limits=np.full(1, np.inf),
     )
-    objective, previous = Objective(MDP(task, lambda x: x[:, :2]), conditions, 0.9, 0.0, 0.0), np.array([0.4])
+    objective, previous = Objective(problem, structure, 0.9, 0.0, 0.0), np.array([0.4])
     actions, change = rng.uniform(-1, 1, (2, 6))
     ratios = []
     for direction in np.eye(6) + 0.1 * change:
@@ -91,7 +96,7 @@ def test_plans_that_pass_as_safe_cross_no_more_often_than_the_risk_allows():
         -distances[None, :, None],
         Limits(function=None, columns=None, reads_action=None, seen=None, risk=0.01, steps=12),
     )
-    passed = limits.risks(nominal, nominal[:, None] + rng.normal(size=(1, 12, 20_000, 1))).dangers == 0
+    passed = limits.risks(nominal, nominal[:, None] + rng.normal(size=(1, 12, 20_000, 1))).infeasibilities == 0
     assert stats.norm.sf(distances[passed]).mean() < 0.01 and passed[distances > 9].mean() > 0.95
 
 

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from systems import Slider, slider_log, slider_reward
 
+from gp_control.data.dataset import Transitions
+from gp_control.data.screening import gross_errors
+from gp_control.plant import PlantSpec
 from gp_mdp_envs import RecordRegret
 from psrl_agent import GPPSRL, GPGreedy
-from psrl_agent.agents.adapters.interface import EnvInterface
-from psrl_agent.agents.experience import Experience
-from psrl_agent.agents.outliers import screened
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 SPACES = {"observation_space": gym.spaces.Box(-np.inf, np.inf, (1,)), "action_space": Slider.action_space}
@@ -42,10 +42,9 @@ def test_a_given_prior_keeps_the_observation_bounds():
 
 
 def outliers_of(states, actions, reached, rewards=None):
-    interface = EnvInterface(*SPACES.values(), horizon=10)
-    experience = Experience().extended(interface.transitions(states, actions, reached, rewards, None))
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return list(screened(experience, interface.task, None, is_log=True).outliers)
+    data = Transitions.of(states, actions, reached)
+    plant = PlantSpec(observation_dim=1, action_low=-np.ones(1), action_high=np.ones(1))
+    return sorted(gross_errors(data if rewards is None else data._replace(rewards=rewards), plant))
 
 
 @given(

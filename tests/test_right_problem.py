@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 from systems import Slider, slider_log, slider_reward
 
+from gp_control.data.dataset import Transitions
 from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.envs.catalog import CATALOG
 from psrl_agent import GPPSRL, GPTS, GPGreedy, Plant
-from psrl_agent.agents.clock import ended_by_state
-from psrl_agent.agents.experience import Transitions
+from psrl_agent.agents.endings import ended_by_state
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 HOLDERS = {

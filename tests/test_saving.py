@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from own_environment import Tank
 from systems import Slider, slider_reward
 
+from gp_control.model import posterior
 from psrl_agent import GPPSRL, GPTS, GPUCRL, GPGreedy, GridPlanner, Plant, Prior, SamplingPlanner
 from psrl_agent.models.gp.exact import ExactPosterior
-from psrl_agent.models.learned import posterior
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
