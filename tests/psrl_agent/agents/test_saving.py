@@ -1,7 +1,9 @@
+"""The files of agents and of episodes in service."""
+
 import io
-import itertools
 import json
 import os
+import pickle
 import subprocess
 import sys
 import zipfile
@@ -14,17 +16,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from own_environment import Tank
-from systems import Slider, slider_reward
+from own_loop import reward
+from systems import HEATER_SPACES, Slider, heater_log, level_reward, run_fed_tank, slider_reward, small, steady
+from training import fed_tank_agent
 
 from gp_control.model import posterior
 from psrl_agent import GPPSRL, GPTS, GPUCRL, GPGreedy, GridPlanner, Plant, Prior, SamplingPlanner
-from psrl_agent.models.gp.exact import ExactPosterior
+from psrl_agent.cli import main
 
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 FIXTURES = Path(__file__).parent / "fixtures"
-
-
-def small(**arguments):
-    return gym.make("GPMDP-1D-v0", horizon=6, **arguments)
 
 
 @pytest.mark.slow
@@ -79,24 +80,6 @@ def test_functions_must_be_passed_again(tmp_path):
     with pytest.raises(ValueError, match="pass reward="):
         GPPSRL.load(path).predict([0.0])
     assert len(GPPSRL.load(path).learn(small(reward=reward), episodes=1).history) == 2
-
-
-@pytest.mark.parametrize("where", ["step", "update"])
-def test_ctrl_c_keeps_the_finished_episodes_and_learning_goes_on_as_if_uninterrupted(where, monkeypatch):
-    env, agent = small(), GPPSRL(seed=0)
-    owner, name = (type(env.unwrapped), "step") if where == "step" else (ExactPosterior, "conditioned")
-    original = getattr(owner, name)
-
-    def interrupted(*arguments):
-        if agent.num_timesteps == (15 if where == "step" else 12):
-            raise KeyboardInterrupt
-        return original(*arguments)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(owner, name, interrupted)
-        agent.learn(env, episodes=4)
-    assert len(agent.history) == 2 and len(agent.posterior.inputs) == 10
-    assert agent.learn(env, episodes=2).history == GPPSRL(seed=0).learn(env, episodes=4).history
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
@@ -219,16 +202,95 @@ def test_load_on_an_instance_fills_it_unless_that_would_lose_its_data(tmp_path):
         assert len(trained.load(tmp_path / "agent").history) == 2 and len(trained.history) == 1
 
 
-@pytest.mark.parametrize("copies", [0, 2])
-@pytest.mark.parametrize("stop", [2, 4, 9, 11])
-def test_no_seed_is_played_again_on_top_of_its_own_data(stop, copies):
-    def interrupt(names, _):
-        if next(calls) == stop:
-            raise KeyboardInterrupt
+def test_load_replaces_the_horizon_and_the_prior(tmp_path):
+    path = tmp_path / "agent.zip"
+    GPPSRL(horizon=2, reward=reward, prior={"noise_std": 0.1}).setup(**HEATER_SPACES).observe(*heater_log()).save(path)
+    agent = GPPSRL.load(path, reward=reward, horizon=4, prior=None)
+    fresh = GPPSRL(horizon=4, reward=reward).setup(**HEATER_SPACES).observe(*heater_log())
+    np.testing.assert_allclose(agent.posterior.mean([30, 0.5]), fresh.posterior.mean([30, 0.5]))
+    assert agent.settings.horizon == agent.knowledge.interface.horizon == 4
+    GPPSRL().setup(gym.make("GPMDP-1D-v0")).save(path)
+    with pytest.raises(ValueError, match="contradicts"):
+        GPPSRL.load(path, horizon=4)
 
-    env = gym.vector.SyncVectorEnv([small] * copies) if copies else small()
-    agent, calls = GPPSRL(seed=0, redraw_every=2), itertools.count()
-    with pytest.raises(KeyboardInterrupt):
-        agent.learn(env, episodes=9, callback=interrupt)
-    states = agent.learn(env, episodes=2).posterior.inputs[:, 0]
-    assert len(set(states)) == len(states)
+
+def restarted(agent, episode):
+    files = io.BytesIO(), io.BytesIO()
+    agent.save(files[0])
+    episode.save(files[1])
+    functions = {name: getattr(agent.settings.plant, name) for name in ("constraints", "controller")}
+    agent = GPPSRL.load(io.BytesIO(files[0].getvalue()), reward=level_reward, **functions)
+    return agent.resume_episode(io.BytesIO(files[1].getvalue()))
+
+
+def test_service_goes_on_after_a_restart_as_if_there_had_been_none():
+    class Counting:
+        def __call__(self, step, seen):
+            steps.append(step)
+            return [0.0]
+
+    def flows_with(restarts):
+        agent = fed_tank_agent(constraints=lambda s, a: s[:, 0] - 3, controller=Counting(), rate_limit=0.3)
+        episodes = [agent.start_episode(deterministic=True)]
+
+        def act(step, seen):
+            episodes.extend([restarted(agent, episodes[-1])] if step in restarts else [])
+            return episodes[-1].act(seen)
+
+        return run_fed_tank(act, steady(30, 1.5), gain=lambda step: 0.2)[1]
+
+    steps = []
+    assert flows_with({4, 20}) == pytest.approx(flows_with(()), abs=1e-9)
+    assert steps[:6] == [0, 1, 2, 3, 0, 1]
+
+
+def test_the_first_version_of_a_saved_episode_opens_and_others_are_refused(tmp_path):
+    path, agent = FIXTURES / "episode-v1.zip", fed_tank_agent()
+    episode = agent.resume_episode(path)
+    assert episode.step == 40 and episode.act([0.5, 0, 0.5]) == pytest.approx(0.25, abs=0.02)  # for a gain of 0.2
+    agent.save(tmp_path / "agent.zip")
+    with zipfile.ZipFile(path) as whole, zipfile.ZipFile(tmp_path / "cut.zip", "w") as cut:
+        for name in set(whole.namelist()) - {"action.npy"}:
+            cut.writestr(name, whole.read(name))
+    for name in ("agent.zip", "cut.zip"):
+        with pytest.raises(ValueError, match="is not a saved episode"):
+            agent.resume_episode(tmp_path / name)
+    with pytest.raises(ValueError, match="another plant"):
+        GPPSRL().setup(gym.make("GPMDP-1D-v0")).resume_episode(path)
+
+
+def creep(step, observation):
+    return [0.2]
+
+
+def rough_physics(states, actions):
+    return states + 0.2 * actions
+
+
+CAUTIOUS = Plant(history=1, limits={0: (None, 0.6)}, physics=rough_physics, controller=creep, rate_limit=0.5, risk=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", [GPPSRL, GPGreedy])
+def test_a_plant_is_saved_and_its_functions_are_asked_for_again(algorithm):
+    agent, file = algorithm(seed=0, horizon=6, reward=slider_reward, plant=CAUTIOUS), io.BytesIO()
+    agent.learn(Slider(), episodes=3).save(file)
+    with pytest.raises(ValueError, match="physics="):
+        algorithm.load(io.BytesIO(file.getvalue()), reward=slider_reward, controller=creep)
+    loaded = algorithm.load(io.BytesIO(file.getvalue()), reward=slider_reward, controller=creep, physics=rough_physics)
+    copies = [agent, loaded, pickle.loads(pickle.dumps(agent))]
+    assert loaded.settings.plant == CAUTIOUS
+    assert len({each.learn(Slider(), episodes=1).history[-1]["return"] for each in copies}) == 1
+
+
+def test_the_stored_plant_agent_opens():
+    agent = GPPSRL.load(FIXTURES / "plant-agent-v2.zip", reward=slider_reward, controller=creep, physics=rough_physics)
+    assert agent.settings.plant == CAUTIOUS and agent.num_timesteps == 18
+    assert agent.posterior.mean([0.3, 0.25, 0.2, 0.2])[0] == pytest.approx(0.35, abs=0.01)
+
+
+def test_train_keeps_a_plant(tmp_path, monkeypatch):
+    (tmp_path / "known.py").write_text("from psrl_agent import Plant\nPLANT = Plant(history=1, rate_limit=0.5)")
+    monkeypatch.chdir(tmp_path)
+    assert main(["train", "Pendulum-v1", "--steps", "20", "--plant", "known:PLANT", "--out", "run"]) == 0
+    assert GPPSRL.load("run/agent.zip").settings.plant == Plant(history=1, rate_limit=0.5)

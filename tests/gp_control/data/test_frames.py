@@ -2,31 +2,17 @@
 
 import io
 
-import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.signal import lfilter
+from systems import heater_frame
+from training import HEATER_NAMES, heater_agent, rows_of
 
-from gp_control.data.frames import read_frame
-from psrl_agent import GPPSRL, Plant
+from psrl_agent import GPPSRL
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-NAMES = {"observations": ["T"], "actions": ["Q"]}
-
-
-def clean(rows=200, seed=0):
-    rng = np.random.default_rng(seed)
-    heat = rng.uniform(0, 100, rows).round(1)
-    warmth = 20 + lfilter([0, 0.05], [1, -0.9], heat) + 0.02 * rng.normal(size=rows)
-    return pd.DataFrame({"Time": 30.0 * np.arange(rows), "Q": heat, "T": warmth, "note": "ok"})
-
-
-def read(frame, time="Time", step=None, **more):
-    log = read_frame(frame, ["T"], ["Q"], time, step, **{"stepwise": (), "is_discrete": False} | more)
-    return np.hstack(log[:3])
 
 
 def expected(frame, every=1):
@@ -48,6 +34,8 @@ def as_csv(frame):
 
 
 SPRING, AUTUMN = "2026-03-29 01:20", "2026-10-25 01:50"
+
+
 FORMS = {
     "as it is": lambda f: f,
     "epoch seconds": lambda f: f.assign(Time=f["Time"] + 1.8e9),
@@ -77,22 +65,22 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("every", [None, 1, 5])
 def test_each_form_gives_the_rows_of_the_clean_log(form, every):
-    assert read(FORMS[form](clean()), step=every and 30 * every) == pytest.approx(
-        expected(clean(), every or 1), rel=1e-14
+    assert rows_of(FORMS[form](heater_frame()), step=every and 30 * every) == pytest.approx(
+        expected(heater_frame(), every or 1), rel=1e-14
     )
 
 
 def test_without_a_time_column_the_index_or_the_order_tells():
-    frame = clean()
+    frame = heater_frame()
     for other in (
         frame,
         frame.set_index("Time")[::-1],
         dated(frame).set_index("Time").rename_axis(None),
         frame.set_axis([0] * 200),
     ):
-        assert np.array_equal(read(other, time=None), expected(frame))
-    assert len(read(frame.drop(index=[50, 51]), time=None)) == 196
-    assert np.array_equal(read(dated(frame), step="1min"), read(frame, step=60))
+        assert np.array_equal(rows_of(other, time=None), expected(frame))
+    assert len(rows_of(frame.drop(index=[50, 51]), time=None)) == 196
+    assert np.array_equal(rows_of(dated(frame), step="1min"), rows_of(frame, step=60))
 
 
 @given(
@@ -102,40 +90,36 @@ def test_without_a_time_column_the_index_or_the_order_tells():
     st.sampled_from([None, 30]),
 )
 def test_gaps_and_missing_values_cost_only_the_transitions_that_they_touch(dropped, unread, unplayed, step):
-    frame = clean()
+    frame = heater_frame()
     frame.loc[list(unread), "T"], frame.loc[list(unplayed), "Q"] = np.nan, np.nan
     lost = dropped | unread | unplayed | {row - 1 for row in dropped | unread}
     assert np.array_equal(
-        read(frame.drop(index=list(dropped)), step=step), expected(clean())[[i not in lost for i in range(199)]]
+        rows_of(frame.drop(index=list(dropped)), step=step),
+        expected(heater_frame())[[i not in lost for i in range(199)]],
     )
 
 
 def test_an_hour_that_is_really_missing_is_a_gap_and_two_runs_stay_apart():
-    frame, other = clean(400), clean(400, seed=1)
-    assert len(read(dated(frame).drop(index=range(120, 240)))) == 399 - 121
-    assert np.array_equal(read(pd.concat([frame, other])), np.r_[expected(frame), expected(other)])
+    frame, other = heater_frame(400), heater_frame(400, seed=1)
+    assert len(rows_of(dated(frame).drop(index=range(120, 240)))) == 399 - 121
+    assert np.array_equal(rows_of(pd.concat([frame, other])), np.r_[expected(frame), expected(other)])
 
 
 def test_resampling_bridges_a_short_hole_and_takes_uneven_rows():
-    frame = clean(201)
+    frame = heater_frame(201)
     holed = frame.assign(T=frame["T"].where(frame.index != 43), Q=frame["Q"].where(frame.index != 43))
-    assert len(read(holed, step=600)) == 10 and len(read(frame.drop(index=range(43, 53)), step=600)) == 9
+    assert len(rows_of(holed, step=600)) == 10 and len(rows_of(frame.drop(index=range(43, 53)), step=600)) == 9
     times = np.cumsum(np.random.default_rng(0).exponential(1, 3000))
-    rows = read(pd.DataFrame({"Time": times, "T": 2 * times, "Q": times}), step=50)
+    rows = rows_of(pd.DataFrame({"Time": times, "T": 2 * times, "Q": times}), step=50)
     assert rows[:, 2] - rows[:, 0] == pytest.approx(100) and rows[:, 1] == pytest.approx(rows[:, 0] / 2 + 24, abs=0.8)
     wrapping = pd.DataFrame({"Time": range(40), "T": np.tile([3.0, -3.0], 20), "Q": 1})
-    assert set(read(wrapping, step=2.5, stepwise=[0])[:, 0]) == {3, -3}
-
-
-def new_agent(**fields):
-    agent = GPPSRL(seed=0, horizon=10, reward=lambda s, a: -abs(s[:, 0] - 40), plant=Plant(**fields))
-    return agent.setup(observation_space=gym.spaces.Box(0, 90, (1,)), action_space=gym.spaces.Box(0, 100, (1,)))
+    assert set(rows_of(wrapping, step=2.5, stepwise=[0])[:, 0]) == {3, -3}
 
 
 def test_the_agent_says_how_much_it_used_and_keeps_the_names():
-    agent, file = new_agent(), io.BytesIO()
+    agent, file = heater_agent(), io.BytesIO()
     with pytest.warns(UserWarning, match="195 transitions of the log were used, from 197 rows.* cost 4"):
-        agent.observe_frame(clean().drop(index=[7, 8, 9]), **NAMES, time="Time")
+        agent.observe_frame(heater_frame().drop(index=[7, 8, 9]), **HEATER_NAMES, time="Time")
     agent.save(file)
     agent = GPPSRL.load(io.BytesIO(file.getvalue()), reward=agent.settings.reward)
     assert list(agent.check().table.index) == ["T"] and agent.check().figure().axes[0].get_title() == "T"
@@ -147,55 +131,44 @@ def test_the_agent_says_how_much_it_used_and_keeps_the_names():
     ("change", "message"),
     [
         (
-            {"observations": ["Temp"], "frame": clean().rename(columns={"T": "temp 1"})},
+            {"observations": ["Temp"], "frame": heater_frame().rename(columns={"T": "temp 1"})},
             "'Temp'.* did you mean 'temp 1'",
         ),
         (
-            {"frame": clean().astype({"Q": object}).replace({"Q": {clean()["Q"][5]: "3,5"}})},
+            {"frame": heater_frame().astype({"Q": object}).replace({"Q": {heater_frame()["Q"][5]: "3,5"}})},
             "'Q' has '3,5' in row 5.*decimal",
         ),
-        ({"frame": clean().replace({"T": {clean()["T"][9]: np.inf}})}, "'T' has inf in row 9"),
-        ({"frame": clean().assign(Time="01.02.2026 10:00")}, "'Time' has '01.02.2026 10:00' in row 0"),
-        ({"frame": clean().rename(columns={"Q": "T"})}, "2 such columns"),
-        ({"frame": clean().to_numpy()}, "frame must be a pandas DataFrame"),
-        ({"frame": clean()[:1]}, "no transition"),
-        ({"frame": clean()[:0]}, "no transition"),
-        ({"frame": clean().assign(T=np.nan)}, "no transition"),
+        ({"frame": heater_frame().replace({"T": {heater_frame()["T"][9]: np.inf}})}, "'T' has inf in row 9"),
+        ({"frame": heater_frame().assign(Time="01.02.2026 10:00")}, "'Time' has '01.02.2026 10:00' in row 0"),
+        ({"frame": heater_frame().rename(columns={"Q": "T"})}, "2 such columns"),
+        ({"frame": heater_frame().to_numpy()}, "frame must be a pandas DataFrame"),
+        ({"frame": heater_frame()[:1]}, "no transition"),
+        ({"frame": heater_frame()[:0]}, "no transition"),
+        ({"frame": heater_frame().assign(T=np.nan)}, "no transition"),
         ({"observations": ["T", "Time"]}, "observations must name 1 columns"),
         ({"step": 10}, "step is 10, but the log has a row only every 30"),
-        ({"frame": clean().assign(Time=clean()["Time"] // 120)}, "as if it had been rounded"),
-        ({"frame": clean().assign(T=clean()["T"][::9])}, "'T' is blank in 177.*ffill"),
+        ({"frame": heater_frame().assign(Time=heater_frame()["Time"] // 120)}, "as if it had been rounded"),
+        ({"frame": heater_frame().assign(T=heater_frame()["T"][::9])}, "'T' is blank in 177.*ffill"),
         ({"step": -1}, "step must be"),
         ({"step": "soon"}, "step must be"),
         ({"step": 60, "time": None}, "step needs the rows' times"),
-        ({"step": 60, "frame": clean().replace({"Time": {5970: 1e12}})}, "is one of them wrong"),
+        ({"step": 60, "frame": heater_frame().replace({"Time": {5970: 1e12}})}, "is one of them wrong"),
     ],
 )
 def test_a_bad_log_is_named_and_changes_nothing(change, message):
-    agent = new_agent()
+    agent = heater_agent()
     with pytest.raises((TypeError, ValueError), match=message):
-        agent.observe_frame(**{"frame": clean(), "time": "Time"} | NAMES | change)
+        agent.observe_frame(**{"frame": heater_frame(), "time": "Time"} | HEATER_NAMES | change)
     assert "0 transitions" in repr(agent) and not agent.knowledge.interface.labels.known
 
 
 def test_a_log_that_overlaps_counts_once_and_one_with_another_step_is_refused():
-    agent = new_agent().observe_frame(clean()[:80], **NAMES, time="Time")
+    agent = heater_agent().observe_frame(heater_frame()[:80], **HEATER_NAMES, time="Time")
     for rows, repeated in ((120, 79), (120, 119)):
         with pytest.warns(UserWarning, match=f"{repeated} transitions of the log are left out"):
-            agent.observe_frame(clean()[:rows], **NAMES, time="Time")
-    assert np.array_equal(np.c_[agent.posterior.inputs, agent.posterior.targets], expected(clean()[:120]))
+            agent.observe_frame(heater_frame()[:rows], **HEATER_NAMES, time="Time")
+    assert np.array_equal(np.c_[agent.posterior.inputs, agent.posterior.targets], expected(heater_frame()[:120]))
     with pytest.raises(ValueError, match="a step of 60, and the agent's earlier ones of 30"):
-        agent.observe_frame(clean(seed=1)[::2], **NAMES, time="Time")
+        agent.observe_frame(heater_frame(seed=1)[::2], **HEATER_NAMES, time="Time")
     with pytest.raises(ValueError, match="no transitions that are new"):
-        agent.check(log=clean()[:100])
-
-
-def test_check_judges_a_second_log_and_draws_its_free_run():
-    agent, second = new_agent().observe_frame(clean(), **NAMES, time="Time"), clean(seed=1).drop(index=[99])
-    good, changed = agent.check(log=second[::-1]), agent.check(second.assign(Q=0.8 * second["Q"]))
-    assert good.table.loc["T", "free_run"] == pytest.approx(0.02, abs=0.01) and len(good.changes) == 197
-    assert (
-        changed.table.loc["T", "free_run"] == pytest.approx(0.2 * 0.5 * 50, rel=0.2)
-        and "second log" in changed.causes[0]
-    )
-    assert np.array_equal(good.figure().axes[2].lines[0].get_ydata(), read(second)[:, 2]) and "199 tr" in repr(agent)
+        agent.check(log=heater_frame()[:100])

@@ -1,4 +1,4 @@
-"""Inputs that would spoil an agent without any error."""
+"""Gross errors are kept from the model, and real jumps and rare rewards are not."""
 
 import io
 import warnings
@@ -14,31 +14,10 @@ from systems import Slider, slider_log, slider_reward
 from gp_control.data.dataset import Transitions
 from gp_control.data.screening import gross_errors
 from gp_control.plant import PlantSpec
-from gp_mdp_envs import RecordRegret
-from psrl_agent import GPPSRL, GPGreedy
+from psrl_agent import GPPSRL
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-SPACES = {"observation_space": gym.spaces.Box(-np.inf, np.inf, (1,)), "action_space": Slider.action_space}
-
-
-@pytest.mark.parametrize("prior", [{"signal_std": 0.15}, {"signal_std": 30.0}, {"lengthscale": 1.2, "noise_std": 0.6}])
-def test_a_wrong_prior_is_outweighed_by_data_and_does_not_size_the_grid(prior, solved):
-    env = RecordRegret(gym.make("GPMDP-1D-v0"), solved("GPMDP-1D-v0"))
-    wrong, right = GPGreedy(seed=0, prior=prior).setup(env), GPGreedy().setup(env)
-    grids = [agent.start_episode().policy.layout.grid.states for agent in (wrong, right)]
-    assert grids[0].equal(grids[1])
-    if "noise_std" not in prior:
-        wrong.observe(*reference.transitions(env, 1500, spread=1.5)).learn(env, episodes=3)
-        assert env.regrets.mean() < 0.3
-
-
-def test_a_given_prior_keeps_the_observation_bounds():
-    states, actions = np.random.default_rng(0).uniform([2, -1], [3, 1], (80, 2)).T[..., None]
-    agent = GPPSRL(horizon=5, reward=slider_reward, prior={"noise_std": 0.003, "lengthscale": 5.0}).setup(Slider())
-    agent.observe(states, actions, (states + 0.25 * actions).clip(-3, 3))
-    np.testing.assert_allclose(
-        agent.posterior.mean([[2.9, 1], [2.7, 1], [2.9, 0.2]])[:, 0], [3, 2.95, 2.95], atol=0.005
-    )
+UNBOUNDED_SPACES = {"observation_space": gym.spaces.Box(-np.inf, np.inf, (1,)), "action_space": Slider.action_space}
 
 
 def outliers_of(states, actions, reached, rewards=None):
@@ -81,7 +60,7 @@ def test_a_glitch_that_lasts_several_readings_is_found(first, stop, value, noise
 def test_spikes_of_many_sizes_leave_no_gap_but_do_not_harm_the_model():
     states, actions, reached = slider_log(100)
     reached[10:70:10, 0] = 0.9 * 3.0 ** np.arange(6)
-    posterior = GPPSRL(horizon=5).setup(**SPACES).observe(states, actions, reached).posterior
+    posterior = GPPSRL(horizon=5).setup(**UNBOUNDED_SPACES).observe(states, actions, reached).posterior
     assert posterior.mean([0, 1]) == pytest.approx(0.25, abs=0.003) and posterior.noise_std < 0.004
 
 
@@ -106,25 +85,6 @@ def test_a_reward_that_was_paid_is_never_an_outlier(paid):
         assert not GPPSRL(seed=0, horizon=12).learn(Jackpot(), episodes=2).outliers
 
 
-@pytest.mark.slow
-def test_a_rare_bonus_beside_a_small_cost_is_earned():
-    class Bonus(Slider):
-        def step(self, action):
-            position, _, *rest = super().step(action)
-            return position, 100.0 * (position[0] > 0.5) - 1e-3 * action[0] ** 2, *rest
-
-    states, actions, reached = slider_log(120, seed=1)
-    rewards = 100.0 * (reached[:, 0] > 0.5) - 1e-3 * actions[:, 0] ** 2
-    assert 0 < (rewards > 0).mean() < 0.2
-    agent = GPPSRL(seed=0, horizon=30).setup(Bonus()).observe(states, actions, reached, rewards)
-    env, episode, total = Bonus(), agent.start_episode(deterministic=True), 0
-    position = env.reset(seed=0)[0]
-    for _ in range(30):
-        position, reward, *_ = env.step(episode.act(position))
-        total += reward
-    assert not agent.outliers and total > 2000
-
-
 def test_a_bandits_logged_reward_is_kept_whatever_the_prior_says():
     agent = GPPSRL().setup(gym.make("GPBandit-v0")).observe(np.zeros((2, 1)), np.eye(2), np.zeros((2, 1)), [0.1, 50])
     assert not agent.outliers and agent.posterior.mean([0, 1]) == pytest.approx(50, rel=0.02)
@@ -132,7 +92,7 @@ def test_a_bandits_logged_reward_is_kept_whatever_the_prior_says():
 
 def test_a_value_that_later_rows_bear_out_is_taken_back():
     agent, levels = (
-        GPPSRL(horizon=5).setup(**SPACES),
+        GPPSRL(horizon=5).setup(**UNBOUNDED_SPACES),
         np.c_[np.r_[np.zeros(15), np.ones(4)] + 0.01 * np.sin(np.arange(19))],
     )
     with pytest.warns(UserWarning, match="row 14 of"):
@@ -157,7 +117,7 @@ def test_real_jumps_are_kept():
 def test_a_glitch_is_named_and_leaves_the_model_as_if_it_had_never_come(batch):
     states, actions, reached = slider_log(200 if batch > 1 else 30)
     reached[3] = 500
-    agent, file = GPPSRL(horizon=10, reward=slider_reward).setup(**SPACES), io.BytesIO()
+    agent, file = GPPSRL(horizon=10, reward=slider_reward).setup(**UNBOUNDED_SPACES), io.BytesIO()
     with pytest.warns(UserWarning, match="row 3 of") as said:
         for first in range(0, len(states), batch):
             agent.observe(*(column[first : first + batch] for column in (states, actions, reached)))
@@ -184,53 +144,3 @@ def test_glitches_are_also_kept_from_play_and_from_a_stated_prior():
         log[column][9] = 800
         with pytest.warns(UserWarning, match="row 9 of"):
             GPPSRL().setup(env).observe(*log)
-
-
-class Ledge(Slider):
-    def __init__(self, bonus):
-        self.bonus = bonus
-
-    def step(self, action):
-        position, reward, _, _, info = super().step(action)
-        return position, reward + self.bonus, bool(position[0] < -0.3), False, info
-
-
-@pytest.mark.parametrize("told", [True, False])
-def test_ending_on_purpose_is_explained_once_and_the_advice_works(told):
-    def run(bonus):
-        known = {"reward": lambda s, a: slider_reward(s, a) + bonus, "terminal": lambda s: s[:, 0] < -0.3}
-        agent = GPPSRL(seed=0, horizon=15, **known if told else {}).setup(Ledge(bonus))
-        states, actions, reached = slider_log(80)
-        agent.observe(states, actions, reached, known["reward"](states, actions), terminated=known["terminal"](reached))
-        return [record["steps"] for record in agent.learn(Ledge(bonus), episodes=4).history]
-
-    with pytest.warns(UserWarning, match="on purpose.*add a constant") as said:
-        assert np.median(run(-1.0)) < 5 and len(said) == 1
-    assert min(run(2.0)) == 15
-
-
-def test_a_random_reward_is_refused():
-    rng = np.random.default_rng(0)
-    with pytest.raises(ValueError, match="draws random numbers"):
-        GPPSRL(horizon=10, reward=lambda s, a: rng.normal(size=len(s))).learn(Slider(), episodes=1)
-
-
-@pytest.mark.parametrize(("low", "high", "wrong"), [(0, 120, 330), (0, np.inf, -40)])
-def test_acting_in_other_units_warns_once_and_sensor_noise_does_not(low, high, wrong):
-    agent = GPPSRL(horizon=5).setup(observation_space=gym.spaces.Box(low, high, (1,)), action_space=Slider.action_space)
-    for act in (agent.start_episode().act, agent.predict):
-        act([-0.01])
-        with pytest.warns(UserWarning, match=f"state coordinate 0 is {wrong}"):
-            act([wrong])
-        act([wrong])
-
-
-def test_acting_or_logging_in_other_units_warns_on_a_stated_task_too():
-    env = gym.make("GPMDP-1D-v0")
-    agent, (states, actions, reached) = GPPSRL(seed=0).setup(env), reference.transitions(env, 30)
-    agent.observe(states, 2 * actions, reached).start_episode().act([4.0])
-    with pytest.warns(UserWarning, match="is 3000 here.*units"):
-        agent.start_episode().act([3000.0])
-    with pytest.warns(UserWarning, match="action 0.*units"):
-        agent.observe(states, 100 * actions, reached)
-    GPPSRL(seed=0).setup(gym.make("GPMDP-1D-v0", kernel="linear")).start_episode().act([3000.0])

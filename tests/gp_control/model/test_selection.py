@@ -1,0 +1,127 @@
+"""What a fit finds in a log: the NARX order, the noise, a symmetry."""
+
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from own_environment import Tank
+from scipy import signal
+from systems import LINEAR_SYSTEMS, Slider, linear_log, slider_log, slider_reward
+from training import agent_after, posterior_of
+
+from psrl_agent import GPPSRL, Plant, plot_belief
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def test_a_step_test_behind_a_dead_time_is_not_taken_for_glitches():
+    actions = np.repeat([0, 1, 1, -0.5, -0.5, 0.3], 40)
+    seen = np.c_[
+        signal.lfilter([0] * 11 + [0.3], [1, -0.7], actions) + 0.003 * np.random.default_rng(0).normal(size=240)
+    ]
+    agent = agent_after(seen[:-1], np.c_[actions[:-1]], seen[1:])
+    np.testing.assert_allclose(agent.simulate(seen[:30], np.c_[actions[:-1]])[0], seen[30:], atol=0.03)
+
+
+@pytest.mark.parametrize("bias", [0.0, 0.5])
+def test_a_symmetry_is_used_only_where_the_data_show_it(bias):
+    def change(x):
+        return np.sin(2 * x[:, :1]) + bias + x[:, 1:] * np.cos(x[:, :1])
+
+    rng, unseen = np.random.default_rng(0), np.array([[-2.8, 1.0]])
+    x = rng.uniform([-1, -2], [3, 2], (60, 2))
+    model = posterior_of(x, change(x) + 0.01 * rng.normal(size=(60, 1)))
+    assert np.abs(model.mean(unseen) + 2.8 - change(unseen)) < 3 * model.std(unseen)
+    assert (model.std(unseen) < 0.05) == (bias == 0)
+
+
+def test_one_output_that_is_not_symmetric_refutes_the_five_that_are():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (40, 7))
+    y = np.c_[np.sin(x[:, :1] * np.linspace(1.2, 2.8, 5) + x[:, 1:2]), x[:, 0] + 0.03 * np.cos(2 * x[:, 1])]
+    model = posterior_of(x, y + 0.01 * rng.normal(size=y.shape))
+    assert np.abs(model.mean(x) - x[:, :6] - y).mean(0).max() < 0.01
+
+
+@pytest.mark.parametrize("name", LINEAR_SYSTEMS)
+def test_the_history_is_found_and_a_free_run_follows_the_true_system(name):
+    (seen, played, _), (later, commands, true) = linear_log(name, 300, 0), linear_log(name, 200, 1)
+    agent = agent_after(seen[:-1], played[:-1], seen[1:])
+    mean, std = agent.simulate(later[:20], commands[:-1])
+    assert (agent.posterior.fit.history == (0, 0)) == (name == "first order")
+    assert np.sqrt(np.square(mean - true[20:]).mean()) < 0.05 * true.std()
+    assert np.mean(np.abs(mean - later[20:]) < 2 * std) > 0.9 and np.median(std) < 0.06
+
+
+@pytest.mark.parametrize("size", [-30, 15, 100])
+@pytest.mark.parametrize("batch", [120, 110])
+def test_a_spike_that_passes_the_gate_gets_a_noise_of_its_own(size, batch):
+    """In the rows of a fit, or after them."""
+    seen, played, _ = linear_log("first order", 120, 0, noise=0.01)
+    spiked, x = seen + 0.01 * size * (np.arange(120) == 113)[:, None], [[0.5, 1.0], [-0.5, 0.0]]
+    agent = agent_after(spiked[: batch - 1], played[: batch - 1], spiked[1:batch])
+    posterior = agent.observe(spiked[batch - 1 : -1], played[batch - 1 : -1], spiked[batch:]).posterior
+    np.testing.assert_allclose(posterior.mean(x), [[0.7], [-0.4]], atol=0.015)
+    assert posterior.noise_std < 0.025
+
+
+COLUMNS = {
+    "constant": lambda rng, n: np.full(n, 7.0),
+    "noise": lambda rng, n: rng.normal(size=n),
+    "walk": lambda rng, n: 1e6 + 1e-3 * rng.normal(size=n).cumsum(),
+    "flag": lambda rng, n: 1.0 * (rng.random(n) < 0.1),
+    "ramp": lambda rng, n: np.arange(n, dtype=float),
+    "runaway": lambda rng, n: 1.3 ** np.arange(n),
+    "heavy": lambda rng, n: rng.standard_cauchy(n) ** 3,
+    "saturated": lambda rng, n: rng.normal(size=n).cumsum().clip(-1, 1),
+}
+
+
+@pytest.mark.slow
+@given(
+    seed=st.integers(0, 999),
+    kinds=st.lists(st.sampled_from(list(COLUMNS)), min_size=1, max_size=3),
+    rows=st.integers(45, 80),
+    history=st.sampled_from(["auto", 0, 1]),
+    has_moved=st.booleans(),
+)
+def test_any_log_gives_a_model_and_an_action_within_the_rate_limit(seed, kinds, rows, history, has_moved):
+    rng = np.random.default_rng(seed)
+    seen, played = (
+        np.transpose([COLUMNS[kind](rng, rows + 1) for kind in kinds]),
+        has_moved * rng.uniform(-1, 1, (rows, 1)),
+    )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        agent = agent_after(seen[:-1], played, seen[1:], history=history, rate_limit=0.1)
+        episode = agent.observe(seen[:9], played[:9], seen[1:10], rng.normal(size=9)).start_episode()
+    assert np.isfinite(agent.simulate(seen[:3], played)).all()
+    assert abs(episode.act(seen[0], applied=[1.0]) - 1) < 0.1001 and abs(episode.act(seen[1]) - 1) < 0.2001
+
+
+@pytest.mark.parametrize("solver", ["auto", "exact"])
+def test_fits_find_the_noise_and_the_inputs_that_matter_in_any_units(solver):
+    def fitted(unit, offset):
+        rng, space = np.random.default_rng(0), gym.spaces.Box(-np.inf, np.inf, (1,), float)
+        states, actions = rng.uniform(-1, 1, (2, 400, 1))
+        reached = states + np.sin(3 * states) + 0.05 * rng.standard_normal((400, 1))
+        agent = GPPSRL(horizon=5, posterior=solver).setup(observation_space=space, action_space=Tank.action_space)
+        return agent.observe(unit * states + offset, actions, unit * reached + offset).posterior
+
+    plain, scaled = fitted(1, 0), fitted(1e-4, 5)
+    lengthscales = plain.fit.kernel.lengthscales
+    assert plain.noise_std == pytest.approx(0.05, rel=0.2) and lengthscales[1] > 5 * lengthscales[0]
+    assert scaled.noise_std == pytest.approx(1e-4 * plain.noise_std, rel=0.02)
+    assert (scaled.mean([5 + 0.3e-4, 0.1]) - 5) / 1e-4 == pytest.approx(0.3 + np.sin(0.9), abs=0.03)
+
+
+@pytest.mark.parametrize("plant", [None, Plant()])
+def test_predictive_intervals_cover_and_the_plot_shows_the_slope(plant):
+    agent = GPPSRL(horizon=8, reward=slider_reward, plant=plant).setup(Slider()).observe(*slider_log(100))
+    states, pushes, reached = slider_log(400, seed=1)
+    x = np.c_[states, pushes]
+    assert 0.9 < (np.abs(reached - agent.posterior.mean(x)) < 2 * agent.posterior.predictive_std(x)).mean() < 0.99
+    push, change = plot_belief(agent, Slider()).axes[1].lines[0].get_data()
+    np.testing.assert_allclose(change, 0.25 * push, atol=0.005)
