@@ -33,3 +33,19 @@ def test_simulate_names_what_does_not_line_up(observations, actions, message):
         agent_after(seen[:-1], played[:-1], seen[1:]).simulate(np.zeros(observations), np.zeros(actions))
     with pytest.raises(ValueError, match="needs a model"):
         agent_after(seen[:2], played[:2], seen[1:3]).simulate(seen[:1], played)
+
+
+def test_a_rehearsal_leaves_the_plants_controller_as_it_was():
+    class Integrator:
+        def __init__(self):
+            self.total = 0.2
+
+        def __call__(self, step, seen):
+            self.total += 0.1 * (seen[2] - seen[0])
+            return [self.total]
+
+    controller = Integrator()
+    rehearsal = fed_tank_agent(controller=controller).rehearse([0, 0, 0.5], steps=8, runs=3)
+    assert vars(controller) == {"total": 0.2}
+    seen, _ = run_fed_tank(controller, steady(8))  # each run began with a copy of it as it was
+    assert rehearsal.controller_returns == pytest.approx([level_reward(seen, None).sum()] * 3, abs=0.2)

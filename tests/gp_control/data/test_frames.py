@@ -168,7 +168,7 @@ def test_a_log_that_overlaps_counts_once_and_one_with_another_step_is_refused():
         with pytest.warns(UserWarning, match=f"{repeated} transitions of the log are left out"):
             agent.observe_frame(heater_frame()[:rows], **HEATER_NAMES, time="Time")
     assert np.array_equal(np.c_[agent.posterior.inputs, agent.posterior.targets], expected(heater_frame()[:120]))
-    with pytest.raises(ValueError, match="a step of 60, and the agent's earlier ones of 30"):
+    with pytest.raises(ValueError, match="a step of 60, and the earlier ones of 30"):
         agent.observe_frame(heater_frame(seed=1)[::2], **HEATER_NAMES, time="Time")
     with pytest.raises(ValueError, match="no transitions that are new"):
         agent.check(log=heater_frame()[:100])

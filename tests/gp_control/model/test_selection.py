@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from own_environment import Tank
 from scipy import signal
 from systems import LINEAR_SYSTEMS, Slider, linear_log, slider_log, slider_reward
 from training import agent_after, posterior_of
@@ -107,7 +106,9 @@ def test_fits_find_the_noise_and_the_inputs_that_matter_in_any_units(solver):
         rng, space = np.random.default_rng(0), gym.spaces.Box(-np.inf, np.inf, (1,), float)
         states, actions = rng.uniform(-1, 1, (2, 400, 1))
         reached = states + np.sin(3 * states) + 0.05 * rng.standard_normal((400, 1))
-        agent = GPPSRL(horizon=5, posterior=solver).setup(observation_space=space, action_space=Tank.action_space)
+        agent = GPPSRL(horizon=5, posterior=solver).setup(
+            observation_space=space, action_space=gym.spaces.Box(-1, 1, (1,))
+        )
         return agent.observe(unit * states + offset, actions, unit * reached + offset).posterior
 
     plain, scaled = fitted(1, 0), fitted(1e-4, 5)

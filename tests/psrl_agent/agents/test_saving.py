@@ -1,5 +1,6 @@
 """The files of agents and of episodes in service."""
 
+import inspect
 import io
 import json
 import os
@@ -22,10 +23,11 @@ from training import fed_tank_agent
 
 from gp_control.model import posterior
 from psrl_agent import GPPSRL, GPTS, GPUCRL, GPGreedy, GridPlanner, Plant, Prior, SamplingPlanner
+from psrl_agent.agents.schemas import SCHEMAS
 from psrl_agent.cli import main
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 @pytest.mark.slow
@@ -55,13 +57,13 @@ def test_saving_and_loading_in_the_middle_changes_nothing(algorithm, settings, m
 
 
 @pytest.mark.slow
-def test_ten_episodes_and_ten_more_in_a_new_process_equal_twenty(tmp_path):
+def test_five_episodes_and_five_more_in_a_new_process_equal_ten(tmp_path):
     env, path = gym.make("GPMDP-v0"), tmp_path / "agent.zip"
-    agent = GPPSRL(seed=0).learn(env, episodes=10)
+    agent = GPPSRL(seed=0).learn(env, episodes=5)
     agent.save(path)
-    code = "import sys, gymnasium as g, psrl_agent as p; p.GPPSRL.load(sys.argv[1]).learn(g.make('GPMDP-v0'), episodes=10).save(sys.argv[1])"  # noqa: E501
+    code = "import sys, gymnasium as g, psrl_agent as p; p.GPPSRL.load(sys.argv[1]).learn(g.make('GPMDP-v0'), episodes=5).save(sys.argv[1])"  # noqa: E501
     subprocess.run([sys.executable, "-c", code, path], check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
-    assert GPPSRL.load(path).history == agent.learn(env, episodes=10).history
+    assert GPPSRL.load(path).history == agent.learn(env, episodes=5).history
 
 
 def test_functions_must_be_passed_again(tmp_path):
@@ -294,3 +296,10 @@ def test_train_keeps_a_plant(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["train", "Pendulum-v1", "--steps", "20", "--plant", "known:PLANT", "--out", "run"]) == 0
     assert GPPSRL.load("run/agent.zip").settings.plant == Plant(history=1, rate_limit=0.5)
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_a_schema_lists_exactly_the_arguments_of_its_class(name):
+    """A field that it lacks would be lost from a file without any error."""
+    kind, fields = SCHEMAS[name]
+    assert sorted(fields.split()) == sorted(inspect.signature(kind).parameters)

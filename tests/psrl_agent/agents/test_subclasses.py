@@ -3,7 +3,8 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from systems import small
+from own_model import LinearRegression
+from systems import Slider, slider_log, slider_reward, small
 from training import playing, reloaded
 
 from psrl_agent import GPPSRL, GPTS, Agent, GPGreedy
@@ -71,3 +72,52 @@ def test_believe_reward_shapes_a_known_reward_too():
     assert Unchanged(seed=0).learn(small(), episodes=3).history == GPPSRL(seed=0).learn(small(), episodes=3).history
     paid = [kind(seed=0).learn(gym.make("GPBandit-v0"), episodes=12).history[-1]["return"] for kind in (Contrary, GPTS)]
     assert paid[0] < -0.3 and paid[1] > 0.3
+
+
+def test_a_subclass_reads_all_transitions_so_far_and_cannot_spoil_them():
+    class Reader(Agent):
+        def believe(self, posterior, rng, episode):
+            data = self.transitions
+            shapes.append([column.shape for column in data])
+            data.states[:] = np.nan
+            return posterior.draw(rng)
+
+    def note(names, _):
+        steps.append(np.r_[names["actions"][0], names["new_obs"][0], names["rewards"][0]])
+
+    shapes, steps = [], []
+    agent = Reader(seed=0, horizon=5, reward=slider_reward, prior={"noise_std": 0.05})
+    data = agent.learn(Slider(), episodes=3, callback=note).transitions
+    assert shapes == [[(rows, 1)] * 3 + [(rows,)] * 2 for rows in (0, 5, 10)]
+    np.testing.assert_allclose(np.c_[data.actions, data.next_states, data.rewards], steps, atol=1e-6)
+    np.testing.assert_allclose(data.states + 0.25 * data.actions, data.next_states)
+    assert not data.terminated.any()
+
+
+def test_transitions_hold_a_log_with_its_outliers_and_outlive_a_file():
+    states, actions, reached = slider_log(30)
+    reached[3] = 500
+    with pytest.warns(UserWarning, match="row 3 of"):
+        agent = Sampler(horizon=5).setup(Slider()).observe(states, actions, reached)
+    expected = states, actions, reached, np.full(30, np.nan), np.zeros(30, bool)
+    for each in (agent, reloaded(agent)):
+        np.testing.assert_equal(tuple(each.transitions), expected)
+
+
+def test_setup_names_the_posterior_methods_that_a_subclass_needs_and_a_model_lacks():
+    class Cautious(Sampler):
+        posterior_methods = ("draw", "std_function")
+
+    with pytest.raises(TypeError, match=r"^Cautious needs a posterior with std_function\(\), but"):
+        Cautious(model=LinearRegression).setup(small())
+    assert Sampler(model=LinearRegression).learn(small(), episodes=1).history
+    assert Cautious().learn(small(), episodes=1).history
+
+
+def test_a_subclass_for_bandits_only_refuses_an_mdp():
+    class Arms(Sampler):
+        bandits_only = True
+
+    with pytest.raises(ValueError, match=r"^Arms is for bandits"):
+        Arms().setup(small())
+    assert len(Arms(seed=0).learn(gym.make("GPBandit-v0"), episodes=2).history) == 2

@@ -6,9 +6,10 @@ import pytest
 from systems import Slider, slider_log, slider_reward, small
 from training import playing
 
+from gp_control.mpc.search import Search
 from gp_mdp_envs import solve
 from gp_mdp_envs.mdp import rollout
-from psrl_agent import GPPSRL, Plant
+from psrl_agent import GPPSRL, GPBestDraw, Plant
 
 PLANNERS = "grid", "value", "mpc"
 
@@ -23,9 +24,9 @@ def bonus_elsewhere(x):
 
 @pytest.mark.parametrize("planner", PLANNERS)
 def test_a_plan_with_a_bonus_is_one_for_the_sum_of_the_rewards(planner):
-    env, rng = small(), np.random.default_rng(0)
+    env, rng = small(horizon=8), np.random.default_rng(0)
     reward, f = env.unwrapped.task.reward, env.unwrapped.mdp.dynamics
-    summed = small(reward=lambda s, a: reward(s, a) + elsewhere(s, a), reward_bound=4.0)
+    summed = small(horizon=8, reward=lambda s, a: reward(s, a) + elsewhere(s, a), reward_bound=4.0)
     agent, best = GPPSRL(seed=0, planner=planner).setup(env), solve(summed).value
     plain, plan, again = agent.plan(f, rng), agent.plan(f, rng, bonus=bonus_elsewhere), agent.plan(f, rng)
     mdp = summed.unwrapped.mdp
@@ -89,3 +90,28 @@ def test_a_faulty_bonus_is_named_before_the_first_step(planner, bonus, message):
     with pytest.raises((TypeError, ValueError), match=message):
         agent.learn(small(), episodes=1)
     assert agent.num_timesteps == 0
+
+
+def test_the_mpcs_value_ranks_a_better_model_above_a_worse_one():
+    """At best the knob goes from 0 to 0.8 at full speed. One solve may fall a little short of that."""
+    agent = on_slider(GPPSRL(seed=0, horizon=8, reward=slider_reward, plant=Plant(history=0, move_cost=0)))
+    speeds, values = [0.05, 0.12, 0.25, 0.5], []
+    for speed in speeds:
+        plan = agent.plan(lambda x, speed=speed: x[:, :1] + speed * x[:, 1:], np.random.default_rng(0))
+        best = -np.maximum(0, 0.8 - speed * np.arange(8)).sum()
+        values.append(plan.value)
+        assert 1.15 * best < plan.value < best + 1e-6
+    assert values == sorted(values)
+
+
+def test_the_best_of_several_draws_solves_one_problem_for_each_and_one_for_the_action(monkeypatch):
+    def counted(search, *arguments):
+        calls.append(search)
+        return original(search, *arguments)
+
+    agent = on_slider(GPBestDraw(seed=0, horizon=8, reward=slider_reward, plant=Plant(), candidates=4))
+    agent.start_episode(deterministic=True).act([0.0])  # a process's first plan also solves once to compile
+    calls, original = [], Search.solve
+    monkeypatch.setattr(Search, "solve", counted)
+    assert agent.start_episode().act([0.0]) > 0.5
+    assert len(calls) == 4 + 1
