@@ -1,6 +1,7 @@
 """How a benchmark is told its agents and environments."""
 
 import pytest
+from benchmarking import quickly  # noqa: F401
 from own_environment import Tank
 from stable_baselines3 import SAC
 

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from benchmarking import play_in_process
 from systems import ONE_STATE, FourValues, Meddler, NoInfo, NoSeed, Slider, small
 from training import HOLDERS
 
@@ -50,7 +51,8 @@ def test_a_time_limit_is_the_horizon_with_or_without_a_spec(holder):
 
 
 @pytest.mark.slow
-def test_a_time_limit_is_planned_for_and_scored_as_a_horizon_is():
+def test_a_time_limit_is_planned_for_and_scored_as_a_horizon_is(monkeypatch):
+    play_in_process(monkeypatch)
     limited, short = RecordRegret(small(max_episode_steps=3)), RecordRegret(small(horizon=3))
     for env in (limited, short):
         GPPSRL(seed=0).learn(env, episodes=3)
