@@ -1,5 +1,6 @@
 """Agents that several test files need, and ways to play, hold and reload them."""
 
+import functools
 import io
 
 import gymnasium as gym
@@ -21,21 +22,39 @@ HOLDERS = {
 }
 
 
+def reloaded(agent, cls=None, **settings):
+    agent.save(file := io.BytesIO())
+    return (cls or type(agent)).load(file, **settings)
+
+
+@functools.cache
+def _file_of(make_agent):
+    make_agent().save(file := io.BytesIO())
+    return file.getvalue()
+
+
 def timid(step, seen):
     return [0.4 * seen[2]]
 
 
+def fed_tank_plant(**fields):
+    return Plant(**{"setpoints": [2], "disturbances": [1]} | fields)
+
+
 def blank_fed_tank_agent(**fields):
-    agent = GPPSRL(
-        seed=0, horizon=20, reward=level_reward, plant=Plant(**{"setpoints": [2], "disturbances": [1]} | fields)
-    )
-    return agent.setup(
-        observation_space=gym.spaces.Box(-np.inf, np.inf, (3,)), action_space=gym.spaces.Box(-1, 1, (1,))
-    )
+    spaces = {"observation_space": gym.spaces.Box(-np.inf, np.inf, (3,)), "action_space": gym.spaces.Box(-1, 1, (1,))}
+    return GPPSRL(seed=0, horizon=20, reward=level_reward, plant=fed_tank_plant(**fields)).setup(**spaces)
+
+
+def observed_fed_tank_agent(**fields):
+    return blank_fed_tank_agent(**fields).observe_frame(fed_tank_log(), ["level", "inflow", "target"], ["flow"])
 
 
 def fed_tank_agent(**fields):
-    return blank_fed_tank_agent(**fields).observe_frame(fed_tank_log(), ["level", "inflow", "target"], ["flow"])
+    """The same from a file, which saves the fit."""
+    return GPPSRL.load(
+        io.BytesIO(_file_of(observed_fed_tank_agent)), reward=level_reward, plant=fed_tank_plant(**fields)
+    )
 
 
 def serving(agent, ahead=None, statuses=None):
@@ -80,13 +99,6 @@ def posterior_of(x, changes):
     return agent_after(states, actions, states + changes).posterior
 
 
-def reloaded(agent, cls=None, **settings):
-    file = io.BytesIO()
-    agent.save(file)
-    file.seek(0)
-    return (cls or type(agent)).load(file, **settings)
-
-
 def slider_agent(horizon=8, algorithm=GPPSRL, **fields):
     return algorithm(seed=0, horizon=horizon, reward=slider_reward, plant=Plant(**fields))
 
@@ -116,11 +128,19 @@ def playing(make, **settings):
     return agent
 
 
-def tank_agent(*, target=0.5, rows=100, seed=0, horizon=6, **fields):
-    agent = GPPSRL(seed=seed, horizon=horizon, reward=lambda s, a: -abs(s[:, 0] - target), plant=Plant(**fields))
+def _observed_tank_agent():
     rng = np.random.default_rng(0)
-    levels, flows = run_tank(lambda *_: rng.uniform(-1, 1), rows, seed=2)
-    return agent.setup(**TANK_SPACES).observe(levels[:-1, None], flows[:, None], levels[1:, None])
+    levels, flows = run_tank(lambda *_: rng.uniform(-1, 1), 100, seed=2)
+    agent = GPPSRL(seed=0, horizon=6, reward=slider_reward, plant=Plant()).setup(**TANK_SPACES)
+    return agent.observe(levels[:-1, None], flows[:, None], levels[1:, None])
+
+
+def tank_agent(*, target=0.5, has_log=True, seed=0, horizon=6, **fields):
+    """With a log, it comes from a file, which saves the fit and has the seed 0."""
+    settings = {"horizon": horizon, "reward": lambda s, a: -abs(s[:, 0] - target), "plant": Plant(**fields)}
+    if has_log:
+        return GPPSRL.load(io.BytesIO(_file_of(_observed_tank_agent)), **settings)
+    return GPPSRL(seed=seed, **settings).setup(**TANK_SPACES)
 
 
 def acting(episode):

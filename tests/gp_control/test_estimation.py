@@ -68,7 +68,7 @@ def test_bad_readings_are_bridged_and_leave_no_trace(wrong):
 
 
 def test_a_missing_reading_that_nothing_can_bridge_is_refused():
-    episode = tank_agent(rows=0, controller=lambda step, seen: -seen).start_episode(True)
+    episode = tank_agent(has_log=False, controller=lambda step, seen: -seen).start_episode(True)
     with pytest.raises(ValueError, match="finite"):
         episode.act([np.nan])
     episode.act([0.1])

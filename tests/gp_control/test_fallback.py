@@ -15,7 +15,7 @@ def test_service_without_data_plays_the_controller_as_it_is():
     def proportional(step, seen):
         return 0.5 * (0.8 - seen)
 
-    agent = tank_agent(rows=0, limits={0: (-1, 1)}, controller=proportional)
+    agent = tank_agent(has_log=False, limits={0: (-1, 1)}, controller=proportional)
     for act in (acting(agent.start_episode(True)), predicting(agent)):
         np.testing.assert_allclose(run_tank(act, 9)[1], run_tank(proportional, 9)[1], atol=1e-6)
     np.testing.assert_allclose(agent.predict([[0.0], [0.4]], deterministic=True)[0], [[0.4], [0.2]])
@@ -56,7 +56,7 @@ CONTROLLERS = {
 @pytest.mark.parametrize("make", CONTROLLERS.values(), ids=CONTROLLERS)
 def test_predict_and_a_trial_each_have_a_controller_of_their_own(make):
     wanted = run_tank(Integrator(), 8)[1]
-    agent = tank_agent(rows=0, controller=make())
+    agent = tank_agent(has_log=False, controller=make())
     episode, beside = agent.start_episode(True), []
 
     def act(step, seen):
@@ -75,7 +75,7 @@ def test_predict_leaves_out_a_controller_that_cannot_be_copied():
 
     assert tank_agent(controller=guarded).predict([-1.0], deterministic=True)[0] > 0.9
     with pytest.raises(ValueError, match="cannot be copied"):
-        tank_agent(rows=0, controller=guarded).predict([0.0], deterministic=True)
+        tank_agent(has_log=False, controller=guarded).predict([0.0], deterministic=True)
 
 
 def test_the_data_outlive_a_controller_that_fails():

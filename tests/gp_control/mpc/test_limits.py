@@ -80,7 +80,7 @@ def test_a_plant_beyond_its_limit_is_back_as_soon_as_full_flow_allows(side, has_
 def test_the_first_trials_dither_and_controller_are_checked_too():
     def levels_under(controller, start, seed):
         episode = tank_agent(
-            rows=0, seed=seed, horizon=20, limits={0: (None, 1)}, controller=controller
+            has_log=False, seed=seed, horizon=20, limits={0: (None, 1)}, controller=controller
         ).start_episode()
         return run_tank(acting(episode), 20, start)[0]
 
@@ -96,9 +96,9 @@ def test_the_rate_limit_holds_across_the_horizon():
         assert 0.09 < abs(np.diff(run_tank(act, 8, -1.0)[1])).max() < 0.1001
 
 
-@pytest.mark.parametrize("rows", [0, 100])
-def test_the_rate_limit_holds_from_where_the_actuator_stands(rows):
-    agent = tank_agent(rows=rows, rate_limit=0.05, controller=lambda step, seen: [1.0])
+@pytest.mark.parametrize("has_log", [False, True])
+def test_the_rate_limit_holds_from_where_the_actuator_stands(has_log):
+    agent = tank_agent(has_log=has_log, rate_limit=0.05, controller=lambda step, seen: [1.0])
     assert agent.start_episode(True).act([-1.0], applied=[-0.6])[0] == pytest.approx(-0.55)
 
 
@@ -111,6 +111,6 @@ def test_a_reading_that_continues_the_log_hands_over_from_its_last_action():
 def test_limits_count_in_a_first_trial_with_no_controller():
     for seed in range(5):
         levels = run_tank(
-            acting(tank_agent(rows=0, seed=seed, horizon=30, limits={0: (-0.7, 0.7)}).start_episode()), 30
+            acting(tank_agent(has_log=False, seed=seed, horizon=30, limits={0: (-0.7, 0.7)}).start_episode()), 30
         )[0]
         assert 0.2 < np.abs(levels).max() < 0.7

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import reference
 from systems import ONE_STATE, Slider, fed_tank_log, run_fed_tank, run_tank, slider_log, slider_reward, steady
-from training import acting, blank_fed_tank_agent, fed_tank_agent, serving, tank_agent, timid
+from training import acting, blank_fed_tank_agent, fed_tank_agent, observed_fed_tank_agent, serving, tank_agent, timid
 
 from psrl_agent import GPPSRL, Plant
 
@@ -45,8 +45,11 @@ def test_predict_with_its_state_is_the_episode_and_never_changes_it():
         (lambda: Plant(disturbances=[1], limits={1: (0, 1)}), "among disturbances"),
         (lambda: blank_fed_tank_agent(disturbances=[3]), "disturbances has coordinate 3"),
         (lambda: Plant(constraints=lambda s: s), r"constraints\(states, actions\)"),
-        (lambda: fed_tank_agent(constraints=lambda s, a: np.where(s[:, 0] > 0, np.nan, 0)), "constraints returned NaN"),
-        (lambda: fed_tank_agent(constraints=lambda s, a: s[:, 0] < 1), "constraints must return numbers"),
+        (
+            lambda: observed_fed_tank_agent(constraints=lambda s, a: np.where(s[:, 0] > 0, np.nan, 0)),
+            "constraints returned NaN",
+        ),
+        (lambda: observed_fed_tank_agent(constraints=lambda s, a: s[:, 0] < 1), "constraints must return numbers"),
         (
             lambda: blank_fed_tank_agent(constraints=lambda s, a: s[0]).start_episode().act([0, 0, 0]),
             "constraints must return",
@@ -125,7 +128,7 @@ def test_service_with_nothing_to_go_on_is_refused_and_the_agent_stays_usable(pla
 
 def test_a_log_in_which_the_action_never_moved_is_no_ground_for_a_plan():
     levels, flows = run_tank(lambda *_: 0.0, 40)
-    agent = tank_agent(rows=0, horizon=20, limits={0: (-1, 1)}).observe(
+    agent = tank_agent(has_log=False, horizon=20, limits={0: (-1, 1)}).observe(
         levels[:-1, None], flows[:, None], levels[1:, None]
     )
     with pytest.raises(ValueError, match="action 0 never moves"):

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from own_environment import Tank
 from own_loop import reward
 from systems import HEATER_SPACES, Slider, heater_log, level_reward, run_fed_tank, slider_reward, small, steady
-from training import fed_tank_agent
+from training import fed_tank_agent, observed_fed_tank_agent, reloaded
 
 from gp_control.model import posterior
 from psrl_agent import GPPSRL, GPTS, GPUCRL, GPGreedy, GridPlanner, Plant, Prior, SamplingPlanner
@@ -217,12 +217,9 @@ def test_load_replaces_the_horizon_and_the_prior(tmp_path):
 
 
 def restarted(agent, episode):
-    files = io.BytesIO(), io.BytesIO()
-    agent.save(files[0])
-    episode.save(files[1])
+    episode.save(file := io.BytesIO())
     functions = {name: getattr(agent.settings.plant, name) for name in ("constraints", "controller")}
-    agent = GPPSRL.load(io.BytesIO(files[0].getvalue()), reward=level_reward, **functions)
-    return agent.resume_episode(io.BytesIO(files[1].getvalue()))
+    return reloaded(agent, reward=level_reward, **functions).resume_episode(io.BytesIO(file.getvalue()))
 
 
 def test_service_goes_on_after_a_restart_as_if_there_had_been_none():
@@ -232,7 +229,7 @@ def test_service_goes_on_after_a_restart_as_if_there_had_been_none():
             return [0.0]
 
     def flows_with(restarts):
-        agent = fed_tank_agent(constraints=lambda s, a: s[:, 0] - 3, controller=Counting(), rate_limit=0.3)
+        agent = observed_fed_tank_agent(constraints=lambda s, a: s[:, 0] - 3, controller=Counting(), rate_limit=0.3)
         episodes = [agent.start_episode(deterministic=True)]
 
         def act(step, seen):
