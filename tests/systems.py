@@ -5,9 +5,7 @@ import functools
 import gymnasium as gym
 import numpy as np
 import pandas as pd
-from own_loop import heater
 from scipy import signal
-from scipy.signal import lfilter
 
 from gp_mdp_envs import MDP, Task
 
@@ -47,7 +45,7 @@ ONE_STATE = "GPMDP-1D-v0"
 
 
 def small(**arguments):
-    return gym.make("GPMDP-1D-v0", **{"horizon": 6} | arguments)
+    return gym.make(ONE_STATE, **{"horizon": 6} | arguments)
 
 
 def quiet(**arguments):
@@ -262,15 +260,15 @@ HEATER_SPACES = {"observation_space": gym.spaces.Box(0.0, 120.0, (1,)), "action_
 
 
 def heater_log():
-    """Scattered states, actions and next states of the example's heater."""
+    """Scattered states, actions and next states of a heater."""
     states, actions = np.random.default_rng(0).uniform([20, 0], [40, 1], (15, 2)).T[..., None]
-    return states, actions, heater(states, actions)
+    return states, actions, states + 8 * actions**2 - 0.1 * (states - 20)
 
 
 def heater_frame(rows=200, seed=0):
     rng = np.random.default_rng(seed)
     heat = rng.uniform(0, 100, rows).round(1)
-    warmth = 20 + lfilter([0, 0.05], [1, -0.9], heat) + 0.02 * rng.normal(size=rows)
+    warmth = 20 + signal.lfilter([0, 0.05], [1, -0.9], heat) + 0.02 * rng.normal(size=rows)
     return pd.DataFrame({"Time": 30.0 * np.arange(rows), "Q": heat, "T": warmth, "note": "ok"})
 
 
@@ -283,6 +281,7 @@ LINEAR_SYSTEMS = {  # the coefficients of a transfer function in the delay opera
 
 
 def linear_log(name, count, seed, noise=0.02):
+    """The readings, the actions, and the outputs without noise."""
     rng = np.random.default_rng(seed)
     actions = rng.uniform(-1, 1, count // 4).repeat(4)
     true = signal.lfilter(*LINEAR_SYSTEMS[name], actions)
@@ -290,6 +289,7 @@ def linear_log(name, count, seed, noise=0.02):
 
 
 def swing_rows(count, seed):
+    """Scattered rows (two states, an action), and the noisy changes of the states."""
     rng = np.random.default_rng(seed)
     x = rng.uniform(-2, 2, (count, 3))
     y = np.c_[np.sin(2 * x[:, 0]) * x[:, 2], x[:, 1] - np.cos(x[:, 0])]
@@ -297,6 +297,7 @@ def swing_rows(count, seed):
 
 
 def bouncing_rows(count, seed, has_stop):
+    """Likewise, of a mass that hits an end stop at 1, or that meets a steep but smooth force there."""
     rng = np.random.default_rng(seed)
     x = rng.uniform([-1, -1, -1], [1, 1, 1], (count, 3))
     x[: count // 3, 0] = rng.uniform(0.8, 1, count // 3)

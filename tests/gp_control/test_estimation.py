@@ -19,6 +19,7 @@ def test_an_outage_hands_over_until_the_sensor_is_back():
     assert "15 readings in a row" in statuses[19].alarm and statuses[20].alarm is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frozen", [0.4, -3.0])
 def test_a_stuck_sensor_is_noticed_before_the_plant_is_driven_over_its_limit(frozen):
     statuses = []
@@ -27,6 +28,7 @@ def test_a_stuck_sensor_is_noticed_before_the_plant_is_driven_over_its_limit(fro
     assert "stuck" in statuses[-1].alarm and not statuses[-1].reading_used and seen[:, 0].max() < 1.2
 
 
+@pytest.mark.slow
 def test_a_coarse_sensor_that_rests_under_a_load_is_not_stuck():
     statuses, agent, rounded = (
         [],
@@ -59,6 +61,7 @@ def test_a_model_that_no_longer_agrees_hands_over_for_good(gain, is_wrong):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrong", [[np.nan], [np.nan] * 4, [-8.0], [9999.0] * 3, [np.inf]], ids=str)
 def test_bad_readings_are_bridged_and_leave_no_trace(wrong):
     agent, faults = tank_agent(target=0.9, limits={0: (None, 1.05)}), dict(enumerate(wrong, 10))
@@ -84,6 +87,7 @@ def test_a_real_jump_is_believed_at_the_second_reading():
     assert levels[4] > 1.6 and np.abs(np.array(levels[9:]) - 0.5).max() < 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("load", [-0.15, 0.01, 0.1])
 @pytest.mark.parametrize("history", ["auto", 2])
 def test_a_load_leaves_no_offset(load, history):

@@ -26,6 +26,7 @@ def test_check_judges_a_second_log_and_draws_its_free_run():
     assert np.array_equal(good.figure().axes[2].lines[0].get_ydata(), rows_of(second)[:, 2]) and "199 tr" in repr(agent)
 
 
+@pytest.mark.slow
 def test_check_tells_a_disturbance_from_a_set_point():
     first, second = fed_tank_agent(setpoints=[], disturbances=[]).check().causes
     assert first.startswith("inflow") and "disturbances=[1]" in first and "setpoints=[2]" in second
@@ -42,6 +43,7 @@ def random_log(rig, episodes, agent):
     return agent
 
 
+@pytest.mark.slow
 def test_check_names_an_angle_and_a_setpoint():
     causes = " ".join(dial_agent(True).check().causes)
     assert "angles=[0]" in causes and "setpoints=[1]" in causes
@@ -63,6 +65,7 @@ def test_check_finds_a_delay_and_history_cures_it():
     np.testing.assert_array_equal(after.figure().axes[1].lines[0].get_ydata(), after.errors[:, 0])
 
 
+@pytest.mark.slow
 def test_learn_warns_once_of_a_model_that_is_no_good():
     rig = rigs.Servo()
     agent = GPPSRL(seed=0, horizon=60, reward=rig.reward, planner="grid")
@@ -71,6 +74,7 @@ def test_learn_warns_once_of_a_model_that_is_no_good():
     assert sum("no good" in str(each.message) for each in said) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feeds", [0.0, 0.2])
 def test_check_calls_a_stepping_coordinate_a_set_point_only_if_the_others_do_not_need_it(feeds):
     rng = np.random.default_rng(0)

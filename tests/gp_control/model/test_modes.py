@@ -38,6 +38,7 @@ def test_holding_the_highest_set_point_so_far_is_no_bound(resolution):
     assert agent_after(seen[:-1], np.c_[flows], seen[1:]).posterior.mean([1, 1]) == pytest.approx(1.2, abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_jump_that_repeats_is_signal(dtype):
     """A press empties its hopper once that is full."""
@@ -49,6 +50,7 @@ def test_a_jump_that_repeats_is_signal(dtype):
     np.testing.assert_allclose(agent.posterior.mean([[2.04, 0.5], [1.9, 0.4]]), [[0.2], [1.96]], atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bounds", [[1, 1, 8], [np.inf] * 3], ids=["declared", "undeclared"])
 def test_the_speed_limit_does_not_wreck_the_model(bounds):
     data, (states, actions, reached, _) = pendulum_rows(300, 0), pendulum_rows(300, 1)

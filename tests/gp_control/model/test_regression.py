@@ -97,6 +97,7 @@ def test_with_fewer_points_than_rows_the_regression_is_the_projected_process(see
     assert_is_the_gp(regression, u, y, rng.normal(size=(12, inputs)), projected)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.integers(1, 4), st.integers(1, 3), st.booleans())
 def test_the_evidence_and_its_gradient_are_a_multivariate_normals(seed, inputs, outputs, is_mirrored):
     rng = np.random.default_rng(seed)

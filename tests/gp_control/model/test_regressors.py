@@ -32,6 +32,7 @@ def test_a_history_never_reaches_into_another_episode(lengths, observations, act
     assert segment_positions(inputs[:, :2], reached).tolist() == [t for steps in lengths for t in range(steps)]
 
 
+@pytest.mark.slow
 def test_with_a_chosen_history_rows_without_one_are_taken_to_be_at_rest():
     seen, played, true = linear_log("dead time", 300, 0)
     agent, at_rest = agent_after(seen[:-1], played[:-1], seen[1:]), [[0.75, 0.5]]

@@ -16,6 +16,7 @@ from psrl_agent import GPPSRL, Plant, plot_belief
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
+@pytest.mark.slow
 def test_a_step_test_behind_a_dead_time_is_not_taken_for_glitches():
     actions = np.repeat([0, 1, 1, -0.5, -0.5, 0.3], 40)
     seen = np.c_[
@@ -45,6 +46,7 @@ def test_one_output_that_is_not_symmetric_refutes_the_five_that_are():
     assert np.abs(model.mean(x) - x[:, :6] - y).mean(0).max() < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LINEAR_SYSTEMS)
 def test_the_history_is_found_and_a_free_run_follows_the_true_system(name):
     (seen, played, _), (later, commands, true) = linear_log(name, 300, 0), linear_log(name, 200, 1)

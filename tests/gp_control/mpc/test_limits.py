@@ -50,6 +50,7 @@ def test_a_limit_holds_against_the_reward_and_the_controller_plays_first():
     assert 0.55 < data.targets[-1, 0] <= data.targets.max() <= 0.6
 
 
+@pytest.mark.slow
 def test_a_limit_is_approached_by_degrees_where_there_are_no_data():
     def path(**fields):
         agent = slider_agent(horizon=16, controller=lambda step, seen: [0.05], **fields)

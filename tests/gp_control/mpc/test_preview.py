@@ -10,6 +10,7 @@ from training import fed_tank_agent, serving
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
 
+@pytest.mark.slow
 def test_a_preview_of_a_set_point_is_met_on_time():
     outside, agent = (
         np.r_[steady(10, 0), steady(10, 0.2), np.c_[0.2 + 0.05 * np.arange(20), np.zeros(20)]],

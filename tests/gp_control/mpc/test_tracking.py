@@ -50,6 +50,7 @@ def test_a_settled_plant_answers_a_new_set_point_at_once():
     assert run_fed_tank(serving(fed_tank_agent()), np.r_[steady(20), steady(2, 1.5)])[1][20] == 1
 
 
+@pytest.mark.slow
 def test_a_settled_plant_is_left_alone_and_an_explicit_cost_stays_as_it_is():
     (calm, quiet), (lively, busy) = (
         run_fed_tank(serving(fed_tank_agent(move_cost=cost)), steady(80)) for cost in (None, 0)

@@ -16,6 +16,7 @@ def test_a_step_applies_noise_bounds_and_endings():
     np.testing.assert_allclose(continuation, [0.9, 0.9, 0.9, 0])
 
 
+@pytest.mark.slow
 def test_the_grid_integrates_the_rule_that_rollouts_sample_and_both_planners_follow_it():
     mdp, rng = walled(), np.random.default_rng(0)
     policy, starts = GridPlanner(state_points=201).plan(mdp, rng), np.zeros((3000, 1))

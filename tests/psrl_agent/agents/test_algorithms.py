@@ -84,6 +84,7 @@ class Curious(Agent):
         return self.plan(posterior.mean_function(), rng, bonus=lambda x: std.evaluate(x).norm(dim=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Curious, GPBonus, GPBestDraw, GPNoisyGreedy, OnlinePSRL])
 def test_each_learns_and_goes_on_after_load_as_if_it_had_not_stopped(kind):
     env, file = RecordRegret(small(horizon=20)), io.BytesIO()

@@ -33,6 +33,7 @@ def test_a_given_terminal_is_avoided_without_ever_having_been_seen():
     assert agent.history[0]["steps"] >= 14 and 0.85 < agent.posterior.targets[-5, 0] < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("told", [True, False])
 def test_ending_on_purpose_is_explained_once_and_the_advice_works(told):
     def run(bonus):

@@ -126,6 +126,7 @@ def test_service_with_nothing_to_go_on_is_refused_and_the_agent_stays_usable(pla
     assert agent.learn(Slider(), episodes=1).history == fresh.learn(Slider(), episodes=1).history
 
 
+@pytest.mark.slow
 def test_a_log_in_which_the_action_never_moved_is_no_ground_for_a_plan():
     levels, flows = run_tank(lambda *_: 0.0, 40)
     agent = tank_agent(has_log=False, horizon=20, limits={0: (-1, 1)}).observe(

@@ -152,6 +152,7 @@ def test_pendulum_is_swung_up_by_the_third_episode():
     assert agent.history[2]["return"] > -400 and len(agent.posterior.inputs) == 600
 
 
+@pytest.mark.slow
 def test_the_mountain_car_does_not_put_off_its_goal_even_if_predict_is_not_told_the_step():
     env = gym.make("MountainCarContinuous-v0")
     agent = GPPSRL(seed=0, reward=mountain_car_reward, terminal=mountain_car_terminal).learn(env, episodes=2)
@@ -208,6 +209,7 @@ def test_a_cart_pole_is_swung_up_on_every_seed_in_five_trials():
         assert rig.succeeded(4) and not rig.succeeded(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", [{"signal_std": 0.15}, {"signal_std": 30.0}, {"lengthscale": 1.2, "noise_std": 0.6}])
 def test_a_wrong_prior_is_outweighed_by_data_and_does_not_size_the_grid(prior, solved):
     env = RecordRegret(gym.make("GPMDP-1D-v0"), solved("GPMDP-1D-v0"))
@@ -238,6 +240,7 @@ def test_a_rare_bonus_beside_a_small_cost_is_earned():
     assert not agent.outliers and total > 2000
 
 
+@pytest.mark.slow
 def test_a_rare_penalty_in_a_log_is_avoided():
     rng = np.random.default_rng(0)
     levels, flows = run_tank(lambda *_: rng.uniform(-1, 1), 300)

@@ -222,6 +222,7 @@ def restarted(agent, episode):
     return reloaded(agent, reward=level_reward, **functions).resume_episode(io.BytesIO(file.getvalue()))
 
 
+@pytest.mark.slow
 def test_service_goes_on_after_a_restart_as_if_there_had_been_none():
     class Counting:
         def __call__(self, step, seen):

@@ -36,6 +36,7 @@ def test_an_episode_gives_one_draw_and_all_but_its_last_transition():
     assert (inputs[..., 2:] == 1).all() and [record["steps"] for record in agent.history] == [5] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"planner": "mpc"}, {"sampler": "botorch"}])
 def test_a_seed_reproduces_whatever_is_predicted_in_between_and_no_global_generator_moves(settings):
     def global_states():
@@ -65,6 +66,7 @@ def test_learning_on_keeps_the_planners_grid():
     assert agent.learn(env, episodes=1).start_episode().policy.layout is layout
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*Box")
 def test_nan_from_the_environment_stops_learning_and_loses_nothing():
     agent = GPPSRL(seed=0, horizon=12)

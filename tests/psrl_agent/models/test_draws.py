@@ -84,6 +84,7 @@ def test_a_sum_leaves_what_its_terms_returned_alone():
         assert total.evaluate(x).eq(3).all() and total.tabulate(x[:, :1], x[:1, 1:]).eq(3).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", ["GPMDP-v0", "GPMDP-Factored-v0"])
 def test_a_draw_that_follows_an_episode_keeps_its_random_numbers(env_id):
     env, rng = gym.make(env_id).unwrapped, np.random.default_rng(0)

@@ -22,6 +22,7 @@ def bonus_elsewhere(x):
     return 2 * (-2 * (x[:, 0] + 1) ** 2).exp() - 0.3 * (x[:, 1] - 0.2) ** 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("planner", PLANNERS)
 def test_a_plan_with_a_bonus_is_one_for_the_sum_of_the_rewards(planner):
     env, rng = small(horizon=8), np.random.default_rng(0)
@@ -35,6 +36,7 @@ def test_a_plan_with_a_bonus_is_one_for_the_sum_of_the_rewards(planner):
     assert [plain.value, again.value] == pytest.approx([solve(env).value] * 2, rel=0.12, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_grids_value_goes_on_where_its_backups_have_settled():
     env = gym.make("GPMDP-v0", horizon=40, mdp_seed=1000)
     plan = GPPSRL(seed=0).setup(env).plan(env.unwrapped.mdp.dynamics, np.random.default_rng(0))

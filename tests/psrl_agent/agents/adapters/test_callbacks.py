@@ -18,6 +18,7 @@ from psrl_agent import GPPSRL
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("holder", ["alone", "dummy"])
 @pytest.mark.parametrize("make", [small, lambda: gym.wrappers.TimeLimit(Slider(), 6)])
 def test_evaluating_on_the_training_environment_is_fine_between_episodes_only(make, holder):

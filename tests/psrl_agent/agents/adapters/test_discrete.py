@@ -19,6 +19,7 @@ def taught(algorithm=GPPSRL, **settings):
     return agent.observe(states, buttons - 1, states + 0.25 * np.c_[np.take(Buttons.PUSHES, buttons)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [GPPSRL, GPUCRL])
 @pytest.mark.parametrize("planner", ["grid", "mpc", ValuePlanner(samples=128, waves=32)], ids=["grid", "mpc", "value"])
 def test_every_planner_picks_among_unordered_actions(algorithm, planner):

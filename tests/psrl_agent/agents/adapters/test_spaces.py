@@ -92,6 +92,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 @pytest.mark.parametrize("space", [TWO, PARTS], ids=["box", "dict"])
 @pytest.mark.parametrize("early", [False, True])
