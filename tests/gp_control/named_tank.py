@@ -1,4 +1,7 @@
-"""A linear plant by name, whose right answers have closed forms: level' = 0.8 level + 0.5 valve + 0.3 feed + noise."""
+"""A linear plant by name, whose right answers have closed forms: level' = 0.8 level + 0.5 valve + 0.3 feed + noise.
+
+It stands apart from `systems`, which imports Gymnasium, since a test shows that controlling it loads none.
+"""
 
 import functools
 import io
