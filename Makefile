@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Otherwise glibc hands each large scratch array back to the system, which takes a tenth of the tests' time.
+quick test: export MALLOC_TRIM_THRESHOLD_ = 1000000000
+quick test: export MALLOC_MMAP_THRESHOLD_ = 33554432
+
 .PHONY: demo docs lowest quick test
 
 demo: .venv/installed
@@ -24,6 +28,7 @@ test: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # Torch goes first and alone, so that a CPU build that pip is set up to find is not passed over for a CUDA one.

@@ -21,8 +21,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """The user's cache of solutions is neither read nor filled."""
-    os.environ["PSRL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """The user's cache of solutions is neither read nor filled. The test processes of one run share theirs."""
+    folder = tmp_path_factory.getbasetemp()
+    os.environ["PSRL_CACHE"] = str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache")
 
 
 @pytest.fixture(scope="session")

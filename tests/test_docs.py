@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from benchmarking import quickly  # noqa: F401
 
 from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.specs.config import parse_config
@@ -39,7 +40,7 @@ def test_python_samples_print_what_they_say(code, tmp_path, monkeypatch, capsys)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     Path("sample.py").write_text(code, encoding="utf-8")
-    if "benchmark(" in code or "register(" in code:  # it starts workers from a script, or changes the registry
+    if "suite=" in code:  # once, a script's own agent goes to real workers
         printed = subprocess.check_output([sys.executable, "-c", code], text=True)
     else:
         runpy.run_path("sample.py", run_name="__main__")

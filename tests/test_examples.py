@@ -10,6 +10,7 @@ import pendulum
 import pendulum_regret
 import pytest
 import quickstart
+from benchmarking import quickly  # noqa: F401
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from benchmarking import quickly  # noqa: F401
 
 from gp_mdp_envs import solve
 from gp_mdp_envs.mdp import rollout

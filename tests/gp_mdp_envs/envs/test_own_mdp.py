@@ -5,6 +5,7 @@ import dataclasses
 import gymnasium as gym
 import numpy as np
 import pytest
+from benchmarking import quickly  # noqa: F401
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
@@ -172,6 +173,7 @@ def test_dynamics_that_fail_only_somewhere_are_named_with_the_place():
 
 
 @pytest.mark.slow
+@pytest.mark.real_workers
 def test_a_benchmark_scores_it_like_an_id(tmp_path):
     gym.register("Regulator-v0", MDPEnv, kwargs={"mdp": STABLE.mdp()})
     try:

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from benchmarking import quickly  # noqa: F401
 from hypothesis import given
 from hypothesis import strategies as st
 
