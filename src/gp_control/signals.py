@@ -13,8 +13,7 @@ import pandas as pd
 
 from gp_control import checks
 from gp_control.checks import Array, UnknownName, nearest_name, suggestion
-from gp_control.data.columns import column, numbers_in
-from gp_control.data.labels import by_label
+from gp_control.data.columns import by_label, column, numbers_in
 from gp_control.data.times import duration, usual_interval
 from gp_control.plant import LARGEST_STATE, Names
 

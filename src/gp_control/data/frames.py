@@ -9,8 +9,7 @@ import pandas as pd
 from gp_control.checks import Array
 from gp_control.data.columns import column, numbers_in
 from gp_control.data.dataset import Transitions
-from gp_control.data.resampling import transitions_in
-from gp_control.data.times import clock_of, duration, numbered, segments, usual_interval
+from gp_control.data.times import clock_of, duration, numbered, segments, transitions_in, usual_interval
 
 OVERLAP = 8  # transitions in a row, nearly all different. Fewer repeat by chance on a coarse sensor
 

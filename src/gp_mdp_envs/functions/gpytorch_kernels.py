@@ -11,7 +11,7 @@ import torch
 from gpytorch import kernels as gpk
 from gpytorch.constraints import Positive
 
-from gp_mdp_envs.functions.kernels.kernel import Kernel
+from gp_mdp_envs.functions.kernel import Kernel
 
 
 def from_gpytorch(kernel: gpk.Kernel, input_dim: int) -> tuple[Kernel, ...]:

@@ -15,7 +15,7 @@ from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Affine, Function, Sum
 from gp_mdp_envs.functions.blocks import Blockwise
-from gp_mdp_envs.functions.kernels.kernel import Kernel, checked_lengthscale
+from gp_mdp_envs.functions.kernel import Kernel, checked_lengthscale
 from gp_mdp_envs.functions.of_arrays import OfArrays
 from gp_mdp_envs.functions.spectral import draw_shared_spectral_sum, draw_spectral_sum, uniform
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Constants, Function, in_chunks, product
 from gp_mdp_envs.functions.cpu import cos_, cos_and_sin_, new_table
-from gp_mdp_envs.functions.kernels.kernel import Kernel
+from gp_mdp_envs.functions.kernel import Kernel
 
 # In units of 1 / lengthscale. Beyond it float32 phases lose their digits. Even Matérn 1/2 has under
 # 0.1% of its variance out there, and that variance is kept, at this frequency.

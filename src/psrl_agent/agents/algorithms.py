@@ -10,8 +10,7 @@ from gp_mdp_envs import checks
 from gp_mdp_envs.functions.base import Function, as_function, has_sizes
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.agents.agent import Agent
-from psrl_agent.models.draws.mixtures import shrunk
-from psrl_agent.models.draws.optimism import OptimisticDynamics, UpperBound
+from psrl_agent.models.draws.combined import OptimisticDynamics, UpperBound, shrunk
 from psrl_agent.models.posterior import Posterior
 from psrl_agent.planning.plan import Noisy, Plan
 

@@ -11,15 +11,14 @@ from gp_control.data.frames import Timing
 from gp_control.storage import StoredFit
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import Identity
-from gp_mdp_envs.functions.kernels.kernel import Kernel
+from gp_mdp_envs.functions.kernel import Kernel
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.bumps import BlockMean, Bump, Bumps
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.mpc import SamplingPlanner
 from gp_mdp_envs.planners.value.planner import ValuePlanner
-from psrl_agent.agents.adapters.interface import EnvInterface
-from psrl_agent.agents.adapters.labels import Labels
+from psrl_agent.agents.adapters.interface import EnvInterface, Labels
 from psrl_agent.agents.plant import Plant
 
 Json = Any

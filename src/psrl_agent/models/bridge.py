@@ -16,7 +16,7 @@ from gp_mdp_envs.functions.base import Function, as_function
 from gp_mdp_envs.functions.of_arrays import with_slopes
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import Reward, Terminal
-from psrl_agent.models.draws.mixtures import Blendable
+from psrl_agent.models.draws.combined import Blendable
 from psrl_agent.models.posterior import Posterior
 
 

@@ -16,7 +16,7 @@ from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Affine, Function, as_function
 from gp_mdp_envs.functions.prior import Prior
 from psrl_agent.models.bridge import to_numpy
-from psrl_agent.models.draws.stacked import Stacked
+from psrl_agent.models.draws.combined import Stacked
 from psrl_agent.models.gp.base import GP
 from psrl_agent.models.posterior import METHODS, GPPosterior, Posterior, conditioned, noise_stds_of
 

@@ -4,14 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
+
 from gp_control.mpc.design import MPC
 from gp_mdp_envs import checks
+from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.planning import Planner
+from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.mpc import SamplingPlanner
+from gp_mdp_envs.planners.search import maximise
 from gp_mdp_envs.planners.value.planner import ValuePlanner
-from psrl_agent.planning.bandit import BestArm
 
 Choice = str | dict[str, Any] | Planner
 """A name, a dict from `checked_changes`, or a planner."""
@@ -24,6 +28,22 @@ PLANNERS: dict[str, tuple[type, ...]] = {
 ARGUMENTS = {
     kind: {field.name for field in fields(kind) if field.init} for kinds in PLANNERS.values() for kind in kinds
 }
+
+
+@dataclass(frozen=True)
+class Arm:
+    action: Array
+
+    def act(self, step: int, states: Array) -> Array:
+        return np.tile(self.action, (len(states), 1))
+
+
+class BestArm:
+    """A bandit's function is its reward."""
+
+    def plan(self, mdp: MDP, rng: np.random.Generator) -> Arm:
+        low, high = mdp.control_box
+        return Arm(maximise(mdp.dynamics, low, high, candidates=256 * len(low), starts=4, precision=5e-4)[0])
 
 
 @dataclass(frozen=True, kw_only=True)

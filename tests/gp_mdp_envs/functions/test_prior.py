@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from gp_mdp_envs import Prior
 from gp_mdp_envs.functions.gpytorch_kernels import to_gpytorch
-from gp_mdp_envs.functions.kernels.kernel import Kernel
-from gp_mdp_envs.functions.kernels.matern import MIXTURE_RATES
+from gp_mdp_envs.functions.kernel import Kernel
+from gp_mdp_envs.functions.kernel_families import MIXTURE_RATES
 
 SCALES = st.lists(st.floats(0.2, 5), min_size=3, max_size=3)
 

@@ -12,7 +12,7 @@ from systems import ONE_STATE, small
 
 from gp_mdp_envs import RecordRegret
 from psrl_agent import GPPSRL, GPUCB, GPUCRL, Agent, GPBestDraw, GPBonus, GPGreedy, GPNoisyGreedy, OnlinePSRL
-from psrl_agent.models.draws.optimism import OptimisticDynamics
+from psrl_agent.models.draws.combined import OptimisticDynamics
 
 
 def test_the_agents_first_draw_is_not_the_truth_when_the_seeds_are_equal():

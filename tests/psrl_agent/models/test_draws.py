@@ -13,7 +13,7 @@ from gp_mdp_envs import MDP, Function
 from gp_mdp_envs.functions.base import Affine, Sum, product
 from gp_mdp_envs.functions.lattices import tabulating
 from psrl_agent import GPPSRL, GridPlanner
-from psrl_agent.models.draws.optimism import OptimisticDynamics
+from psrl_agent.models.draws.combined import OptimisticDynamics
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

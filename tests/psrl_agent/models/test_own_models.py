@@ -9,9 +9,7 @@ from systems import Slider, slider_reward, small
 from training import reloaded
 
 from gp_mdp_envs import Task
-from gp_mdp_envs.functions.kernels import STATIONARY
-from gp_mdp_envs.functions.kernels.family import Family
-from gp_mdp_envs.functions.kernels.matern import Matern
+from gp_mdp_envs.functions.kernel_families import STATIONARY, Family, Matern
 from psrl_agent import GPPSRL, GPUCRL, GPGreedy, Posterior, plot_belief
 
 

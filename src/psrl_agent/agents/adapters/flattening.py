@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gp_control.data.labels import by_label
+from gp_control.data.columns import by_label
 from gp_mdp_envs.checks import Array
 
 NESTED = gym.spaces.Dict, gym.spaces.Tuple

@@ -9,8 +9,9 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from gp_control.data.columns import by_label
 from gp_control.data.dataset import Transitions
-from gp_control.data.labels import by_label
+from gp_control.data.frames import Timing
 from gp_control.plant import Names
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
@@ -18,7 +19,6 @@ from gp_mdp_envs.envs.base import Identity
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
 from gp_mdp_envs.planners.extent import is_sized_by_prior
 from psrl_agent.agents.adapters.flattening import NESTED, flattened, is_flattenable
-from psrl_agent.agents.adapters.labels import Labels
 
 MOST_CHOICES = 32
 SUPPORTED = (
@@ -27,6 +27,36 @@ SUPPORTED = (
 )
 UNREACHABLE = 10  # prior standard deviations in a step
 HUGE = 1e30  # a bound beyond it is a way of writing infinity
+
+
+@dataclass
+class Labels:
+    """A Box names nothing. So the first labelled observation, or action, gives the order for all later ones."""
+
+    known: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    timing: Timing = field(default_factory=Timing)
+    """Of the last frame."""
+
+    def remember(self, **by_role: Any) -> None:
+        for role, value in by_role.items():
+            if role not in self.known and (columns := by_label(value) or by_label(_first(value))):
+                self.known[role] = tuple(columns)
+
+    def in_order(self, role: str, value: Any, name: str) -> Any:
+        """Labels that share nothing with the known ones, as `T1_next` beside `T1`, go by position."""
+        if (columns := by_label(value)) is None:
+            return [self.in_order(role, row, name) for row in value] if by_label(_first(value)) else value
+        known = self.known.get(role, ())
+        order = known if known and set(known) <= set(columns) else tuple(columns)
+        if any(label in known and known.index(label) != i for i, label in enumerate(order)):
+            raise ValueError(f"{name} has the labels {list(columns)}, but the agent knows {list(known)}")
+        parts = [columns[label] for label in order]
+        are_floats = all(getattr(part, "dtype", "") == "float64" for part in parts)  # a long log is not boxed
+        return np.moveaxis(np.array(parts, dtype=float if are_floats else object), 0, -1)
+
+
+def _first(value: Any) -> Any:
+    return value[0] if isinstance(value, list | tuple) and value else None
 
 
 class UsersLog(NamedTuple):

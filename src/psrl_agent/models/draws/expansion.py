@@ -10,8 +10,8 @@ from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import SCRATCH_ENTRIES, Affine, Constants, Function, in_chunks, product
-from gp_mdp_envs.functions.kernels.family import LOG2_E, SMALLEST_EXPONENT, Family, Mixture, bounded_exp2_
-from gp_mdp_envs.functions.kernels.kernel import Kernel, squared_distances
+from gp_mdp_envs.functions.kernel import Kernel, squared_distances
+from gp_mdp_envs.functions.kernel_families import LOG2_E, SMALLEST_EXPONENT, Family, Mixture, bounded_exp2_
 
 # A table feeds only the backups, which round actions to a lattice anyway. Real actions never come from it.
 TABLE_SLACK = 7

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function, Sum, product
-from gp_mdp_envs.functions.kernels.kernel import Kernel
+from gp_mdp_envs.functions.kernel import Kernel
 from psrl_agent.models.draws.chebyshev import Chebyshev
 from psrl_agent.models.draws.expansion import TABLE_SLACK
 

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
-from gp_mdp_envs.functions.kernels.kernel import Kernel
+from gp_mdp_envs.functions.kernel import Kernel
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.task import Task
+from psrl_agent.models.draws.combined import Blendable, Shrunk
 from psrl_agent.models.draws.expansion import kernel_sums
-from psrl_agent.models.draws.mixtures import Blendable, Shrunk
 from psrl_agent.models.draws.paths import Path
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import SCRATCH_ENTRIES, Function, all_pairs
-from gp_mdp_envs.functions.kernels.kernel import Kernel
+from gp_mdp_envs.functions.kernel import Kernel
 from gp_mdp_envs.functions.prior import float32_suffices
 from psrl_agent.models.draws.paths import Path
 from psrl_agent.models.gp.base import GP

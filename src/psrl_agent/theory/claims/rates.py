@@ -4,7 +4,7 @@ import math
 
 from matplotlib.axes import Axes
 
-from gp_mdp_envs.functions.kernels import STATIONARY
+from gp_mdp_envs.functions.kernel_families import STATIONARY
 from psrl_agent.reporting import charts
 from psrl_agent.theory import evidence
 from psrl_agent.theory.claim import Claim, StudyOutcomes

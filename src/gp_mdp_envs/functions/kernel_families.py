@@ -1,7 +1,8 @@
-"""Matérn kernels of order 1/2, 3/2 and 5/2."""
+"""Stationary kernels. They are GPyTorch's, written out here because planning calls them in tight loops."""
 
 import functools
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
@@ -9,8 +10,12 @@ from scipy import special
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions.kernels.family import LOG2_E, SMALLEST_EXPONENT, Family, Mixture
 
+# Torch's exp, and products of its results, are many times slower among subnormal numbers.
+SMALLEST_EXPONENT = -36.0
+LOG2_E = math.log2(math.e)  # exp2 takes half the time of exp
+
+Mixture = tuple[tuple[float, float], ...]
 # By ν, then by the error that the mixture has with them, which they were chosen to minimise.
 MIXTURE_RATES: dict[float, dict[float, tuple[float, ...]]] = {
     2.5: {
@@ -31,6 +36,57 @@ MIXTURE_RATES: dict[float, dict[float, tuple[float, ...]]] = {
         3e-4: (0.079, 0.208, 0.565, 1.62, 4.93, 16.2, 58.2, 234, 1090, 6210, 48400, 725000),
     },
 }
+
+
+class Family(ABC):
+    """A correlation c(r) at lengthscale 1, and its spectrum."""
+
+    smoothness = math.inf
+    """Matérn's ν: a draw has the derivatives of lower order."""
+    frequencies = 1024
+    """Per output, in an environment's f. It is part of what an id and an mdp_seed name."""
+
+    @abstractmethod
+    def correlation(self, squared: Tensor) -> Tensor:
+        """c as a function of r², which rounding can leave just below zero."""
+
+    @abstractmethod
+    def frequency_radius(self, tail_probability: Array, input_dim: int) -> Array:
+        """The radius outside which the spectral density has the given mass."""
+
+    def correlation_(self, squared: Tensor) -> Tensor:
+        """The same without gradients, and free to overwrite its argument."""
+        return self.correlation(squared)
+
+    def gaussian_mixture(self, *, error: float) -> Mixture:
+        """Pairs (weight, rate) with c(r) ≈ Σ weight · exp(−rate · r²), as near to `error` as they can be had.
+
+        Each term splits into a state and an action factor, which makes a table a matrix product. With none, tables
+        are evaluated pair by pair.
+        """
+        return ()
+
+
+def bounded_exp2_(exponents: Tensor) -> Tensor:
+    return exponents.clamp_(SMALLEST_EXPONENT * LOG2_E, 0).exp2_()
+
+
+class RBF(Family):
+    """c(r) = exp(−r²/2)."""
+
+    frequencies = 512
+
+    def correlation(self, squared: Tensor) -> Tensor:
+        return (-0.5 * squared).exp()
+
+    def correlation_(self, squared: Tensor) -> Tensor:
+        return bounded_exp2_(squared.mul_(-0.5 * LOG2_E))
+
+    def frequency_radius(self, tail_probability: Array, input_dim: int) -> Array:
+        return np.sqrt(2 * special.gammainccinv(input_dim / 2, tail_probability))
+
+    def gaussian_mixture(self, *, error: float) -> Mixture:
+        return ((1.0, 0.5),)
 
 
 class Matern(Family):
@@ -68,3 +124,11 @@ def _fitted_mixture(smoothness: float, rates: tuple[float, ...]) -> Mixture:
     wanted = Matern(smoothness).correlation_(torch.tensor(squared)).numpy()
     weights = np.linalg.lstsq(np.exp(-np.outer(squared, rates)), wanted)[0]
     return tuple(zip(weights.tolist(), rates, strict=True))
+
+
+STATIONARY: dict[str, Family] = {
+    "rbf": RBF(),
+    "matern12": Matern(0.5),
+    "matern32": Matern(1.5),
+    "matern52": Matern(2.5),
+}

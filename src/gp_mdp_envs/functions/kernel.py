@@ -10,8 +10,7 @@ from torch import Tensor
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions.kernels import STATIONARY
-from gp_mdp_envs.functions.kernels.family import Family
+from gp_mdp_envs.functions.kernel_families import STATIONARY, Family
 
 
 @dataclass(frozen=True)
