@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 
 import gymnasium as gym
@@ -17,6 +18,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The libraries' million objects would otherwise be scanned at every full collection."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
