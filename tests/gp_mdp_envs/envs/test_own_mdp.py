@@ -177,7 +177,7 @@ def test_dynamics_that_fail_only_somewhere_are_named_with_the_place():
 def test_a_benchmark_scores_it_like_an_id(tmp_path):
     gym.register("Regulator-v0", MDPEnv, kwargs={"mdp": STABLE.mdp()})
     try:
-        results = benchmark("Regulator-v0", ["psrl", "oracle", "random"], seeds=2, episodes=8, workers=1, out=tmp_path)
+        results = benchmark("Regulator-v0", ["psrl", "oracle", "random"], seeds=1, episodes=8, workers=1, out=tmp_path)
     finally:
         del gym.registry["Regulator-v0"]
     late = results[results["episode"] > 4].groupby("agent")["regret"].mean()

@@ -155,6 +155,8 @@ def test_every_claim_gets_figures_and_a_verdict_and_resumes(tmp_path, monkeypatc
     monkeypatch.setattr(Study, "runs", shrunk)
     monkeypatch.setattr(rates, "KERNELS", rates.KERNELS[:2])
     monkeypatch.setattr("psrl_agent.theory.claims.main_bound.STEPS_AT_EACH_SIZE", 80)
+    encode = charts.encode  # drawing each figure once is enough
+    monkeypatch.setattr(charts, "encode", lambda figure, kind: encode(figure, kind) if kind == "pdf" else b"")
     assert main(["theory", "--quick", "--workers", "1", "--out", str(tmp_path)]) == 0
     findings = json.loads((tmp_path / "summary.json").read_text())["findings"]
     page, printed = (tmp_path / "report.html").read_text(encoding="utf-8"), capsys.readouterr().out
