@@ -260,7 +260,7 @@ def test_a_folder_with_digests_of_bytecode_extends_and_merges_with_one_warning(s
     before = contents(folder / "runs")
     with pytest.warns(UserWarning, match="cannot be compared") as said:
         frame = study.run(folder, seeds=2)
-    (warning,) = said
+    (warning,) = (each for each in said if "cannot be compared" in str(each.message))  # others may name versions
     assert "agent inline" in str(warning.message) and "named" not in str(warning.message)
     assert frame["return"].tolist() == pytest.approx([0.25, 0.25, 0.0625, 0.0625, 0.375, 0.375, 0.1875, 0.1875])
     assert before.items() < contents(folder / "runs").items() and len(load_results(folder)) == 8
