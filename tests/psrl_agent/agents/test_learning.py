@@ -98,10 +98,8 @@ def test_bandits_find_the_best_arm_where_greed_does_not():
 
 @pytest.mark.slow
 def test_sampling_finds_the_far_reward_where_greed_settles_for_the_near_one():
-    """On some other MDPs, such as 1 and 3, greed stumbles on the far reward too."""
-
     def late_returns(algorithm):
-        for seed in (0, 2, 4, 5):
+        for seed in range(16):  # on a quarter of MDPs greed stumbles on it too, so a few would not tell
             agent = algorithm(seed=seed, planner=GridPlanner(state_points=25, action_points=7))
             agent.learn(gym.make("GPMDP-Explore-v0", mdp_seed=seed), episodes=40)
             yield np.mean([record["return"] for record in agent.history[-8:]])
