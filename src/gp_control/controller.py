@@ -34,6 +34,7 @@ from gp_control.model.runs import held
 from gp_control.mpc.design import LONGEST_HORIZON, MPC
 from gp_control.plant import LARGEST_STATE, PlantSpec
 from gp_control.run import Preview, Reading, Run
+from gp_control.seeding import entropy_of
 from gp_control.signals import Input, Output, SampleTime, Signals
 from gp_control.storage import StoredFit, StoredRun
 from gp_control.strategy import Identification, MPCStrategy
@@ -89,7 +90,7 @@ class Controller:
         self._functions = NamedFunctions(self._signals, cost, constraints, physics, fallback)
         self._functions.require_known_names()
         self._screens = checks.flag("screen_outliers", screen_outliers)
-        self._entropy = _entropy_of(seed)
+        self._entropy = entropy_of(None if seed is None else checks.integer("seed", seed, least=0))
         if prediction_horizon is not None:
             prediction_horizon = checks.integer("prediction_horizon", prediction_horizon, least=2, most=LONGEST_HORIZON)
         plant = _plant_of(self._functions, risk, history)
@@ -326,12 +327,6 @@ class Controller:
             return report.action
 
         return act
-
-
-def _entropy_of(seed: int | None) -> int:
-    entropy = np.random.SeedSequence(None if seed is None else checks.integer("seed", seed, least=0)).entropy
-    assert isinstance(entropy, int)
-    return entropy
 
 
 def _plant_of(functions: NamedFunctions, risk: float, history: int | Literal["auto"]) -> PlantSpec:

@@ -12,5 +12,12 @@ class Stream(IntEnum):
     FIT = 7008
 
 
+def entropy_of(seed: int | None) -> int:
+    """The seed, or else a number from the system."""
+    entropy = np.random.SeedSequence(seed).entropy
+    assert isinstance(entropy, int)
+    return entropy
+
+
 def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream), *indices)))

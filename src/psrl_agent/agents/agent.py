@@ -18,6 +18,7 @@ from gp_control.data.dataset import Dataset, Transitions
 from gp_control.data.frames import Timing
 from gp_control.excitation import pink_excitation
 from gp_control.model.fit import Fit
+from gp_control.seeding import entropy_of
 from gp_control.storage import StoredRun
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
@@ -131,7 +132,7 @@ class Agent:
         self.num_timesteps = 0
 
         # What a file holds.
-        self._entropy = self.settings.new_entropy()
+        self._entropy = entropy_of(self.settings.seed)
         self._episodes_started = 0
         self._dataset = Dataset()
         self._warm_start: dict[str, Array] = {}

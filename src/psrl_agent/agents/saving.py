@@ -11,6 +11,7 @@ import msgspec
 from gp_control.archive import File, Format, damaged, read_archive, write_archive
 from gp_control.data.dataset import Dataset
 from gp_control.model.fit import Fit
+from gp_control.seeding import entropy_of
 from gp_control.storage import StoredFit, arrays_of, dataset_from
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.prior import Prior
@@ -100,7 +101,7 @@ class Snapshot:
     def _with(self, given: Arguments) -> "Snapshot":
         entropy, interface = self.entropy, self.interface
         if given.get("seed", self.settings["seed"]) != self.settings["seed"]:
-            entropy = Settings(seed=given["seed"]).new_entropy()
+            entropy = entropy_of(Settings(seed=given["seed"]).seed)
         if interface and "horizon" in given:
             interface = interface.with_horizon(given["horizon"])
         settings = _functions_together(self.settings | given)

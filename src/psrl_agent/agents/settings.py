@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import torch
 from msgspec import Meta
 
@@ -76,12 +75,6 @@ class Settings:
             object.__setattr__(self, "prior", dict(self.prior))
         elif not isinstance(self.prior, Prior | None) and not self.fits_prior:
             raise ValueError(f'prior must be a Prior, a dict of changes to the task\'s, or "fit", got {self.prior!r}')
-
-    def new_entropy(self) -> int:
-        """The seed, or else a number from the system."""
-        entropy = np.random.SeedSequence(self.seed).entropy
-        assert isinstance(entropy, int)
-        return entropy
 
     @property
     def may_use_mpc(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 
 from gp_control.files import write_atomically
 from gp_mdp_envs import RecordRegret, solve
@@ -97,8 +98,7 @@ def _new_folder(name: str) -> Path:
 
 
 def write_curve(agent: Agent, env: gym.Env, title: str, out: Path) -> None:
-    import pandas as pd  # these are slow to import
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure  # slow to import
 
     history = pd.DataFrame(agent.history, columns=["episode", "steps", "return"])
     figure = Figure(figsize=(6.4, 4), layout="constrained")

@@ -1,9 +1,10 @@
 """Matching names as users type them to the names that exist."""
 
-import difflib
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
+
+from gp_control.checks import suggestion
 
 # Arguments of ours, and of the baselines, whose values are words from a fixed list.
 CHOICES = ("kernel", "mean", "prior", "planner", "posterior", "sampler", "region", "device", "ent_coef")
@@ -18,9 +19,8 @@ def known_name(what: str, name: str, known: Collection[str], *, strict: bool = T
         return by_case[name.casefold()]
     if not known:
         raise ValueError(f"unknown {what} {name!r}; there are none")
-    nearest = by_case[difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0)[0]]
     listed = f" Known: {', '.join(known)}" if len(known) <= 40 else ""
-    raise ValueError(f"unknown {what} {name!r}; did you mean {nearest!r}?{listed}")
+    raise ValueError(f"unknown {what} {name!r}{suggestion(name, known)}{listed}")
 
 
 def known_keys(what: str, table: Mapping[str, Any], known: Collection[str], *, strict: bool = True) -> dict[str, Any]:
