@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# Otherwise glibc hands each large scratch array back to the system, which takes a tenth of the tests' time.
+# Otherwise glibc hands each large scratch array back to the system, and faults its pages in again.
 quick test: export MALLOC_TRIM_THRESHOLD_ = 1000000000
 quick test: export MALLOC_MMAP_THRESHOLD_ = 33554432
 
