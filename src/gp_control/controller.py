@@ -27,7 +27,8 @@ from gp_control.data.dataset import Dataset, Transitions
 from gp_control.data.screening import gross_errors, new_outliers
 from gp_control.excitation import pink_excitation
 from gp_control.fallback import action_of
-from gp_control.identified import Model, read_log
+from gp_control.identified import Model
+from gp_control.logs import read_log
 from gp_control.loop import ClosedLoop
 from gp_control.model.posterior import NarxPosterior, default_learner
 from gp_control.model.runs import held

@@ -9,6 +9,7 @@ import numpy as np
 from gp_control.archive import File, Format, damaged, read_archive, write_archive
 from gp_control.checks import Array
 from gp_control.data.dataset import Dataset, Transitions
+from gp_control.data.rows import chained
 from gp_control.estimation import DisturbanceFilter, FlatLineTest, Sample, StateEstimate
 from gp_control.loop import ClosedLoop
 from gp_control.model.fit import Fit, TimeScales
@@ -22,7 +23,7 @@ Vector = list[float]
 Matrix = list[Vector]
 RUN = Format("psrl-episode", 1, "a saved episode")
 # The names of arrays, in the order of the fields that they fill.
-TRANSITIONS = "states", "actions", "next_states", "rewards", "terminated"
+TRANSITIONS = "states", "actions", "next_states", "rewards", "terminated", "follows"
 DISTURBANCE = "load/slow", "load/fast", "load/variance", "load/last_miss", "load/surprise", "load/pending"
 FLAT_LINE = "repeats/reading", "repeats/misses", "repeats/load"
 PLAN = "plan/x", "plan/gains", "plan/margins"
@@ -102,12 +103,15 @@ def dataset_from(arrays: dict[str, Array], outliers: tuple[int, ...], *, size: i
     sizes = arrays["batch_sizes"]
     if not len(sizes):
         return Dataset()
+    if "follows" not in arrays:  # older files have no segments, which were found in this way
+        arrays = arrays | {"follows": chained(arrays["states"], arrays["next_states"])}
     data, count = Transitions(*(arrays[name] for name in TRANSITIONS)), int(sizes.sum())
-    shapes = [(count, size), (count, actions), (count, size), (count,), (count,)]
+    shapes = [(count, size), (count, actions), (count, size), (count,), (count,), (count,)]
     if [column.shape for column in data] != shapes or sizes.min() < 1:
         raise ValueError("its arrays have the wrong shapes")
-    if not all(np.isfinite(column).all() for column in data[:3]):
+    if np.isinf([data.states, data.next_states]).any() or not np.isfinite(data.actions).all():
         raise ValueError("its transitions are not finite")
+    data = data._replace(follows=data.follows.astype(bool))
     starts = tuple(itertools.accumulate(sizes.tolist(), initial=0))
     batches = map(Transitions, *(np.split(column, starts[1:-1]) for column in data))
     return Dataset(tuple(batches), starts, outliers)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gp_control.checks import Array, BatchFunction
 from gp_control.data.dataset import Dataset, Transitions
+from gp_control.data.log import Log
 from gp_control.estimation import Sample
 from gp_control.model.plant_model import PlantModel
 from gp_control.model.posterior import NarxPosterior
@@ -34,7 +35,7 @@ class Identification:
             narx, since = NarxPosterior.empty(narx.learner), Dataset()
         for batch in dataset.batches_since(since):
             if batch.size:
-                narx = narx.conditioned(batch.inputs, batch.next_states)
+                narx = narx.conditioned(Log.of(batch))
         return replace(self, dataset=dataset, narx=narx)
 
     @functools.cached_property

@@ -54,7 +54,7 @@ def test_a_version_1_file_opens_whole_on_its_stored_fit(monkeypatch):
     old, new = members(FIXTURE), members(saved(controller))
     header = json.loads(old.pop("header.json"))
     assert (header["format"], header["version"]) == ("gp-control-controller", 1)
-    assert json.loads(new.pop("header.json")) == header and new == old
+    assert json.loads(new.pop("header.json")) == header and old.items() < new.items()
     status = controller.start().step(AT_REST | {"target": 1, "price": 1}, applied={"valve": 0})
     assert status.inputs["valve"] == pytest.approx(0.5, abs=0.01)  # its rate limit
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gp_control.checks import Array
 from gp_control.data.dataset import Transitions
+from gp_control.data.log import Log
 from gp_control.model.plant_model import PlantModel
 from gp_control.model.posterior import NarxPosterior, default_learner
 from gp_control.model.regressors import SLACK
@@ -86,7 +87,7 @@ def _suspects(plant: PlantSpec, data: Transitions) -> Iterator[Cause]:
 def _one_step_errors(plant: PlantSpec, data: Transitions) -> Array:
     """Held out, for each observed coordinate; NaN for one that is not predicted."""
     learner, errors = default_learner(plant), np.full(plant.observation_dim, np.nan)
-    fit = NarxPosterior.empty(learner).conditioned(data.inputs, data.next_states).fit
+    fit = NarxPosterior.empty(learner).conditioned(Log.of(data)).fit
     if fit and fit.errors is not None:
         errors[learner.regressors.modelled] = fit.errors[0] + 1e-300
     return errors

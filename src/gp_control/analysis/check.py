@@ -11,10 +11,10 @@ from gp_control.analysis.causes import Cause, likely_causes
 from gp_control.analysis.simulation import REACH, simulate
 from gp_control.checks import Array
 from gp_control.data.dataset import Transitions
+from gp_control.data.log import Log
 from gp_control.data.rows import thinned
 from gp_control.model.dynamics import Posterior
 from gp_control.model.plant_model import PlantModel
-from gp_control.model.runs import Log
 from gp_control.model.validation import FOLDS, fold_numbers, run_errors
 from gp_control.plant import Names
 
@@ -134,7 +134,7 @@ def check(
     own = model.data.transitions
     own = own.where(np.arange(own.size) >= own.size - MOST_ROWS)
     data = second or own
-    log = Log(data.inputs, data.next_states)
+    log = Log.of(data)
     steps = min(steps, LONGEST_RUN // 10, data.size if second else data.size // FOLDS + 1)
 
     parts = []
@@ -170,12 +170,11 @@ def _errors(
     regressors, modelled = model.regressors, model.regressors.modelled
     rows, valid, residuals = run_errors(posterior.mean(), regressors, log, starts[None], steps, reach=REACH)
     residuals = np.where((valid & (rows <= last))[..., None], residuals, np.nan)[:, 0]
-    observations, actions = np.split(log.inputs[starts], [model.plant.observation_dim], axis=1)
     stds = np.full(residuals.shape[1:], np.nan)
     if posterior.has_std:
-        x = np.c_[log.states(regressors.lags, starts), actions]
+        x = regressors.lags.at(log, starts)
         stds = np.hypot(posterior.std()(x), model.noise_std)[:, modelled]
-    return regressors.gap(log.targets[starts], observations)[:, modelled], residuals, stds
+    return regressors.gap(log.targets[starts], log.observations[starts])[:, modelled], residuals, stds
 
 
 def _free_run(model: PlantModel, log: Log) -> FreeRun:

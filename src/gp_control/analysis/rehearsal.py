@@ -180,7 +180,7 @@ def _residuals(model: PlantModel) -> Array:
     """
     data, size = model.data.transitions, model.plant.observation_dim
     noise = np.where(np.isin(range(size), model.regressors.modelled), model.observation_noise, 0)
-    rows, x = (each[-MOST_RESIDUALS:] for each in model.lags.windows(data.inputs, data.next_states))
+    rows, x = (each[-MOST_RESIDUALS:] for each in model.lags.windows(model.data.log))
     if len(rows) < FEWEST_RESIDUALS or not model.has_mean:
         return noise * np.random.default_rng(0).standard_normal((MOST_RESIDUALS, size))
     residuals = model.regressors.gap(data.next_states[rows], model.posterior.mean()(x)[:, :size])

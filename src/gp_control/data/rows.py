@@ -17,10 +17,23 @@ def same(a: Array, b: Array) -> Array:
         return np.asarray((a == b) | (a.astype(np.float32) == b) | (a == b.astype(np.float32)))
 
 
-def segment_positions(states: Array, next_states: Array) -> Array:
+def chained(states: Array, next_states: Array) -> Array:
+    """For transitions that come without times: whether each begins at the reading that ends the one above it.
+
+    The first may continue earlier ones.
+    """
+    is_same = same(states[1:], next_states[:-1]) | (np.isnan(states[1:]) & np.isnan(next_states[:-1]))
+    return np.r_[True, is_same.all(1)][: len(states)]
+
+
+def following(follows: Array, rows: Array) -> Array:
+    """`follows` of these rising rows alone. A row that is left out ends its segment."""
+    return np.asarray(follows[rows] & (np.diff(rows, prepend=-1) == 1))
+
+
+def segment_positions(follows: Array) -> Array:
     """For each transition, its place in its segment: how many others lead up to it without a break."""
-    rows = np.arange(len(states))
-    follows = np.r_[False, same(states[1:], next_states[:-1]).all(1)][: len(rows)]
+    rows = np.arange(len(follows))
     return rows - np.maximum.accumulate(np.where(follows, 0, rows))
 
 

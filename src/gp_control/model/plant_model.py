@@ -7,6 +7,7 @@ import numpy as np
 
 from gp_control.checks import Array
 from gp_control.data.dataset import Dataset, Transitions
+from gp_control.data.log import Log
 from gp_control.model.dynamics import Posterior
 from gp_control.model.fit import Fit
 from gp_control.model.posterior import NarxPosterior
@@ -31,9 +32,13 @@ class PlantData:
         return Transitions.of(states, np.zeros((0, self.plant.action_dim)), states)
 
     @functools.cached_property
+    def log(self) -> Log:
+        return Log.of(self.transitions)
+
+    @functools.cached_property
     def x(self) -> Array:
         """The rows that have a whole history."""
-        return self.regressors.lags.windows(self.transitions.inputs, self.transitions.next_states)[1]
+        return self.regressors.lags.windows(self.log)[1]
 
     @functools.cached_property
     def extremes(self) -> Array:

@@ -8,11 +8,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from gp_control.checks import Array, Box
+from gp_control.data.log import Log
 from gp_control.model import bounds, noise
 from gp_control.model.dynamics import Posterior
 from gp_control.model.fit import Fit, FittedModel
 from gp_control.model.regressors import Lags, Regressors
-from gp_control.model.runs import Log
 from gp_control.model.selection import Selection
 from gp_control.model.time_scales import time_scales
 from gp_control.plant import PlantSpec
@@ -76,7 +76,7 @@ class Learner(ABC):
 
     def has_enough(self, log: Log) -> bool:
         """For a first fit."""
-        return len(self.regressors.lags.windows(*log)[0]) >= 2 * len(self.regressors.table) + 2
+        return len(self.regressors.lags.windows(log)[0]) >= 2 * len(self.regressors.table) + 2
 
     def _kind(self, *, has_own_solver: bool) -> str:
         regressors = self.regressors
@@ -88,14 +88,14 @@ class Learner(ABC):
 
     def _credible(self, log: Log) -> tuple[Regressors, Log]:
         """The regressors with the bounds and wrap points that the log shows, and its rows that are not glitches."""
-        regressors = self.regressors.suited_to(*log, self.space)
+        regressors = self.regressors.suited_to(log.inputs, log.targets, self.space)
         log = log.sampled(MOST_FITTED)
-        if not (self.is_robust and len(log.inputs)):
+        if not (self.is_robust and len(log)):
             return regressors, log
         present = regressors.with_history((0, 0))
-        rows = noise.are_credible(present.inputs(log.inputs), present.outputs(*log), log.positions)
+        rows = noise.are_credible(present.inputs(log.inputs), present.outputs(log.inputs, log.targets), log.positions)
         rows |= ~present.is_free(log.targets)
-        kept = Log(log.inputs[rows], log.targets[rows])
+        kept = log.where(rows)
         return regressors, kept if (kept.positions >= regressors.lags.length).any() else log
 
 
@@ -117,12 +117,12 @@ class NarxLearner(Learner):
         regressors, log = self._credible(log)
         fit = fit or Fit.uninformed(regressors)
         regressors = regressors.with_history(fit.history)
-        rows, x = regressors.lags.windows(*log)
+        rows, x = regressors.lags.windows(log)
         targets = log.targets[rows]
         return FittedModel.of(fit, regressors, x, targets, frequencies=self.frequencies, is_robust=self.is_robust)
 
     def has_enough(self, log: Log) -> bool:
-        return len(log.inputs) > 0 if self.regressors.is_reward else super().has_enough(log)
+        return len(log) > 0 if self.regressors.is_reward else super().has_enough(log)
 
 
 def default_learner(plant: PlantSpec, *, is_robust: bool = True) -> NarxLearner:
@@ -162,16 +162,16 @@ class NarxPosterior:
         if stored_fit:
             stored_fit.require_sizes(regressors)
         outputs = 1 if regressors.is_reward else regressors.lags.observation_dim
-        log = Log(np.zeros((0, len(regressors.lags.present))), np.zeros((0, outputs)))
+        log = Log.unordered(np.zeros((0, len(regressors.lags.present))), np.zeros((0, outputs)))
         return cls(learner, log, stored_fit=stored_fit)
 
-    def conditioned(self, inputs: Array, targets: Array) -> "NarxPosterior":
+    def conditioned(self, batch: Log) -> "NarxPosterior":
         """On one more batch."""
-        log = Log(np.concatenate([self.log.inputs, inputs]), np.concatenate([self.log.targets, targets]))
-        count, stored = len(log.inputs), self.stored_fit
+        log = self.log + batch
+        count, stored = len(log), self.stored_fit
         if stored and count <= stored.rows:
             return replace(self, log=log, ends=(count,), _computed=_Computed(stored))
-        is_due = count >= REFIT_GROWTH * self.ends[0] or self._is_novel(inputs, targets)
+        is_due = count >= REFIT_GROWTH * self.ends[0] or self._is_novel(batch.inputs, batch.targets)
         is_kept = stored is not None and count <= stored.kept_until
         if is_due and not is_kept and self.learner.has_enough(log):
             return replace(self, log=log, ends=(count,), _computed=_Computed())
@@ -196,7 +196,7 @@ class NarxPosterior:
 
     @property
     def fit_to_store(self) -> Fit | None:
-        return self.fit and replace(self.fit, kept_until=len(self.log.inputs))
+        return self.fit and replace(self.fit, kept_until=len(self.log))
 
     @property
     def model(self) -> Regressed:
@@ -215,13 +215,13 @@ class NarxPosterior:
 
     def unmoved_actions(self, plant: PlantSpec) -> list[int]:
         """A fit would take them to do nothing."""
-        if not (self.learner.needs_fit and len(self.log.inputs)):
+        if not (self.learner.needs_fit and len(self.log)):
             return []
         is_constant = np.ptp(self.log.inputs[:, plant.observation_dim :], axis=0) == 0
         return np.flatnonzero(is_constant & (plant.action_high > plant.action_low)).tolist()
 
     def _first(self, count: int) -> Log:
-        return Log(self.log.inputs[:count], self.log.targets[:count])
+        return self.log[:count]
 
     def _is_novel(self, inputs: Array, targets: Array) -> bool:
         """Whether an action has moved for the first time, or an output lies well outside those that were fitted."""
@@ -229,7 +229,7 @@ class NarxPosterior:
         fitted, size = self._first(self.ends[0]), regressors.lags.observation_dim
         was_constant = np.ptp(fitted.inputs[:, size:], axis=0) == 0
         has_moved = (was_constant & (inputs[:, size:] != fitted.inputs[0, size:])).any()
-        old, new = regressors.outputs(*fitted), regressors.outputs(inputs, targets)
+        old, new = regressors.outputs(fitted.inputs, fitted.targets), regressors.outputs(inputs, targets)
         return bool(has_moved or (np.abs(2 * new - old.min(0) - old.max(0)) > 2 * np.ptp(old, axis=0)).any())
 
 
@@ -237,5 +237,5 @@ def conditioned_on(model: Regressed, log: Log, first: int = 0) -> Regressed:
     """On the rows from `first` on. Those just before lend their history."""
     lags = model.regressors.lags
     start = max(0, first - lags.length)
-    rows, x = lags.windows(log.inputs[start:], log.targets[start:])
+    rows, x = lags.windows(log[start:])
     return model.conditioned(x, log.targets[start + rows])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gp_control.checks import Array, BatchFunction, Box
-from gp_control.data.rows import segment_positions
+from gp_control.data.log import Log
 from gp_control.model import bounds, compiled
 from gp_control.model.compiled import CHANGE, COSINE, PLAIN, SINE, TURNED
 from gp_control.plant import PlantSpec, physics_values
@@ -58,14 +58,16 @@ class Lags(NamedTuple):
         parts = ((observations, self.observations + 1), (actions, self.actions))
         return np.concatenate([rows.take(np.arange(count), 0, mode="clip").ravel() for rows, count in parts])
 
-    def windows(self, inputs: Array, reached: Array) -> tuple[Array, Array]:
-        """From rows (oₜ, aₜ) and oₜ₊₁: the rows that enough others lead up to, and their x."""
-        if not self.length:
-            return np.arange(len(inputs)), inputs
-        before, actions = np.split(inputs, [self.observation_dim], axis=1)
-        rows = np.flatnonzero(segment_positions(before, reached) >= self.length)
-        parts = [before[rows - n] for n in range(self.observations + 1)]
-        return rows, np.concatenate([*parts, *(actions[rows - n] for n in [*range(1, self.actions + 1), 0])], 1)
+    def windows(self, log: Log) -> tuple[Array, Array]:
+        """The rows that enough others lead up to, and their x."""
+        rows = np.flatnonzero(log.positions >= self.length)
+        return rows, self.at(log, rows)
+
+    def at(self, log: Log, rows: Array) -> Array:
+        """x at rows [...] that have a whole history."""
+        observations, actions = np.split(log.inputs, [self.observation_dim], axis=1)
+        parts = [observations[rows - n] for n in range(self.observations + 1)]
+        return np.concatenate([*parts, *(actions[rows - n] for n in [*range(1, self.actions + 1), 0])], -1)
 
     def next_states(self, x: Array, observations: Array) -> Array:
         return np.concatenate([observations, x[:, self.sources[self.observation_dim :]]], 1)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gp_control.checks import Array
+from gp_control.data.log import Log
 from gp_control.data.rows import spread, subset, thinned
 from gp_control.model import modes
 from gp_control.model.fit import MOST_ROWS, Fit
 from gp_control.model.kernel import fitted_kernel, linear_kernel
 from gp_control.model.modes import Boundary
 from gp_control.model.regressors import Regressors
-from gp_control.model.runs import Log
 from gp_control.model.validation import Folds
 from gp_control.plant import LARGEST_STATE
 from gp_control.seeding import Stream, generator
@@ -72,7 +72,7 @@ class Selection:
             nonlinear_fits += [self._isotropic(each, signal) for each in small for signal in ISOTROPIC_SIGNALS]
         nonlinear_fit = min(nonlinear_fits, key=self._loss)
         if (
-            len(self.log.inputs) > LONG_LOG
+            len(self.log) > LONG_LOG
             and nonlinear_fit.fit.history[1]
             and self._loss(nonlinear_fit) < self._loss(linear_fits[0])
         ):
@@ -125,7 +125,7 @@ class Selection:
             kernel, height = fitted_kernel(u, y, least_noise=least_noise, mirror=mirror, only_rbf=only_rbf)
             gain = (height - linear) / y.size
         fit = Fit(
-            rows=len(self.log.inputs),
+            rows=len(self.log),
             history=history,
             units=units,
             kernel=kernel,
@@ -171,7 +171,7 @@ class Selection:
 
     def _windows(self, history: tuple[int, int]) -> tuple[Regressors, Array, Array]:
         regressors = self.regressors.with_history(history)
-        rows, x = regressors.lags.windows(*self.log)
+        rows, x = regressors.lags.windows(self.log)
         return regressors, x, self.log.targets[rows]
 
     @functools.cached_property

@@ -3,10 +3,11 @@
 import numpy as np
 
 from gp_control.checks import Array
+from gp_control.data.log import Log
 from gp_control.data.rows import spread, thinned
 from gp_control.model.dynamics import Dynamics
 from gp_control.model.fit import FittedModel, TimeScales
-from gp_control.model.runs import Log, free_run
+from gp_control.model.runs import free_run
 
 SHORTEST, UNSETTLED, LONGEST = 12, 20, 120
 UNPREDICTABLE = 0.3  # the draws' spread, as a share of how far the plant moves
@@ -17,7 +18,7 @@ def time_scales(model: FittedModel, log: Log, half_ranges: Array) -> TimeScales:
     the model can predict.
     """
     regressors, lags, rng = model.regressors, model.regressors.lags, np.random.default_rng(0)
-    x, spreads = thinned(lags.windows(*log)[1], 16), spread(log.targets, np.inf)
+    x, spreads = thinned(lags.windows(log)[1], 16), spread(log.targets, np.inf)
     spreads[list(regressors.angles)] = np.minimum(1, spreads[list(regressors.angles)])
 
     def responses(functions: list[Dynamics], size: float) -> Array:

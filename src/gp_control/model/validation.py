@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gp_control.checks import Array
+from gp_control.data.log import Log
 from gp_control.data.rows import thinned
 from gp_control.model.dynamics import Ensemble
 from gp_control.model.fit import MOST_ROWS, Fit
 from gp_control.model.regression import Basis
 from gp_control.model.regressors import Regressors
-from gp_control.model.runs import Exogenous, Log, free_run
+from gp_control.model.runs import Exogenous, free_run
 
 FOLDS = 4
 MOST_STARTS, MOST_STEPS = 40, 200  # of the free runs in a fold
@@ -45,7 +46,7 @@ def run_errors(
     size, measured = regressors.lags.observation_dim, list(regressors.disturbances)
     rows, valid = log.segments_from(starts, steps)
     exogenous = Exogenous(measured, log.targets[rows][..., measured])
-    states = log.states(regressors.lags, starts)
+    states = regressors.lags.at(log, starts)[..., : regressors.lags.state_dim]
     x = free_run(members, states, log.inputs[rows, size:], log.bounds(reach), exogenous=exogenous)
     return RunErrors(rows, valid, regressors.gap(log.targets[rows], x[1:, ..., :size])[..., regressors.modelled])
 
@@ -76,7 +77,7 @@ class Folds:
         means = self._means_without(held, fit, regressors)
         drift = np.zeros(len(regressors.modelled))
         usual_length = np.quantile(self.log.positions, 0.7)
-        if usual_length > max(SHORTEST_RECORD, len(self.log.inputs) / 2):
+        if usual_length > max(SHORTEST_RECORD, len(self.log) / 2):
             steps = min(int(usual_length), 2 * MOST_STEPS)
             long = run_errors(means, regressors, self.log, self._starts[:, :1], steps, reach=1)
             drift = np.abs(long.residuals)[long.valid].mean(0)
@@ -89,7 +90,7 @@ class Folds:
 
     def _means_without(self, folds: Array, fit: Fit, regressors: Regressors) -> Ensemble:
         """For each of those folds, the regression's mean on the others. They share one basis."""
-        rows, x = regressors.lags.windows(*self.log)
+        rows, x = regressors.lags.windows(self.log)
         u, y, modes = fit.standardised(regressors, x, self.log.targets[rows])
         mode_weights = fit.mode_weights(u, y, modes)
         smooth = thinned(np.flatnonzero(modes == -1), MOST_ROWS)
@@ -104,7 +105,7 @@ class Folds:
 
     @functools.cached_property
     def _folds(self) -> Array:
-        return fold_numbers(len(self.log.inputs))
+        return fold_numbers(len(self.log))
 
     @functools.cached_property
     def _starts(self) -> Array:

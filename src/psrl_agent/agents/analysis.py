@@ -12,8 +12,9 @@ from gp_control.analysis import check as checking
 from gp_control.analysis import rehearsal, simulation
 from gp_control.analysis.causes import Cause, likely_causes, noise_shares
 from gp_control.data.dataset import Dataset, Transitions
+from gp_control.data.log import Log
 from gp_control.model.dynamics import Posterior
-from gp_control.model.runs import Log, held
+from gp_control.model.runs import held
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.rewards import Reward
@@ -135,7 +136,7 @@ def _second_log(knowledge: Knowledge, log: object) -> Transitions:
 
 def _posterior_on(belief: Belief, rows: Transitions) -> Posterior:
     if belief.narx:
-        return belief.narx.learner.model(belief.fit, Log(rows.inputs, rows.next_states))
+        return belief.narx.learner.model(belief.fit, Log.of(rows))
     return Belief.first(belief.stated, belief.settings).caught_up(Dataset().extended(rows)).model.posterior
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gp_control.data.dataset import Dataset, Transitions
+from gp_control.data.log import Log
 from gp_control.estimation import Sample
 from gp_control.model import bounds, dynamics
 from gp_control.model.fit import Fit
@@ -202,7 +203,9 @@ class Belief:
 
     def _conditioned(self, batch: Transitions) -> "Belief":
         posterior, rewards = self.posterior, self.rewards
-        if batch.size:
+        if batch.size and isinstance(posterior, LearnedPosterior) and not self.known.is_bandit:
+            posterior = posterior.extended(Log.of(batch))
+        elif batch.size:
             targets = batch.rewards[:, None] if self.known.is_bandit else batch.next_states
             posterior = conditioned(posterior, batch.inputs, targets)
         # What is paid on ending is often a bonus of another size, so it is kept from the GP.

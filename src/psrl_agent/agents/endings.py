@@ -75,7 +75,7 @@ def ended_by_state(data: Transitions, horizon: int) -> Array:
     where all steps pay alike, since endings are then all that there is to plan for. Nor is it a clock if earlier
     endings show that states end episodes, and every one of these is like them or lies beyond all states passed.
     """
-    steps = 1 + segment_positions(data.states, np.where(data.terminated[:, None], np.nan, data.next_states))
+    steps = 1 + segment_positions(data.follows & ~np.roll(data.terminated, 1))
     longest = steps == steps.max()
     if not data.terminated[longest].all() or data.terminated.all():
         return data.terminated

@@ -12,6 +12,7 @@ import torch
 
 from gp_control.data.dataset import Dataset, Transitions
 from gp_control.data.frames import FrameLog, Timing, continuing, read_frame
+from gp_control.data.log import Log
 from gp_control.data.screening import gross_errors, new_outliers
 from gp_control.plant import PlantSpec
 from gp_mdp_envs.checks import Array
@@ -88,7 +89,7 @@ class Knowledge(NamedTuple):
         if belief.has_model and belief.unmoved_actions:
             name = self.interface.names.actions[belief.unmoved_actions[0]]
             return f"{name} never moves in the data, so the agent cannot plan yet"
-        with_history = len(belief.lags.windows(data.inputs, data.next_states)[0])
+        with_history = len(belief.lags.windows(Log.of(data))[0])
         return NO_SEQUENCES if with_history < 0.5 * data.size - 10 else None
 
 

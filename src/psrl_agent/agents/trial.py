@@ -16,7 +16,7 @@ from psrl_agent.agents.adapters.interface import EnvInterface
 from psrl_agent.agents.episode import Episode
 from psrl_agent.agents.settings import Settings
 
-Row = tuple[Array, Array, Array, float, bool]
+Row = tuple[Array, Array, Array, float, bool, bool]
 
 
 @dataclass
@@ -52,6 +52,7 @@ class Trial:
             reached,
             reward,
             bool(outcome.terminated) and not out_of_time,
+            step > 1,
         )
         if self.interface.stated and (
             difference := self._difference(task, row, receipt, early=stopped and not out_of_time)
@@ -61,7 +62,7 @@ class Trial:
                 "changed it, such as a wrapper; make the change with gym.make's arguments instead"
             )
         is_lost = outcome.is_lost and not self.interface.stated
-        if is_lost and row[-1] and self.settings.terminal is None:
+        if is_lost and outcome.terminated and not out_of_time and self.settings.terminal is None:
             raise ValueError(
                 f"the episode ended at step {step} in the very state that the next one starts in, so the environment's "
                 "reset has overwritten the observation that its step returned; make step return a copy"
@@ -78,7 +79,7 @@ class Trial:
 
     def _difference(self, task: Task, row: Row, receipt: Receipt | None, *, early: bool) -> str | None:
         """Between a step as the agent saw it and as it happened. The agent's own reward and terminal overrule."""
-        state, action, reached, reward, _ = row
+        state, action, reached, reward, *_ = row
         x = np.concatenate([state, action])
         step, played, paid, shown = receipt or (self.episode.step, x, task.reward.at_point(x), reached)
         if step != self.episode.step:

@@ -1,10 +1,12 @@
 """The NARX model of `gp_control`, as the posterior that algorithms are given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gp_control.data.log import Log
+from gp_control.data.rows import chained
 from gp_control.model.fit import Fit
 from gp_control.model.posterior import NarxPosterior
 from gp_mdp_envs.checks import Array
@@ -23,7 +25,15 @@ class LearnedPosterior(Posterior):
         if inputs.shape[1] != self.narx.log.inputs.shape[1]:
             lags = self.narx.lags
             inputs, targets = inputs[:, lags.present], targets[:, : lags.observation_dim]
-        return LearnedPosterior(self.narx.conditioned(inputs, targets))
+        batch, known = Log.unordered(inputs, targets), self.narx.log
+        if not self.narx.learner.regressors.is_reward:
+            both = known[-1:] + batch
+            batch = replace(batch, follows=chained(both.observations, both.targets)[len(both) - len(batch) :])
+        return self.extended(batch)
+
+    def extended(self, batch: Log) -> "LearnedPosterior":
+        """The same for rows whose segments are known."""
+        return LearnedPosterior(self.narx.conditioned(batch))
 
     def updated(self, x: Array, targets: Array) -> "LearnedPosterior":
         """After steps of the present episode, with no new fit. They are not kept among the rows."""
@@ -55,12 +65,12 @@ class LearnedPosterior(Posterior):
     @property
     def inputs(self) -> Array:
         """With a history only if that was given, so that the columns do not depend on the data."""
-        return self.narx.learner.regressors.lags.windows(*self.narx.log)[1].copy()
+        return self.narx.learner.regressors.lags.windows(self.narx.log)[1].copy()
 
     @property
     def targets(self) -> Array:
         lags, log = self.narx.learner.regressors.lags, self.narx.log
-        rows, x = lags.windows(*log)
+        rows, x = lags.windows(log)
         return lags.next_states(x, log.targets[rows]) if lags.length else log.targets.copy()
 
     @property

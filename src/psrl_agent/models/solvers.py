@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gp_control.data.log import Log
 from gp_control.model import compiled
 from gp_control.model.dynamics import Dynamics, FromRows
 from gp_control.model.fit import Fit
 from gp_control.model.posterior import Learner, NarxLearner, Regressed, conditioned_on
 from gp_control.model.regressors import Regressors
-from gp_control.model.runs import Log
 from gp_control.model.selection import Selection
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Affine, Function, as_function
@@ -39,12 +39,11 @@ class GivenLearner(Learner):
         raise TypeError("a given posterior has no fit")
 
     def model(self, fit: Fit | None, log: Log) -> Regressed:
-        return conditioned_on(
-            OnRegressors(self.posterior, self.methods, self.regressors.suited_to(*log, self.space)), log
-        )
+        regressors = self.regressors.suited_to(log.inputs, log.targets, self.space)
+        return conditioned_on(OnRegressors(self.posterior, self.methods, regressors), log)
 
     def has_enough(self, log: Log) -> bool:
-        return len(log.inputs) > 0
+        return len(log) > 0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

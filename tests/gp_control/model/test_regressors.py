@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from systems import Slider, linear_log
 from training import agent_after, dial_agent, slider_agent
 
-from gp_control.data.rows import segment_positions
+from gp_control.data.dataset import Transitions
+from gp_control.data.log import Log
 from gp_control.model.regressors import Lags
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -27,9 +28,10 @@ def test_a_history_never_reaches_into_another_episode(lengths, observations, act
         ]
         expected += [np.r_[before, after] for before, after in itertools.pairwise(states)]
     inputs, reached = map(np.concatenate, zip(*log, strict=True))
-    rows, x = lags.windows(inputs, reached)
+    log = Log.of(Transitions.of(inputs[:, :2], inputs[:, 2:], reached))
+    rows, x = lags.windows(log)
     np.testing.assert_allclose(np.c_[x[:, :-1], lags.next_states(x, reached[rows])].ravel(), np.ravel(expected), 1e-6)
-    assert segment_positions(inputs[:, :2], reached).tolist() == [t for steps in lengths for t in range(steps)]
+    assert log.positions.tolist() == [t for steps in lengths for t in range(steps)]
 
 
 @pytest.mark.slow

@@ -51,7 +51,7 @@ def test_ending_on_purpose_is_explained_once_and_the_advice_works(told):
 def trajectories(*episodes):
     """Each is its positions, and whether it terminated."""
     rows = [
-        ([path[i]], [0.0], [path[i + 1]], -path[i], ended and i == len(path) - 2)
+        ([path[i]], [0.0], [path[i + 1]], -path[i], ended and i == len(path) - 2, i > 0)
         for path, ended in episodes
         for i in range(len(path) - 1)
     ]

@@ -12,6 +12,7 @@ import torch
 from gp_control.data.columns import by_label
 from gp_control.data.dataset import Transitions
 from gp_control.data.frames import Timing
+from gp_control.data.rows import chained
 from gp_control.plant import Names
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
@@ -260,7 +261,7 @@ def logged(states: Array, actions: Array, next_states: Array, rewards: Any, term
         )
     paid = np.full(count, np.nan) if rewards is None else _column("rewards", rewards, count)
     ended = np.zeros(count) if terminated is None else _column("terminated", terminated, count)
-    return Transitions(states, actions, next_states, paid, ended.astype(bool))
+    return Transitions(states, actions, next_states, paid, ended.astype(bool), chained(states, next_states))
 
 
 def _column(name: str, values: Any, count: int) -> Array:
