@@ -88,7 +88,7 @@ def test_a_subclass_reads_all_transitions_so_far_and_cannot_spoil_them():
     shapes, steps = [], []
     agent = Reader(seed=0, horizon=5, reward=slider_reward, prior={"noise_std": 0.05})
     data = agent.learn(Slider(), episodes=3, callback=note).transitions
-    assert shapes == [[(rows, 1)] * 3 + [(rows,)] * 2 for rows in (0, 5, 10)]
+    assert shapes == [[(rows, 1)] * 3 + [(rows,)] * 3 for rows in (0, 5, 10)]
     np.testing.assert_allclose(np.c_[data.actions, data.next_states, data.rewards], steps, atol=1e-6)
     np.testing.assert_allclose(data.states + 0.25 * data.actions, data.next_states)
     assert not data.terminated.any()
@@ -101,7 +101,7 @@ def test_transitions_hold_a_log_with_its_outliers_and_outlive_a_file():
         agent = Sampler(horizon=5).setup(Slider()).observe(states, actions, reached)
     expected = states, actions, reached, np.full(30, np.nan), np.zeros(30, bool)
     for each in (agent, reloaded(agent)):
-        np.testing.assert_equal(tuple(each.transitions), expected)
+        np.testing.assert_equal(each.transitions[:5], expected)
 
 
 def test_setup_names_the_posterior_methods_that_a_subclass_needs_and_a_model_lacks():
