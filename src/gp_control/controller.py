@@ -32,12 +32,13 @@ from gp_control.logs import read_log
 from gp_control.loop import ClosedLoop
 from gp_control.model.posterior import NarxPosterior, default_learner
 from gp_control.model.runs import held
+from gp_control.model.verdict import objection
 from gp_control.mpc.design import LONGEST_HORIZON, MPC
 from gp_control.plant import LARGEST_STATE, PlantSpec
-from gp_control.run import Preview, Reading, Run
+from gp_control.run import Preview, Run
 from gp_control.seeding import entropy_of
-from gp_control.signals import Input, Output, SampleTime, Signals
-from gp_control.storage import StoredFit, StoredRun
+from gp_control.signals import Input, Output, Reading, SampleTime, Signals
+from gp_control.storage import StoredFit, StoredRun, StoredService
 from gp_control.strategy import Identification, MPCStrategy
 
 USUAL_STEPS, MOST_STEPS = 100, 100_000  # of a trial, and of a rehearsal
@@ -97,10 +98,11 @@ class Controller:
         plant = _plant_of(self._functions, risk, history)
         narx = NarxPosterior.empty(default_learner(plant, is_robust=self._screens))
         self._identified = Identification(
-            plant, self._functions.reward, MPC(lookahead=prediction_horizon), Dataset(), narx
+            plant, self._signals.names, self._functions.reward, MPC(lookahead=prediction_horizon), Dataset(), narx
         )
         self._runs_started = 0
         self._time: str | None = None
+        self._in_service: Identification | None = None
         self._model: Model | None = None
 
     def __repr__(self) -> str:
@@ -109,11 +111,14 @@ class Controller:
 
     @property
     def model(self) -> Model | None:
-        """The latest that can be planned on, or None."""
+        """The one in service: the latest that has passed, and predicted no worse than the one before. Or None."""
         return self._model
 
     def identify(self, *frames: pd.DataFrame, time: str | None = None) -> Model:
         """Add logs to its data, and return the model of all of them. If one is refused, none is added.
+
+        That model goes into service only if its `verdict` is ok and it predicts no worse than the present one.
+        Otherwise a warning says why.
 
         Args:
             frames: Each has a row for each reading, with the inputs that were applied after it. One with times is
@@ -136,10 +141,13 @@ class Controller:
                 identified = identified.caught_up(self._with_batch(identified.dataset, batch))
         time = self._time if time is None else str(time).strip()
         model = Model(identified, self._signals, time)
-        if not identified.can_plan:
-            warnings.warn(f"the controller cannot plan yet: {self._why_no_plan(identified)}", stacklevel=2)
+        present = self._in_service.model if self._in_service else None
+        if identified is self._in_service or not (against := objection(identified.model, identified.verdict, present)):
+            self._in_service, self._model = identified, model
+        else:
+            instead = "The present one stays." if present else "The controller has none yet."
+            warnings.warn(f"the new model is not put in service. {against} {instead}", stacklevel=2)
         self._identified, self._time = identified, time
-        self._model = model if identified.can_plan else None
         return model
 
     def start(self, explore: bool = False, steps: int | None = None) -> Run:
@@ -185,9 +193,9 @@ class Controller:
             explore: True rehearses a trial, and False service.
             foreseen: False keeps `preview` from the controller, so that each change comes unannounced.
         """
-        identified, signals = self._identified, self._signals
-        if not identified.can_plan:
-            raise ValueError(f"rehearse needs a model, and {self._why_no_plan(identified)}")
+        identified, signals = self._in_service, self._signals
+        if not identified:
+            raise ValueError(f"rehearse needs a model, and {self._why_no_model()}")
         first = signals.values(reading) / signals.units
         signals.require_whole(first, "a rehearsal's first reading")
         exogenous = first[None, identified.plant.exogenous] if preview is None else signals.preview(preview, first)
@@ -227,6 +235,7 @@ class Controller:
             time=self._time,
             outliers=identified.dataset.outliers,
             fit=StoredFit.of(fit) if fit else None,
+            in_service=self._stored_service(),
         )
         write_controller(path, header, identified.dataset)
 
@@ -243,17 +252,23 @@ class Controller:
         header, dataset = read_controller(path, changes)
         controller = cls(**{**header.arguments(), **changes})
         require_same_columns(header.signals.restored(), controller._signals)
-        empty = controller._identified
-        narx = NarxPosterior.empty(empty.narx.learner, header.fit.restored() if header.fit else None)
-        if header.fit and not narx.stored_fit:
-            warnings.warn("the saved fit is for other physics than load was given, so it is made again", stacklevel=2)
-        identified = dataclasses.replace(empty, narx=narx).caught_up(dataset)
-        if dataset.size:
-            controller._try_functions(dataset.kept())
-        controller._identified = identified
-        controller._runs_started, controller._time = header.runs_started, header.time
-        controller._model = Model(identified, controller._signals, header.time) if identified.can_plan else None
+        controller._restore(header, dataset)
         return controller
+
+    def _restore(self, header: StoredController, dataset: Dataset) -> None:
+        empty = self._identified
+        identified = empty.restored(dataset, header.fit.restored() if header.fit else None)
+        if header.fit and not identified.narx.stored_fit:
+            warnings.warn("the saved fit is for other physics than load was given, so it is made again", stacklevel=3)
+        if dataset.size:
+            self._try_functions(dataset.kept())
+        if header.in_service and identified.narx.stored_fit:
+            its_data, fits = header.in_service.restored(dataset)
+            self._in_service = identified if its_data is dataset else empty.restored(its_data, fits["posterior"])
+        elif identified.verdict.ok:
+            self._in_service = identified
+        self._identified, self._runs_started, self._time = identified, header.runs_started, header.time
+        self._model = Model(self._in_service, self._signals, header.time) if self._in_service else None
 
     def _with_batch(self, dataset: Dataset, batch: Transitions) -> Dataset:
         plant, extended = self._identified.plant, dataset.extended(batch)
@@ -287,23 +302,26 @@ class Controller:
                 )
 
     def _try_functions(self, rows: Transitions) -> None:
-        if rows.size:
+        if (rows := rows.whole()).size:
             self._identified.plant.try_functions(rows.states, rows.actions)
             self._functions.reward(rows.states, rows.actions)
 
-    def _why_no_plan(self, identified: Identification) -> str:
-        if identified.model.exists:
-            return f"{list(self._signals.inputs)[identified.model.unmoved_actions[0]]} never moves in its logs"
-        if not identified.dataset.size:
-            return "it has been given no log"
-        return f"its logs have only {identified.dataset.size} transitions that follow from one another"
+    def _why_no_model(self) -> str:
+        if not self._identified.dataset.size:
+            return "it has been given no log."
+        return f"the last one failed. {' '.join(self._identified.verdict.reasons)}"
+
+    def _stored_service(self) -> StoredService | None:
+        if self._in_service and (fit := self._in_service.narx.fit_to_store):
+            return StoredService.of(self._in_service.dataset, {"posterior": fit})
+        return None
 
     def _loop(self, index: int, explores: bool, steps: int = USUAL_STEPS) -> ClosedLoop:
-        identified, plant = self._identified, self._identified.plant
-        if not (identified.can_plan or explores or plant.fallback):
+        identified, plant = self._in_service or self._identified, self._identified.plant
+        if not (self._in_service or explores or plant.fallback):
             raise ValueError(
-                f"service needs a model or a fallback, and {self._why_no_plan(identified)}. Call identify with a log, "
-                "or run a trial with start(explore=True)"
+                f"service needs a model or a fallback, and {self._why_no_model()} Call identify with a log, or run a "
+                "trial with start(explore=True)"
             )
         strategy = MPCStrategy(
             identification=identified,
@@ -311,7 +329,7 @@ class Controller:
             entropy=self._entropy,
             index=index,
             explores=explores,
-            can_plan=identified.can_plan,
+            can_plan=self._in_service is not None,
         )
         is_exciting = strategy.policy is None and explores  # so any slow planning is done before the first reading
         excitation = pink_excitation(plant, steps, strategy.generator()) if is_exciting else None

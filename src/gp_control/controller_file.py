@@ -13,9 +13,9 @@ from gp_control.data.dataset import Dataset
 from gp_control.mpc.design import LONGEST_HORIZON
 from gp_control.plant import LARGEST_STATE
 from gp_control.signals import Input, Output, Range, SampleTime, Signals
-from gp_control.storage import StoredFit, arrays_of, dataset_from
+from gp_control.storage import StoredFit, StoredService, arrays_of, dataset_from
 
-CONTROLLER = Format("gp-control-controller", 1, "a saved controller")
+CONTROLLER = Format("gp-control-controller", 2, "a saved controller")
 CHANGEABLE = (*FORMS, "outputs", "inputs", "risk", "prediction_horizon")  # as it is loaded
 
 
@@ -99,6 +99,8 @@ class StoredController(msgspec.Struct, kw_only=True):
     """The column of the last log's times."""
     outliers: tuple[int, ...]
     fit: StoredFit | None
+    in_service: StoredService | None = None
+    """Version 1 has none, so its model is judged as it is loaded."""
 
     def arguments(self) -> Arguments:
         signals = self.signals.restored()
@@ -131,6 +133,8 @@ def read_controller(file: File, changes: Mapping[str, Any]) -> tuple[StoredContr
         signals = header.signals.restored()
         dataset = dataset_from(arrays, header.outliers, size=len(signals.observed), actions=len(signals.inputs))
         header.arguments()
+        if header.in_service:
+            header.in_service.restored(dataset)
         if header.fit and not 0 < header.fit.restored().rows <= dataset.size:
             raise ValueError("its fit is not of its data")
         if not all(0 <= row < dataset.size for row in header.outliers) or not set(header.functions) <= set(FORMS):

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gp_control.checks import Array
+from gp_control.data.rates import LONGEST_WAIT
 from gp_control.model.noise import SURPRISE
 from gp_control.model.plant_model import PlantModel
 
 REMEMBERED = 65  # steps, which is more than any history
 FAST, SLOW = 0.25, 0.05  # gains of the two filters of the disturbance
+SAMPLED = 0.5  # its gain at a reading of a slow signal
+FAR = 3.0  # ranges of all that has been seen
 SIGNIFICANT = 3.0  # standard deviations of the noise, within which an innovation is small
 STANDS_OUT, SETTLED = 1.5, 0.2  # standard deviations of the innovation. Noise alone gives the fast filter 0.4
 MOST_REJECTED = 10  # readings in a row, after which the sensor is believed
@@ -122,6 +125,8 @@ class StateEstimate:
     flat_line: FlatLineTest
     disagreement: float = 0.0
     """The running share of steps that the model gets wrong. Once it has passed DISAGREES, it stays."""
+    ages: Array | int = 0
+    """For each coordinate, the steps since it was read."""
 
     @classmethod
     def first(cls, model: PlantModel, observation: Array, standing: Array | None) -> "StateEstimate":
@@ -165,22 +170,46 @@ class StateEstimate:
         return lags.state(self.observations, actions)
 
     def updated(
-        self, model: PlantModel, action: Array, reading: Array, *, filters: bool
+        self, model: PlantModel, action: Array, reading: Array, *, predicts: bool, filters: bool
     ) -> tuple["StateEstimate", Sample | None]:
         """One step later; and that step, if the model should learn from it.
 
-        A missing reading is replaced by the prediction. If it `filters`, so is an outlier or a stuck one, noise is
-        smoothed, and the disturbance is estimated.
+        A missing reading is replaced by the prediction if the model `predicts`, and otherwise by the last. If it
+        `filters`, so is an outlier or a stuck one, noise is smoothed, and the disturbance is estimated.
         """
-        x = np.concatenate([self.state(model), action])
-        is_missing = ~np.isfinite(reading)
-        has_history = self.trusted > model.lags.length
-        if not (model.has_mean and (filters or is_missing.any())):
+        x, is_missing = np.concatenate([self.state(model), action]), ~np.isfinite(reading)
+        aged = replace(self, ages=np.where(is_missing, self.ages + 1, 0))
+        if not (predicts and model.has_mean and (filters or is_missing.any())):
             if is_missing.any():
-                raise ValueError(f"observation must be finite while there is no model to bridge it, got {reading}")
-            return self._accepting(action, reading), Sample(x, reading) if has_history else None
+                held = np.where(is_missing, self.observations[0], reading)
+                return aged._appending(action, held, trusted=min(0, self.trusted) - 1), None
+            return aged._accepting(action, reading), Sample(x, reading) if self.trusted > model.lags.length else None
+        prediction = self._prediction(model, x)
+        if (model.data.log.waits == 1).all():
+            return aged._corrected(model, x, reading, prediction, filters=filters)
+        return aged._at_several_rates(model, x, reading, prediction, filters=filters), None
 
-        prediction, modelled = self._prediction(model, x), model.regressors.modelled
+    def _at_several_rates(
+        self, model: PlantModel, x: Array, reading: Array, prediction: Prediction, *, filters: bool
+    ) -> "StateEstimate":
+        """A slow signal follows the prediction until it is overdue. Its innovation has then built up over many steps,
+        so it moves the signal's past too, and the disturbance by its share for one step.
+        """
+        waits = model.data.log.waits
+        innovation = np.where(waits > 1, np.nan_to_num(model.regressors.gap(reading, prediction.mean)), 0)
+        innovation[np.abs(innovation) > FAR * np.ptp(self.extremes, axis=0)] = 0
+        is_bridged = (waits > 1) & (self.ages <= LONGEST_WAIT * waits)
+        new = self._corrected(model, x, np.where(is_bridged, prediction.mean, reading), prediction, filters=filters)[0]
+        is_output = np.isin(range(len(reading)), model.regressors.modelled)
+        observations = new.observations + innovation * is_output
+        observations[0] = new.observations[0] + innovation
+        slow = new.disturbance.slow + SAMPLED * filters * is_output * innovation / waits
+        return replace(new, observations=observations, disturbance=replace(new.disturbance, slow=slow))
+
+    def _corrected(
+        self, model: PlantModel, x: Array, reading: Array, prediction: Prediction, *, filters: bool
+    ) -> tuple["StateEstimate", Sample | None]:
+        action, is_missing, modelled = x[model.lags.state_dim :], ~np.isfinite(reading), model.regressors.modelled
         innovation = np.zeros(len(reading))
         known = np.where(is_missing, prediction.mean, reading)
         innovation[modelled] = model.regressors.gap(known, prediction.mean)[modelled]
@@ -211,6 +240,7 @@ class StateEstimate:
             smoothed[modelled] -= model.posterior.smoothing * of_sensor[modelled]
         new = replace(tested._accepting(action, smoothed), disturbance=self.disturbance.updated(innovation, prediction))
         is_informative = (prediction.std**2 >= INFORMATIVE * prediction.noise**2)[modelled].any()
+        has_history = self.trusted > model.lags.length
         return new, Sample(x, reading - self.disturbance.value) if is_informative and has_history else None
 
     def _prediction(self, model: PlantModel, x: Array) -> Prediction:
@@ -223,7 +253,7 @@ class StateEstimate:
         usual_change = np.maximum(model.data.usual_changes, expected_change)
         is_outlier = np.abs(innovation) > SURPRISE * self.disturbance.innovation_std(prediction) + 3 * usual_change
         if self.trusted < 0:  # a second one is real, unless it is far from anything seen
-            is_far = np.abs(innovation) > 3 * np.ptp(self.extremes, axis=0)
+            is_far = np.abs(innovation) > FAR * np.ptp(self.extremes, axis=0)
             is_outlier &= is_far & (self.trusted > -MOST_REJECTED)
         return np.asarray(is_outlier)
 

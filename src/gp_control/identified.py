@@ -1,19 +1,24 @@
 """A learned model by name."""
 
+import functools
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from scipy.signal import StateSpace
 
 from gp_control import checks
 from gp_control.analysis.causes import Cause
 from gp_control.analysis.check import Check, check
+from gp_control.analysis.linear import LONGEST_RESPONSE, OperatingPoint, StepResponse
 from gp_control.analysis.simulation import simulate
-from gp_control.checks import Array
+from gp_control.checks import Array, UnknownName, suggestion
 from gp_control.data.log import Log
 from gp_control.data.times import clock_of
 from gp_control.logs import read_log, times_in
-from gp_control.signals import Signals, names_in
+from gp_control.model.verdict import Verdict
+from gp_control.signals import Reading, Signals, names_in
 from gp_control.strategy import Identification
 
 
@@ -25,12 +30,17 @@ class Model:
         self._model = identification.model
 
     def __repr__(self) -> str:
-        fit, size = self._model.fit, self._model.data.transitions.size
+        fit, size = self._model.fit, len(self._model.data.log)
         if fit is None:
             return f"<Model with {size:,} transitions, too few for a fit>"
         kind = "nonlinear" if fit.kernel.is_nonlinear else "linear"
         outputs, inputs = fit.history
         return f"<Model from {size:,} transitions: {kind}, on {outputs} earlier outputs and {inputs} inputs>"
+
+    @property
+    def verdict(self) -> Verdict:
+        """Whether it is fit for control: `ok`, and otherwise the `reasons`."""
+        return self._identification.verdict
 
     @property
     def history(self) -> tuple[int, int]:
@@ -57,15 +67,56 @@ class Model:
             second = read_log(self._signals, log, time, self._identification.dataset)
             if not second.size:
                 raise ValueError("log has no transitions that are new to the model; give check another, or none")
-        found = check(
+        return check(
             self._model,
             steps=checks.integer("steps", steps),
-            second=second,
-            posterior_on=lambda rows: narx.learner.model(narx.fit, Log.of(rows)),
+            second=None if second is None else Log.of(second),
+            posterior_on=functools.partial(narx.learner.model, narx.fit),
+            verdict=self.verdict,
             names=self._signals.names,
+            units=self._signals.units,
             remedy=self._remedy,
         )
-        return found.in_units(self._signals.units)
+
+    def gains(self, at: Reading | None = None) -> pd.DataFrame:
+        """The steady-state gains, outputs by inputs. That of an output which integrates its input is infinite.
+
+        Args:
+            at: The operating point, as for `linearize`.
+        """
+        gains = self._operating_point(at).gains() * self._output_units[:, None]
+        return pd.DataFrame(gains, list(self._signals.outputs), list(self._signals.inputs))
+
+    def step_response(self, at: Reading | None = None, *, steps: int | None = None) -> StepResponse:
+        """Of the linearised model, per unit of each input, with 95% bands, `dead_times` and a `figure()`.
+
+        Args:
+            at: The operating point, as for `linearize`.
+            steps: Its length; by default until it has settled.
+        """
+        signals = self._signals
+        steps = None if steps is None else checks.integer("steps", steps, least=3, most=LONGEST_RESPONSE)
+        responses = self._operating_point(at).step_responses(steps) * self._output_units[:, None, None]
+        labels = [list(signals.outputs), list(signals.inputs), ["mean", "low", "high"]]
+        # Codes that rise keep the signals' order, and let pandas look up a pair of them without a warning.
+        codes = np.indices(responses.shape[1:]).reshape(3, -1).tolist()
+        columns = pd.MultiIndex(labels, codes, names=["output", "input", None])
+        times = signals.step.times(np.arange(len(responses)))
+        return StepResponse(responses.reshape(len(times), -1), times, columns)
+
+    def linearize(self, at: Reading | None = None) -> StateSpace:
+        """A discrete `scipy.signal.StateSpace` from the inputs to the outputs, in deviations from an operating point.
+
+        Its state is the outputs, their earlier values and the earlier inputs. Its `dt` is the step, in seconds if that
+        is a duration.
+
+        Args:
+            at: Values of any signals. By default each is the data's mean. If it has outputs, the other outputs and
+                inputs are those of a steady state, within the data's range; otherwise the outputs are.
+        """
+        a, b, c = self._operating_point(at).linearized()
+        direct = np.zeros((len(c), b.shape[1]))
+        return StateSpace(a, b, c * self._output_units[:, None], direct, dt=float(self._signals.step.value))
 
     def simulate(self, past: pd.DataFrame, inputs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         """A free run, as in `simulate(log[:10], log[10:])`. Rows must be one step apart, as in `run.log`.
@@ -91,6 +142,26 @@ class Model:
             for each in simulate(self._model, observations, actions[:-1], preview)
         )
         return mean, std
+
+    def _operating_point(self, at: Reading | None) -> OperatingPoint:
+        signals = self._signals
+        given: Reading = {} if at is None else at
+        if not self._model.exists:
+            raise ValueError(f"there is no model yet. {self.verdict.reasons[0]}")
+        if not isinstance(given, Mapping | pd.Series):
+            raise TypeError(f"at must be a dict of signals' values, such as {{{signals.all[0]!r}: 1.0}}; got {at!r}")
+        row = np.full(len(signals.all), np.nan)
+        for name, value in given.items():
+            if name in signals.all:
+                row[signals.all.index(name)] = checks.number(f"at[{name!r}]", value)
+            elif isinstance(given, Mapping):  # a log's row has other columns too
+                raise UnknownName(f"at has {name!r}, which is no signal{suggestion(str(name), signals.all)}")
+        row[: len(signals.units)] /= signals.units
+        return OperatingPoint.near(self._model, row)
+
+    @property
+    def _output_units(self) -> Array:
+        return self._signals.units[: len(self._signals.outputs)]
 
     def _whole(self, frame: pd.DataFrame, role: str, names: tuple[str, ...]) -> Array:
         values = self._signals.table(frame, role, names)

@@ -31,6 +31,10 @@ class Strategy(Protocol):
         """None while there is nothing to plan on."""
 
     @property
+    def is_trusted(self) -> bool:
+        """False if the model has not passed, as one of a first trial's own steps may not have."""
+
+    @property
     def update_every(self) -> int | None:
         """The steps between updates within a run, if there are any."""
 
@@ -73,7 +77,7 @@ class ClosedLoop:
     """Where it stood at the start, if that is known."""
     warm_start: WarmStart = field(default_factory=WarmStart)
     first_rows: tuple[tuple[Array, Array, Array], ...] = ()
-    """The transitions of a first trial."""
+    """The transitions of a first trial, with NaN for the readings that were not used."""
     learned: tuple[Sample, ...] = ()
     unlearned: tuple[Sample, ...] = ()
     unlearned_rewards: tuple[Sample, ...] = ()
@@ -106,12 +110,14 @@ class ClosedLoop:
         if self.estimate is None or self.action is None or self.reading is None:
             estimate = StateEstimate.first(model, reading, self.action)
             return replace(self, estimate=estimate, reading=reading, rest=self.action)
-        filters = bool(every) and model.plant.is_physical
-        estimate, move = self.estimate.updated(model, self.action, reading, filters=filters)
-        loop = replace(self, estimate=estimate, reading=reading if estimate.trusted > 0 else estimate.observations[0])
+        predicts, filters = self.strategy.policy is not None, bool(every) and model.plant.is_physical
+        estimate, move = self.estimate.updated(model, self.action, reading, predicts=predicts, filters=filters)
+        loop = replace(self, estimate=estimate, reading=_with_estimates(reading, estimate))
 
-        if estimate.trusted > 1 and self._is_first_trial and model.plant.has_limits:
-            loop = replace(loop, first_rows=(*self.first_rows, (self.reading, self.action, reading)))
+        if self._is_first_trial and model.plant.has_limits and not self.in_service:
+            before = self.first_rows[-1][2] if self.first_rows else self.reading
+            after = reading if estimate.trusted > 0 else np.where(reading == estimate.observations[0], reading, np.nan)
+            loop = replace(loop, first_rows=(*self.first_rows, (before, self.action, after)))
             if refitted := loop._refitted():
                 return replace(loop, strategy=refitted, unlearned=(), unlearned_rewards=())
         if not (every and learns):
@@ -135,7 +141,7 @@ class ClosedLoop:
         """A trial that began with nothing to plan on has its actions checked by a model of its own steps."""
         first = self.first.model
         fitted = self.strategy.model.data.dataset.size - first.data.dataset.size
-        fewest = 2 * first.plant.input_dim + 2 if first.unmoved_actions else 0
+        fewest = 2 * first.plant.input_dim + 2 if first.exists else 0
         if len(self.first_rows) < max(FIRST_TRIAL_GROWTH * fitted, fewest):
             return None
         return self.first.refitted(Transitions.of(*map(np.array, zip(*self.first_rows, strict=True))), self.step)
@@ -147,7 +153,13 @@ class ClosedLoop:
         if self.fallback:  # at every step, so that it can keep a state
             advised = fallback.action_of(self.fallback, self.step - self.fallback_since, self.reading, plant)
         proposals = self._proposals(estimate, advised)
-        if policy:
+        if policy and advised is not None and not self.strategy.is_trusted:
+            # Such a model may hold back the dither, but not the fallback.
+            now = self._initial_condition(estimate, preview)
+            decision = policy.decide(now, self.warm_start, proposals[:1])
+            if not decision.is_safe:
+                decision = policy.decide(now, self.warm_start, [advised])._replace(is_safe=True)
+        elif policy:
             decision = policy.decide(self._initial_condition(estimate, preview), self.warm_start, proposals)
         else:
             decision = self._unchecked(estimate, proposals[0])
@@ -161,7 +173,7 @@ class ClosedLoop:
             action=plant.allowed(decision.action),
             source=source,
             risk=decision.risk,
-            reading_used=estimate.trusted > 0,
+            reading_used=estimate.trusted > 0 and not np.any(estimate.ages),
             alarm=estimate.alarm,
             predict=lambda: decision.predict()[:, : plant.observation_dim].copy(),
         )
@@ -213,3 +225,8 @@ class ClosedLoop:
             preview=preview,
             is_disturbance_settled=estimate.disturbance.has_settled,
         )
+
+
+def _with_estimates(reading: Array, estimate: StateEstimate) -> Array:
+    """In place of the values that are missing, or of all if some were not believed."""
+    return np.where(np.isfinite(reading) & (estimate.trusted > 0), reading, estimate.observations[0])

@@ -14,10 +14,10 @@ from gp_control.archive import File
 from gp_control.checks import Array
 from gp_control.costs import NamedFunctions
 from gp_control.loop import ClosedLoop, Source
+from gp_control.signals import Reading
 from gp_control.storage import write_run
 
 LOGGED = 100_000  # steps
-Reading: TypeAlias = Mapping[str, float] | pd.Series
 Preview: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame
 
 
@@ -63,8 +63,8 @@ class Run:
 
         Args:
             reading: The outputs, set-points, parameters and disturbances by name. Other names are ignored. A value that
-                is NaN, blank or not valid is replaced by the model's prediction. At the first step, and while there is
-                no model, it is refused.
+                is NaN, blank or not valid is replaced by the model's prediction, or with no model by the last value.
+                At the first step it is refused.
             applied: The inputs that the last step really had, if an interlock or an operator changed any. One that is
                 left out was as advised. At the first step it is where all the actuators stand.
             preview: Set-points, parameters and disturbances from the next step on, as a frame or a dict of lists, with
@@ -74,8 +74,6 @@ class Run:
         values = signals.values(reading)
         if loop.reading is None:
             signals.require_whole(values, "a run's first reading")
-        elif not loop.strategy.model.has_mean:
-            signals.require_whole(values, "with no model to predict it yet, the reading")
         observation, played = values / signals.units, None
         if applied is not None:
             played = signals.action(applied, "applied", otherwise=loop.action)

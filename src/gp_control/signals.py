@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from gp_control.data.times import duration, usual_interval
 from gp_control.plant import LARGEST_STATE, Names
 
 Range = tuple[float | None, float | None]
+Reading: TypeAlias = Mapping[str, float] | pd.Series
 Value = TypeVar("Value")
 ALIKE, LIKELY_TYPO = 0.4, 0.7  # difflib's similarity of two names
 JITTER = 0.4  # of a step, within which a row's time counts as the next step's

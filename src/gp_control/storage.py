@@ -1,7 +1,10 @@
 """The schemas of a fit, a data set and a run in files. Their names are fixed, whatever those in the code become."""
 
+import functools
 import itertools
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -91,6 +94,26 @@ class StoredFit(msgspec.Struct, kw_only=True):
             if times
             else None,
         )
+
+
+class StoredService(msgspec.Struct):
+    """The model that is in service, which may be of fewer data than the file has."""
+
+    batches: Annotated[int, msgspec.Meta(gt=0)]
+    outliers: tuple[int, ...]
+    fits: dict[str, StoredFit]
+
+    @classmethod
+    def of(cls, dataset: Dataset, fits: Mapping[str, Fit]) -> "StoredService":
+        return cls(len(dataset.batches), dataset.outliers, {name: StoredFit.of(fit) for name, fit in fits.items()})
+
+    def restored(self, whole: Dataset) -> tuple[Dataset, dict[str, Fit]]:
+        fits = {name: fit.restored() for name, fit in self.fits.items()}
+        dataset = functools.reduce(Dataset.extended, whole.batches[: self.batches], Dataset())
+        rows = [*self.outliers, *(fit.rows - 1 for fit in fits.values())]
+        if self.batches > len(whole.batches) or "posterior" not in fits or not all(0 <= n < dataset.size for n in rows):
+            raise ValueError("its model in service is not of its data")
+        return whole if self.batches == len(whole.batches) else dataset.with_outliers(set(self.outliers)), fits
 
 
 def arrays_of(dataset: Dataset) -> dict[str, Array]:

@@ -10,12 +10,14 @@ from gp_control.checks import Array, BatchFunction
 from gp_control.data.dataset import Dataset, Transitions
 from gp_control.data.log import Log
 from gp_control.estimation import Sample
+from gp_control.model.fit import Fit
 from gp_control.model.plant_model import PlantModel
 from gp_control.model.posterior import NarxPosterior
+from gp_control.model.verdict import Verdict, verdict_on
 from gp_control.mpc.design import MPC, SAMPLES, Design
 from gp_control.mpc.policy import MPCPolicy
 from gp_control.mpc.problem import ControlProblem
-from gp_control.plant import PlantSpec
+from gp_control.plant import Names, PlantSpec
 from gp_control.seeding import Stream, generator
 
 
@@ -24,6 +26,7 @@ class Identification:
     """A plant's data, and all that follows from them. Each part is worked out when it is first needed."""
 
     plant: PlantSpec
+    names: Names
     reward: BatchFunction
     settings: MPC
     dataset: Dataset
@@ -38,13 +41,17 @@ class Identification:
                 narx = narx.conditioned(Log.of(batch))
         return replace(self, dataset=dataset, narx=narx)
 
+    def restored(self, dataset: Dataset, fit: Fit | None) -> "Identification":
+        """This empty one with data from a file, which are not fitted again."""
+        return replace(self, narx=NarxPosterior.empty(self.narx.learner, fit)).caught_up(dataset)
+
     @functools.cached_property
     def model(self) -> PlantModel:
         return PlantModel.of(self.plant, self.dataset, self.narx)
 
-    @property
-    def can_plan(self) -> bool:
-        return self.model.exists and not self.model.unmoved_actions
+    @functools.cached_property
+    def verdict(self) -> Verdict:
+        return verdict_on(self.model, self.names, self.reward)
 
     @functools.cached_property
     def problem(self) -> ControlProblem:
@@ -59,7 +66,7 @@ class Identification:
     @functools.cached_property
     def design(self) -> Design:
         model = self.model
-        seen = np.asarray(self.reward(model.data.transitions.states, model.data.transitions.actions))
+        seen = np.asarray(self.reward(model.data.log.observations, model.data.log.actions))
         return Design(
             settings=self.settings, data=model.data, fit=model.fit, reward=self.problem.reward, rewards_seen=seen
         )
@@ -79,6 +86,7 @@ class MPCStrategy:
     """Of the run. With `entropy` it decides the random numbers."""
     explores: bool
     can_plan: bool
+    is_trusted: bool = True
 
     @functools.cached_property
     def model(self) -> PlantModel:
@@ -110,4 +118,6 @@ class MPCStrategy:
 
     def refitted(self, transitions: Transitions, step: int) -> "MPCStrategy | None":
         new = self.identification.caught_up(self.identification.dataset.extended(transitions))
-        return replace(self, identification=new, narx=new.narx, can_plan=True) if new.narx.has_model else None
+        if not new.narx.has_model:
+            return None
+        return replace(self, identification=new, narx=new.narx, can_plan=True, is_trusted=new.verdict.ok)

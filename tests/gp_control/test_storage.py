@@ -45,7 +45,7 @@ def with_field(path, value):
 
 def test_a_version_1_file_opens_whole_on_its_stored_fit(monkeypatch):
     monkeypatch.setattr(posterior, "REFIT_GROWTH", 1.0)
-    monkeypatch.setattr(posterior, "Selection", None)
+    monkeypatch.setattr(posterior, "select", None)
     controller, log = Controller.load(FIXTURE, **FUNCTIONS), tank_log(10, seed=5).assign(price=1)
     expected = json.loads((FIXTURES / "controller-v1.json").read_text())
     np.testing.assert_allclose(controller.model.simulate(log[:4], log[4:])[0]["level"], expected["run"], atol=1e-6)

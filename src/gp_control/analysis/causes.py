@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gp_control.checks import Array
-from gp_control.data.dataset import Transitions
 from gp_control.data.log import Log
 from gp_control.model.plant_model import PlantModel
 from gp_control.model.posterior import NarxPosterior, default_learner
@@ -55,16 +54,16 @@ def noise_shares(model: PlantModel) -> Array:
     return model.noise_std[moving] / changes[moving]
 
 
-def likely_causes(model: PlantModel, data: Transitions) -> list[Cause]:
+def likely_causes(model: PlantModel, log: Log) -> list[Cause]:
     """Changes to the description are tried in turn on the default model, and each that helps is kept for the next."""
     plant = replace(model.plant, history="auto" if model.chose_history else model.lags.length)
     errors, found = None, []
-    for cause in _suspects(plant, data):
+    for cause in _suspects(plant, log):
         is_exogenous = cause.kind in ("setpoint", "disturbance")
         if is_exogenous and (cause.coordinate in plant.exogenous or len(plant.exogenous) + 1 == plant.observation_dim):
             continue
-        errors = _one_step_errors(plant, data) if errors is None else errors
-        then = _one_step_errors(cause.mended(plant), data)
+        errors = _one_step_errors(plant, log) if errors is None else errors
+        then = _one_step_errors(cause.mended(plant), log)
         # Its jumps no longer have to be predicted. A disturbance looks like a set-point, but others need it.
         if (is_exogenous or (then / errors < HELPS).any()) and not (then / errors > HARMS).any():
             plant, errors = cause.mended(plant), then
@@ -72,22 +71,23 @@ def likely_causes(model: PlantModel, data: Transitions) -> list[Cause]:
     return found
 
 
-def _suspects(plant: PlantSpec, data: Transitions) -> Iterator[Cause]:
-    changes = data.next_states - data.states
+def _suspects(plant: PlantSpec, log: Log) -> Iterator[Cause]:
+    changes = log.targets - log.observations
     for i in np.delete(np.arange(plant.observation_dim), [*plant.angles, *plant.exogenous]).tolist():
+        spans_a_turn = abs(np.ptp(log.observations[:, i]) - math.tau) < 2 * SLACK
         if i not in plant.limits and 0 < (changes[:, i] != 0).mean() < 0.15:
             yield Cause("setpoint", i)
             yield Cause("disturbance", i)
-        elif abs(np.ptp(data.states[:, i]) - math.tau) < 2 * SLACK and np.abs(changes[:, i]).max() > 0.8 * math.tau:
+        elif spans_a_turn and np.abs(changes[:, i]).max() > 0.8 * math.tau:
             yield Cause("angle", i)
     if plant.history != "auto" and plant.is_physical:
         yield Cause("history")
 
 
-def _one_step_errors(plant: PlantSpec, data: Transitions) -> Array:
+def _one_step_errors(plant: PlantSpec, log: Log) -> Array:
     """Held out, for each observed coordinate; NaN for one that is not predicted."""
     learner, errors = default_learner(plant), np.full(plant.observation_dim, np.nan)
-    fit = NarxPosterior.empty(learner).conditioned(Log.of(data)).fit
+    fit = NarxPosterior.empty(learner).conditioned(log).fit
     if fit and fit.errors is not None:
         errors[learner.regressors.modelled] = fit.errors[0] + 1e-300
     return errors

@@ -1,21 +1,23 @@
 """A model on data that it has not seen: blocks of its own in turn, or a second log."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gp_control.analysis.assumptions import assumptions_of
 from gp_control.analysis.causes import Cause, likely_causes
 from gp_control.analysis.simulation import REACH, simulate
 from gp_control.checks import Array
-from gp_control.data.dataset import Transitions
 from gp_control.data.log import Log
-from gp_control.data.rows import thinned
+from gp_control.model.correlation import Correlations
 from gp_control.model.dynamics import Posterior
+from gp_control.model.interpolation import interpolated
 from gp_control.model.plant_model import PlantModel
-from gp_control.model.validation import FOLDS, fold_numbers, run_errors
+from gp_control.model.validation import FOLDS, fold_numbers, mean_of_known, run_errors
+from gp_control.model.verdict import Verdict
 from gp_control.plant import Names
 
 if TYPE_CHECKING:
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 FEWEST_ROWS, MOST_ROWS = 10, 2000
 LONGEST_RUN, MOST_SEGMENTS = 20_000, 100  # of the free run over a second log
 MOST_PANELS = 12
+LAGS = 25  # of the correlations
+CHANCE = 3.1  # standard errors, which 25 correlations of noise all stay within 19 times in 20
 
 
 class FreeRun(NamedTuple):
@@ -44,8 +48,11 @@ class Check:
         changes: [rows, coordinates], what each step did.
         misses: [steps, rows, coordinates], observed less predicted after one step and more. NaN past a break.
         stds: [rows, coordinates], of a prediction one step ahead, with the noise. NaN if the model gives none.
-        causes: Changes to the plant's description that were tried and found to help.
+        causes: Changes to the plant's description that were tried and found to help; and any reasons of the verdict.
         free_run: Over a second log, the `observed` values, the run's `mean` and its `std`; otherwise None.
+        autocorrelation: Of each output's residuals one step ahead, by the lag.
+        cross_correlation: Of those with what was new in each input so many steps before, by (output, input).
+        assumptions: The model's order, and any symmetry, modes and bounds that it has taken from the data.
     """
 
     coordinates: list[int]
@@ -54,12 +61,15 @@ class Check:
     stds: Array
     causes: list[str]
     free_run: FreeRun | None
+    autocorrelation: pd.DataFrame
+    cross_correlation: pd.DataFrame
+    assumptions: list[str]
     _names: Names
 
     @property
     def errors(self) -> Array:
         """[steps, coordinates], the root mean squares of `misses`."""
-        return np.sqrt(np.nanmean(np.square(self.misses), 1))
+        return np.sqrt(mean_of_known(np.square(self.misses), 1))
 
     @property
     def table(self) -> pd.DataFrame:
@@ -67,20 +77,12 @@ class Check:
         `many_steps` ahead and over any `free_run`; and the `coverage` of ±2 standard deviations one step ahead.
         """
         covered = np.where(np.isnan(self.stds), np.nan, np.abs(self.misses[0]) <= 2 * self.stds)
+        covered[np.isnan(self.misses[0])] = np.nan
         columns = {"change": np.sqrt(np.square(self.changes).mean(0)), "one_step": self.errors[0]}
-        columns |= {"many_steps": self.errors[-1], "coverage": covered.mean(0)}
+        columns |= {"many_steps": self.errors[-1], "coverage": mean_of_known(covered, 0)}
         if self.free_run:
             columns["free_run"] = np.sqrt(np.nanmean(np.square(self.free_run.misses), 0))
-        names = [self._names.observations[i] if self._names.are_given else i for i in self.coordinates]
-        return pd.DataFrame(columns, pd.Index(names, name="coordinate"))
-
-    def in_units(self, units: Array) -> "Check":
-        """With each observed coordinate times its entry in `units`."""
-        units = units[self.coordinates]
-        run = self.free_run and FreeRun(*(part * units for part in self.free_run))
-        return replace(
-            self, changes=self.changes * units, misses=self.misses * units, stds=self.stds * units, free_run=run
-        )
+        return pd.DataFrame(columns, _labels(self._names, self.coordinates))
 
     def __repr__(self) -> str:
         title = (
@@ -88,7 +90,21 @@ class Check:
             "ahead, beside the usual change in a step. Coverage is of ±2 standard deviations, and should be near 0.95."
         )
         table = self.table.reset_index().to_string(index=False, float_format="{:.3g}".format)
-        return "\n".join([title, table, *(f"Likely cause: {cause}." for cause in self.causes)])
+        lines = [title, table, *self._correlations_in_words()]
+        if self.assumptions:
+            lines.append(f"It assumes {'; '.join(self.assumptions)}.")
+        return "\n".join([*lines, *(f"Likely cause: {cause}." for cause in self.causes)])
+
+    def _correlations_in_words(self) -> Iterator[str]:
+        chance = CHANCE / np.sqrt(len(self.changes))
+        yield f"The residuals' largest correlations, where chance gives up to {chance:.2f}:"
+        for label, i in zip(self.autocorrelation, self.coordinates, strict=True):
+            own, crossed = self.autocorrelation[label], self.cross_correlation[label].stack()
+            lag, (later, name) = own.abs().idxmax(), crossed.index[crossed.abs().argmax()]
+            yield (
+                f"  {self._names.observations[i]}: {own[lag]:.2f} with themselves at lag {lag}, and "
+                f"{crossed[later, name]:.2f} with {name} at lag {later}"
+            )
 
     def figure(self) -> "Figure":
         """For the first coordinates: predicted against observed change, the error's growth, and any free run."""
@@ -119,48 +135,87 @@ def check(
     model: PlantModel,
     *,
     steps: int,
-    second: Transitions | None,
-    posterior_on: Callable[[Transitions], Posterior],
+    second: Log | None,
+    posterior_on: Callable[[Log], Posterior],
+    verdict: Verdict | None,
     names: Names,
+    units: Array,
     remedy: Callable[[Cause], str],
 ) -> Check:
-    """`posterior_on` gives the posterior on some rows alone, with the kernel and the history as they were chosen."""
+    """`posterior_on` gives the posterior on some rows alone, with the kernel and the history as they were chosen.
+
+    `units` has what one unit of each observed coordinate is in the signal's own.
+    """
     if not model.posterior.has_mean:
         raise TypeError("check needs a posterior with mean_function()")
     count = model.data.dataset.size
     too_few = ValueError(f"check needs more transitions than the {count} so far; play another trial")
     if count < FEWEST_ROWS or not model.exists:
         raise too_few
-    own = model.data.transitions
-    own = own.where(np.arange(own.size) >= own.size - MOST_ROWS)
-    data = second or own
-    log = Log.of(data)
-    steps = min(steps, LONGEST_RUN // 10, data.size if second else data.size // FOLDS + 1)
+    own = model.data.log[-MOST_ROWS:]
+    log = own if second is None else interpolated(second, model.regressors).whole()
+    steps = min(steps, LONGEST_RUN // 10, len(log) // FOLDS + 1 if second is None else len(log))
 
-    parts = []
-    for rows, posterior in [(np.arange(data.size), model.posterior)] if second else _folds(own, posterior_on):
-        starts = thinned(rows[log.positions[rows] >= model.lags.length], MOST_ROWS)
+    parts, judged = [], []
+    blocks = _folds(own, posterior_on) if second is None else [(np.arange(len(log)), model.posterior)]
+    for rows, posterior in blocks:
+        starts = rows[log.positions[rows] >= model.lags.length][-MOST_ROWS:]
         if len(starts):
             parts.append(_errors(model, posterior, log, starts, steps, last=rows[-1]))
-    if not parts and second:
+            judged.append(starts)
+    if not parts and second is not None:
         raise ValueError(f"the log has no {model.lags.length + 2} readings in a row, which the model's history needs")
     if not parts:
         raise too_few
     changes, residuals, stds = (np.concatenate(each, -2) for each in zip(*parts, strict=True))
 
     causes = [f"{cause.symptom(names.observations)}; {remedy(cause)}" for cause in likely_causes(model, own)]
+    causes += [] if verdict is None else [reason.removesuffix(".") for reason in verdict.reasons]
     if not causes and (np.abs(residuals[0]) > 2 * stds).mean() > 0.2:
-        unseen = "the second log is" if second else "the held-out blocks are"
+        unseen = "the held-out blocks are" if second is None else "the second log is"
         causes = [f"{unseen} unlike the rest, so more trials should help; or the dynamics are not smooth"]
-    residuals = residuals[~np.isnan(residuals).all((1, 2))]
-    run = _free_run(model, log) if second else None
-    return Check(model.regressors.modelled.tolist(), changes, residuals, stds, causes, run, names)
+    autocorrelation, cross_correlation = _correlations(model, log.where(np.concatenate(judged)), residuals[0], names)
+    modelled = model.regressors.modelled
+    return Check(
+        coordinates=modelled.tolist(),
+        changes=changes * units[modelled],
+        misses=residuals[~np.isnan(residuals).all((1, 2))] * units[modelled],
+        stds=stds * units[modelled],
+        causes=causes,
+        free_run=None if second is None else FreeRun(*(part * units[modelled] for part in _free_run(model, log))),
+        autocorrelation=autocorrelation,
+        cross_correlation=cross_correlation,
+        assumptions=assumptions_of(model, names, units),
+        _names=names,
+    )
 
 
-def _folds(data: Transitions, posterior_on: Callable[[Transitions], Posterior]) -> Iterator[tuple[Array, Posterior]]:
-    folds = fold_numbers(data.size)
+def _labels(names: Names, coordinates: list[int]) -> pd.Index:
+    return pd.Index([names.observations[i] if names.are_given else i for i in coordinates], name="coordinate")
+
+
+def _correlations(model: PlantModel, log: Log, residuals: Array, names: Names) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """With an input's innovations and not the input itself, so that feedback does not count."""
+    correlations = Correlations(model.regressors, log)
+    lags = pd.RangeIndex(max(2, min(LAGS, len(log) // 4)), name="lag")
+    residuals = np.nan_to_num(residuals - mean_of_known(residuals, 0))
+    innovations = [correlations.input_innovations(j, correlations.order) for j in range(model.plant.action_dim)]
+
+    def correlation(later: Array, earlier: Array) -> Array:
+        size = np.linalg.norm(later) * np.linalg.norm(earlier)
+        return np.asarray(later @ correlations.delayed(earlier, len(lags)) / (size + 1e-300))
+
+    labels = _labels(names, model.regressors.modelled.tolist())
+    own = np.transpose([correlation(each, each) for each in residuals.T])
+    crossed = np.transpose([correlation(each, other) for each in residuals.T for other in innovations])
+    pairs = pd.MultiIndex.from_product([labels, names.actions], names=["coordinate", "input"])
+    return pd.DataFrame(own, lags, labels)[1:], pd.DataFrame(crossed, lags, pairs)
+
+
+def _folds(log: Log, posterior_on: Callable[[Log], Posterior]) -> Iterator[tuple[Array, Posterior]]:
+    folds = fold_numbers(len(log))
     for fold in range(FOLDS):
-        yield np.flatnonzero(folds == fold), posterior_on(data.where(folds != fold))
+        yield np.flatnonzero(folds == fold), posterior_on(log.where(folds != fold))
 
 
 def _errors(
@@ -168,8 +223,8 @@ def _errors(
 ) -> tuple[Array, Array, Array]:
     """The changes, residuals and standard deviations of `Check`."""
     regressors, modelled = model.regressors, model.regressors.modelled
-    rows, valid, residuals = run_errors(posterior.mean(), regressors, log, starts[None], steps, reach=REACH)
-    residuals = np.where((valid & (rows <= last))[..., None], residuals, np.nan)[:, 0]
+    rows, residuals = run_errors(posterior.mean(), regressors, log, starts[None], steps, reach=REACH)
+    residuals = np.where((rows <= last)[..., None], residuals, np.nan)[:, 0]
     stds = np.full(residuals.shape[1:], np.nan)
     if posterior.has_std:
         x = regressors.lags.at(log, starts)
@@ -187,5 +242,6 @@ def _free_run(model: PlantModel, log: Log) -> FreeRun:
         later = rows[needed - 1 :]
         preview = observed[later][:, model.plant.exogenous]
         mean[later], std[later] = simulate(model, log.inputs[rows[:needed], :size], log.inputs[rows, size:], preview)
+    observed = np.where(log.measured[: len(positions)], observed, np.nan)
     residuals = model.regressors.gap(observed, mean)
     return FreeRun(*(each[:, model.regressors.modelled] for each in (observed, mean, std, residuals)))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gp_control.analysis.simulation import run_bounds
+from gp_control.analysis.support import Support
 from gp_control.checks import Array
 from gp_control.estimation import StateEstimate
 from gp_control.model.dynamics import Dynamics
@@ -26,6 +27,7 @@ NOISE_UNCERTAINTY = 0.2  # the standard deviation of the logarithm of the noise'
 FEWEST_RESIDUALS, MOST_RESIDUALS = 20, 5000
 MOST_RUNS, MOST_NUMBERS = 10_000, 2**26
 MOST_PANELS = 12
+NOTEWORTHY = 0.01  # a share of steps outside the data
 Player = Callable[[int, Array], Array]
 """From a step and an observation to an action. It plays one run."""
 StepReward = Callable[[Array, Array], Array]
@@ -38,6 +40,8 @@ class PlayedRuns(NamedTuple):
     actions: Array
     returns: Array
     crossed: Array
+    outside_data: Array
+    """The share of each run's steps."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -77,6 +81,11 @@ class Rehearsal:
         return self._own.crossed
 
     @property
+    def outside_data(self) -> float:
+        """The share of its steps at which the model extrapolates. There the plant may do something else entirely."""
+        return float(self._own.outside_data.mean())
+
+    @property
     def controller_returns(self) -> Array | None:
         """The same for the plant's present controller, on the same samples and noise; None if there is none."""
         return self._present.returns if self._present else None
@@ -108,7 +117,10 @@ class Rehearsal:
     def __repr__(self) -> str:
         runs, steps = self.actions.shape[:2]
         title = f"Returns in {steps} steps on {runs} draws of the plant, their 90% range, and the share past a limit."
-        return f"{title}\n{self.table.to_string(float_format='{:.4g}'.format)}"
+        lines = [title, self.table.to_string(float_format="{:.4g}".format)]
+        if self.outside_data >= NOTEWORTHY:
+            lines.append(f"{self.outside_data:.0%} of its steps are outside the data, where the model only guesses.")
+        return "\n".join(lines)
 
     def figure(self) -> "Figure":
         """Each reading and action over time: the median run, the 90% range and any limits."""
@@ -159,7 +171,7 @@ def rehearse(
         raise ValueError(
             f"runs × steps × inputs may be {MOST_NUMBERS:,} at most; got {runs} runs of {len(exogenous):,}"
         )
-    residuals = _residuals(model)
+    residuals, support = _residuals(model), Support.of(model)
     played: dict[str, list[PlayedRuns]] = {name: [] for name in players}
     for run in range(runs):
         rng = np.random.default_rng(run)
@@ -168,7 +180,7 @@ def rehearse(
             dynamics = dynamics.towards(model.posterior.mean(), WIDENING)
         noise = residuals.take(rng.integers(len(residuals)) + np.arange(len(exogenous)), 0, mode="wrap")
         noise *= rng.choice([-1, 1]) * np.exp(NOISE_UNCERTAINTY * rng.standard_normal())
-        plant = _SampledPlant(model, dynamics, noise, first, exogenous, reward(rng), ends)
+        plant = _SampledPlant(model, support, dynamics, noise, first, exogenous, reward(rng), ends)
         for name, fresh in players.items():
             played[name].append(plant.play(fresh(run)))
     return {name: PlayedRuns(*map(np.array, zip(*each, strict=True))) for name, each in played.items()}
@@ -178,12 +190,12 @@ def _residuals(model: PlantModel) -> Array:
     """The mean's latest errors one step ahead, in their order and scaled to the noise. They serve as the runs' noise,
     since a sensor's errors are undone at the next reading and independent ones would not be.
     """
-    data, size = model.data.transitions, model.plant.observation_dim
+    log, size = model.data.log, model.plant.observation_dim
     noise = np.where(np.isin(range(size), model.regressors.modelled), model.observation_noise, 0)
-    rows, x = (each[-MOST_RESIDUALS:] for each in model.lags.windows(model.data.log))
+    rows, x = (each[-MOST_RESIDUALS:] for each in model.lags.windows(log))
     if len(rows) < FEWEST_RESIDUALS or not model.has_mean:
         return noise * np.random.default_rng(0).standard_normal((MOST_RESIDUALS, size))
-    residuals = model.regressors.gap(data.next_states[rows], model.posterior.mean()(x)[:, :size])
+    residuals = model.regressors.gap(log.targets[rows], model.posterior.mean()(x)[:, :size])
     residuals = residuals.clip(-SURPRISE * noise, SURPRISE * noise)
     return (residuals - residuals.mean(0)) * np.maximum(1, noise / (residuals.std(0) + 1e-300))
 
@@ -191,6 +203,7 @@ def _residuals(model: PlantModel) -> Array:
 @dataclass(frozen=True, eq=False)
 class _SampledPlant:
     model: PlantModel
+    support: Support
     dynamics: Dynamics
     noise: Array
     first: Array
@@ -208,18 +221,21 @@ class _SampledPlant:
         seen = np.full((steps + 1, plant.observation_dim), np.nan)
         actions = np.full((steps, plant.action_dim), np.nan)
         seen[0], state, bounds = self.first, self.start[None, None], run_bounds(self.model, self.first[None])
+        visited = []
         for step in range(steps):
             actions[step] = np.ravel(act(step, seen[step].copy()))
             given = Exogenous(plant.exogenous, self.exogenous[step:])
             played = actions[step][None, None, None]
             x = free_run(self.dynamics, state, played, bounds, noise=self.noise[step].copy, exogenous=given)
+            visited.append(x[0, 0, 0])
             state = x[1, ..., : len(self.start)]
             seen[step + 1] = state[0, 0, : plant.observation_dim]
             if self.ends and self.ends(seen[step + 1]):
                 break
         before, played = seen[: step + 1], actions[: step + 1]
         crossed = (plant.violations(before, played) > 0).any() or plant.is_past_a_limit(seen[step + 1])
-        return PlayedRuns(seen, actions, self.reward(before, played).sum(), np.asarray(crossed))
+        outside = self.support.are_outside(np.array(visited)).mean()
+        return PlayedRuns(seen, actions, self.reward(before, played).sum(), np.asarray(crossed), np.asarray(outside))
 
 
 def _range(values: Array) -> Array:

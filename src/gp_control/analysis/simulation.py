@@ -53,7 +53,7 @@ def simulate(model: PlantModel, observations: Array, actions: Array, preview: Ar
         modelled = model.regressors.modelled
         held_out = held(np.maximum.accumulate(model.fit.errors), len(std))
         # An error in a gain grows with the distance that a run has come.
-        usual = np.sqrt(2) * spread(model.data.transitions.next_states, np.inf)
+        usual = np.sqrt(2) * spread(model.data.log.targets, np.inf)
         distances = (np.abs(model.regressors.gap(mean, observations[-1])) / usual)[:, modelled]
         std[:, modelled] = np.maximum(std[:, modelled], held_out * np.maximum(1, distances))
     return mean, std

@@ -7,6 +7,7 @@ import numpy as np
 
 from gp_control.checks import Array
 from gp_control.data.dataset import Transitions
+from gp_control.data.rates import usual_wait
 from gp_control.data.rows import following, segment_positions
 
 
@@ -51,15 +52,27 @@ class Log:
     def positions(self) -> Array:
         return segment_positions(self.follows)
 
+    @functools.cached_property
+    def waits(self) -> Array:
+        """For each target, the usual steps from one reading to the next."""
+        return np.array([usual_wait(each) for each in self.measured.T], dtype=int)
+
     def where(self, rows: Array) -> "Log":
         """By a mask or by numbers. A row that is left out ends its segment."""
         rows = np.arange(len(self))[rows]
         return Log(self.inputs[rows], self.targets[rows], following(self.follows, rows), self.measured[rows])
 
+    @property
+    def is_whole(self) -> bool:
+        return bool(np.isfinite(self.inputs).all() and np.isfinite(self.targets).all())
+
+    @property
+    def are_whole(self) -> Array:
+        """For each row, whether it has no missing value."""
+        return np.asarray(np.isfinite(np.c_[self.inputs, self.targets]).all(1))
+
     def whole(self) -> "Log":
-        """The rows that have no missing value."""
-        is_whole = np.asarray(np.isfinite(np.c_[self.inputs, self.targets]).all(1))
-        return self if is_whole.all() else self.where(is_whole)
+        return self if self.is_whole else self.where(self.are_whole)
 
     def bounds(self, ranges: float) -> Array:
         """The observations' range, with that many times its width on either side."""

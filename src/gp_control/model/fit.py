@@ -119,6 +119,7 @@ class FittedModel:
     smoothing: Array
     """For each output, the share of a small innovation that is put down to the sensor and not to the plant."""
     is_robust: bool
+    least_noise: Array | float = 0.0
     has_mean = has_std = True
 
     @classmethod
@@ -128,7 +129,7 @@ class FittedModel:
         u, y, active_modes = fit.standardised(regressors, x, targets)
         rows = thinned(np.flatnonzero(active_modes == -1), MOST_ROWS)
         data = fit.with_images(regressors, u[rows], y[rows])
-        regression = Regression.of(fit.kernel, *data, is_robust=is_robust and len(rows) > 2)
+        regression = Regression.of(fit.kernel, *data, is_robust=is_robust)
         # A sensor's error is undone at the next reading, so successive residuals are correlated, by up to −½.
         last = np.flatnonzero(active_modes == -1)[-2000:]
         residuals = y[last] - regression.basis.features(u[last]) @ regression.means.T
@@ -148,7 +149,7 @@ class FittedModel:
 
     @property
     def noise_std(self) -> Array:
-        return self._in_state(self.fit.kernel.noises[None])[0]
+        return self._in_state(np.maximum(self.fit.kernel.noises, self.least_noise / self.fit.units[3])[None])[0]
 
     @property
     def information_gain(self) -> float:

@@ -73,8 +73,8 @@ class Kernel(NamedTuple):
 
 def fitted_kernel(
     x: Array, y: Array, *, least_noise: float, mirror: Array | None = None, only_rbf: bool = False
-) -> tuple[Kernel, float]:
-    """The mode of the hyperparameters' posterior under log-normal priors, and the logarithm of its height."""
+) -> Kernel:
+    """The mode of the hyperparameters' posterior under log-normal priors."""
     dim, outputs, off = x.shape[1], y.shape[1], (1e-6, 1, 1e-6, 1e-6, 1e-6)
     priors = (  # shape: median, standard deviation of the logarithm, least, most, first guess
         ((dim,), (2 * math.sqrt(dim), 2.0, 0.05, 1000, math.sqrt(dim))),
@@ -96,10 +96,10 @@ def fitted_kernel(
         return scores @ scores / 2 - values.sum(), scores / widths - np.concatenate([each.ravel() for each in slope])
 
     if not y.any():  # a fit would conclude that nothing varies anywhere, and no draw would lead to new states
-        return kernel_at(np.log(start)), 0.0
+        return kernel_at(np.log(start))
     box, options = optimize.Bounds(np.log(least), np.log(most)), {"maxiter": 60, "ftol": 1e-5}
     found = optimize.minimize(objective, np.log(start), jac=True, bounds=box, options=options)
-    return kernel_at(found.x), -float(found.fun)
+    return kernel_at(found.x)
 
 
 def linear_kernel(x: Array, y: Array, *, least_noise: float) -> Kernel:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gp_control.checks import Array
-from gp_control.data.dataset import Dataset, Transitions
+from gp_control.data.dataset import Dataset
 from gp_control.data.log import Log
 from gp_control.model.dynamics import Posterior
 from gp_control.model.fit import Fit
-from gp_control.model.posterior import NarxPosterior
+from gp_control.model.interpolation import interpolated
+from gp_control.model.posterior import Learner, NarxPosterior
 from gp_control.model.regressors import Lags, Regressors
 from gp_control.plant import PlantSpec
 
@@ -24,16 +25,11 @@ class PlantData:
     regressors: Regressors
 
     @functools.cached_property
-    def transitions(self) -> Transitions:
-        """Those that the model has seen."""
-        if self.dataset.size:
-            return self.dataset.kept()
-        states = np.zeros((0, self.plant.observation_dim))
-        return Transitions.of(states, np.zeros((0, self.plant.action_dim)), states)
-
-    @functools.cached_property
     def log(self) -> Log:
-        return Log.of(self.transitions)
+        """The rows that the model has seen, with slow signals interpolated."""
+        if not self.dataset.size:
+            return Log.unordered(np.zeros((0, self.plant.input_dim)), np.zeros((0, self.plant.observation_dim)))
+        return interpolated(Log.of(self.dataset.kept()), self.regressors).whole()
 
     @functools.cached_property
     def x(self) -> Array:
@@ -43,7 +39,7 @@ class PlantData:
     @functools.cached_property
     def extremes(self) -> Array:
         """The lowest and highest observations, as two rows; or no rows."""
-        both = np.concatenate([self.transitions.states, self.transitions.next_states])
+        both = np.concatenate([self.log.observations, self.log.targets])
         return np.array([both.min(0), both.max(0)]) if len(both) else both
 
     @functools.cached_property
@@ -57,9 +53,9 @@ class PlantData:
 
     @property
     def _changes(self) -> Array:
-        if not self.transitions.size:
+        if not len(self.log):
             return np.full((1, self.plant.observation_dim), np.inf)
-        return self.regressors.gap(self.transitions.next_states, self.transitions.states)
+        return self.regressors.gap(self.log.targets, self.log.observations)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,7 +67,8 @@ class PlantModel:
     noise_std: Array
     """Of a step, for each coordinate of the state with its history."""
     fit: Fit | None = None
-    chose_history: bool = False
+    learner: Learner | None = None
+    """Of a NARX model."""
     unmoved_actions: tuple[int, ...] = ()
 
     @classmethod
@@ -83,7 +80,7 @@ class PlantModel:
             exists=narx.has_model,
             noise_std=narx.model.noise_std,
             fit=narx.fit,
-            chose_history=narx.learner.chooses_history,
+            learner=narx.learner,
             unmoved_actions=tuple(narx.unmoved_actions(plant)),
         )
 
@@ -98,6 +95,15 @@ class PlantModel:
     @property
     def lags(self) -> Lags:
         return self.data.regressors.lags
+
+    @property
+    def chose_history(self) -> bool:
+        return bool(self.learner and self.learner.chooses_history)
+
+    @functools.cached_property
+    def learned_from(self) -> Log:
+        """Without the glitches that a fit leaves out."""
+        return self.learner.credible(self.data.log)[1] if self.learner else self.data.log
 
     @property
     def has_mean(self) -> bool:

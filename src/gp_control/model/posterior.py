@@ -12,8 +12,9 @@ from gp_control.data.log import Log
 from gp_control.model import bounds, noise
 from gp_control.model.dynamics import Posterior
 from gp_control.model.fit import Fit, FittedModel
+from gp_control.model.interpolation import interpolated
 from gp_control.model.regressors import Lags, Regressors
-from gp_control.model.selection import Selection
+from gp_control.model.selection import select
 from gp_control.model.time_scales import time_scales
 from gp_control.plant import PlantSpec
 
@@ -76,6 +77,7 @@ class Learner(ABC):
 
     def has_enough(self, log: Log) -> bool:
         """For a first fit."""
+        log = interpolated(log, self.regressors).whole()
         return len(self.regressors.lags.windows(log)[0]) >= 2 * len(self.regressors.table) + 2
 
     def _kind(self, *, has_own_solver: bool) -> str:
@@ -86,8 +88,9 @@ class Learner(ABC):
             parts.append(list(regressors.disturbances))
         return f"{list(regressors.angles)} {list(regressors.setpoints)} {tuple(parts)}"
 
-    def _credible(self, log: Log) -> tuple[Regressors, Log]:
+    def credible(self, log: Log) -> tuple[Regressors, Log]:
         """The regressors with the bounds and wrap points that the log shows, and its rows that are not glitches."""
+        log = interpolated(log, self.regressors).whole()
         regressors = self.regressors.suited_to(log.inputs, log.targets, self.space)
         log = log.sampled(MOST_FITTED)
         if not (self.is_robust and len(log)):
@@ -104,8 +107,8 @@ class NarxLearner(Learner):
     """It chooses a history and a kernel, and regresses on them."""
 
     def fit(self, log: Log) -> Fit:
-        regressors, credible = self._credible(log)
-        fit = Selection(regressors, credible, self.chooses_history).best()
+        regressors, credible = self.credible(log)
+        fit = select(regressors, credible, chooses_history=self.chooses_history, is_robust=self.is_robust)
         if regressors.is_reward:
             return fit
         return replace(fit, time_scales=time_scales(self._regressed(fit, log), credible, self.half_ranges))
@@ -114,12 +117,17 @@ class NarxLearner(Learner):
         return self._regressed(fit, log)
 
     def _regressed(self, fit: Fit | None, log: Log) -> FittedModel:
-        regressors, log = self._credible(log)
+        regressors, log = self.credible(log)
         fit = fit or Fit.uninformed(regressors)
         regressors = regressors.with_history(fit.history)
         rows, x = regressors.lags.windows(log)
         targets = log.targets[rows]
-        return FittedModel.of(fit, regressors, x, targets, frequencies=self.frequencies, is_robust=self.is_robust)
+        model = FittedModel.of(fit, regressors, x, targets, frequencies=self.frequencies, is_robust=self.is_robust)
+        waits = log.waits[regressors.modelled]
+        if fit.errors is None or (waits == 1).all():
+            return model
+        # Interpolated values have no noise. A step gets its share of the held-out error at the next reading.
+        return replace(model, least_noise=np.where(waits > 1, fit.errors[0] / np.sqrt(waits), 0))
 
     def has_enough(self, log: Log) -> bool:
         return len(log) > 0 if self.regressors.is_reward else super().has_enough(log)
@@ -137,6 +145,8 @@ class _Computed:
     model: Regressed | None = None
     batches: int = 0
     """Those that the model has seen, counting the rows of the fit as one."""
+    extremes: tuple[Array, Array] | None = None
+    """Of the actions and of the outputs in the rows of the fit, each as [lowest, highest]."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +181,7 @@ class NarxPosterior:
         count, stored = len(log), self.stored_fit
         if stored and count <= stored.rows:
             return replace(self, log=log, ends=(count,), _computed=_Computed(stored))
-        is_due = count >= REFIT_GROWTH * self.ends[0] or self._is_novel(batch.inputs, batch.targets)
+        is_due = count >= REFIT_GROWTH * self.ends[0] or self._is_novel(batch)
         is_kept = stored is not None and count <= stored.kept_until
         if is_due and not is_kept and self.learner.has_enough(log):
             return replace(self, log=log, ends=(count,), _computed=_Computed())
@@ -201,10 +211,11 @@ class NarxPosterior:
     @property
     def model(self) -> Regressed:
         done, ends = self._computed, self.ends
-        if done.model is None:
-            fit = self.fit
+        # A later reading of a slow signal changes the values before it, so then all rows are taken anew.
+        if done.model is None or (done.batches < len(ends) and not self.log.is_whole):
+            fit, batches = self.fit, 1 if self.log.is_whole else len(ends)
             with threadpool_limits(1):
-                done.model, done.batches = self.learner.model(fit, self._first(ends[0])), 1
+                done.model, done.batches = self.learner.model(fit, self._first(ends[batches - 1])), batches
         for batch in range(done.batches, len(ends)):
             done.model, done.batches = conditioned_on(done.model, self._first(ends[batch]), ends[batch - 1]), batch + 1
         return done.model
@@ -223,14 +234,20 @@ class NarxPosterior:
     def _first(self, count: int) -> Log:
         return self.log[:count]
 
-    def _is_novel(self, inputs: Array, targets: Array) -> bool:
+    def _is_novel(self, batch: Log) -> bool:
         """Whether an action has moved for the first time, or an output lies well outside those that were fitted."""
-        regressors = self.learner.regressors.with_history((0, 0))
-        fitted, size = self._first(self.ends[0]), regressors.lags.observation_dim
-        was_constant = np.ptp(fitted.inputs[:, size:], axis=0) == 0
-        has_moved = (was_constant & (inputs[:, size:] != fitted.inputs[0, size:])).any()
-        old, new = regressors.outputs(fitted.inputs, fitted.targets), regressors.outputs(inputs, targets)
-        return bool(has_moved or (np.abs(2 * new - old.min(0) - old.max(0)) > 2 * np.ptp(old, axis=0)).any())
+        if self._computed.extremes is None:
+            fitted = interpolated(self._first(self.ends[0]), self.learner.regressors)
+            actions, outputs = (np.array([each.min(0), each.max(0)]) for each in self._actions_and_outputs(fitted))
+            self._computed.extremes = actions, outputs
+        (least, most), (lowest, highest) = self._computed.extremes
+        actions, outputs = self._actions_and_outputs(batch)
+        has_moved = ((least == most) & (actions != least)).any()
+        return bool(has_moved or (np.abs(2 * outputs - lowest - highest) > 2 * (highest - lowest)).any())
+
+    def _actions_and_outputs(self, log: Log) -> tuple[Array, Array]:
+        regressors, whole = self.learner.regressors.with_history((0, 0)), log.whole()
+        return log.inputs[:, regressors.lags.observation_dim :], regressors.outputs(whole.inputs, whole.targets)
 
 
 def conditioned_on(model: Regressed, log: Log, first: int = 0) -> Regressed:

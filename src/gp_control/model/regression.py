@@ -59,6 +59,12 @@ class Basis:
         roots = stds[..., None] * np.array([linalg.lapack.dtrtri(each, lower=True)[0].T for each in factors])
         return (roots @ (roots.mT @ moments[..., None]))[..., 0], roots
 
+    def means(self, grams: Array, moments: Array) -> Array:
+        """The first of those alone, which is quicker."""
+        stds, identity = self.prior_stds, np.eye(moments.shape[1])
+        precisions = grams * stds[:, None] * stds[..., None] + identity
+        return np.asarray(stds * np.linalg.solve(precisions, (stds * moments)[..., None])[..., 0])
+
 
 @dataclass(frozen=True, eq=False)
 class Regression:
@@ -71,23 +77,10 @@ class Regression:
 
     @classmethod
     def of(cls, kernel: Kernel, u: Array, y: Array, *, is_robust: bool) -> "Regression":
-        """If robust, rows that the others cannot predict get a noise of their own."""
         basis = Basis.among(kernel, u)
-        features, variances = basis.features(u), np.tile(kernel.noises[:, None] ** 2, len(u))
-        missed = kernel.signals[:, None] ** 2 * basis.missed(u, features)
-        for _ in range(3):
-            grams = np.array([features.T / each @ features for each in variances])
-            means, roots = basis.solved(grams, y.T / variances @ features)
-            if not is_robust:
-                break
-            # Leave-one-out residuals and variances follow from each row's leverage.
-            rest = np.maximum(1e-9, 1 - np.array([np.square(features @ each).sum(1) for each in roots]) / variances)
-            noises = kernel.noises[:, None] ** 2
-            residuals, uncertainties = (y.T - means @ features.T) / rest, variances / rest - variances
-            extra = extra_variance(u, residuals.T, (uncertainties + noises + missed).T)
-            if np.allclose(noises + extra.T, variances, rtol=0.5, atol=0):
-                break
-            variances = noises + extra.T
+        features = basis.features(u)
+        variances = noise_variances(basis, u, features, y, is_robust=is_robust)
+        means, roots = basis.solved(*normal_equations(features, y, variances))
         return cls(basis, means, roots, len(basis.points) + MOST_ADDED)
 
     def variances(self, u: Array) -> Array:
@@ -142,6 +135,33 @@ class Regression:
     @property
     def information_gain(self) -> float:
         return float(np.mean(np.log(self.basis.prior_stds).sum(1) - np.linalg.slogdet(self.roots)[1]))
+
+
+def normal_equations(features: Array, y: Array, variances: Array) -> tuple[Array, Array]:
+    """Each output's ΦᵀΛΦ and ΦᵀΛy, with `variances` [outputs, rows]. Few rows have one of their own."""
+    usual = variances.min(1, initial=np.inf)
+    grams = features.T @ features / usual[:, None, None]
+    for gram, own, least in zip(grams, variances, usual, strict=True):
+        noisier = features[own > least]
+        gram -= noisier.T * (1 / least - 1 / own[own > least]) @ noisier
+    return grams, y.T / variances @ features
+
+
+def noise_variances(basis: Basis, u: Array, features: Array, y: Array, *, is_robust: bool) -> Array:
+    """[outputs, rows]. If robust, rows that the others cannot predict get a noise of their own."""
+    noises = basis.kernel.noises[:, None] ** 2
+    variances = np.tile(noises, len(u))
+    missed = basis.kernel.signals[:, None] ** 2 * basis.missed(u, features)
+    for _ in range(2 if is_robust and len(u) > 2 else 0):
+        means, roots = basis.solved(*normal_equations(features, y, variances))
+        # Leave-one-out residuals and variances follow from each row's leverage.
+        rest = np.maximum(1e-9, 1 - np.array([np.square(features @ each).sum(1) for each in roots]) / variances)
+        residuals, uncertainties = (y.T - means @ features.T) / rest, variances / rest - variances
+        wanted = noises + extra_variance(u, residuals.T, (uncertainties + noises + missed).T).T
+        if np.allclose(wanted, variances, rtol=0.5, atol=0):
+            break
+        variances = wanted
+    return variances
 
 
 def _tolerance(kernel: Kernel) -> float:

@@ -101,7 +101,7 @@ class Design:
 
     @functools.cached_property
     def _structure(self) -> Structure:
-        plant, lags, seen = self.data.plant, self.data.regressors.lags, self.data.transitions.next_states
+        plant, lags, seen = self.data.plant, self.data.regressors.lags, self.data.log.targets
         half_ranges = np.where(plant.action_high > plant.action_low, (plant.action_high - plant.action_low) / 2, 1)
         scales = spread(seen, np.maximum(1e-2 * np.abs(seen[0]), 1e-2)) if len(seen) else np.ones(lags.observation_dim)
         scales[list(plant.angles)] = 1.0

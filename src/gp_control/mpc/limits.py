@@ -110,16 +110,16 @@ def excess(violations: Array, back_offs: Array) -> Array:
 
 def limits_of(data: PlantData, *, scales: Array, steps: int) -> Limits:
     """`scales` are the state's. A constraint's is its spread over the observations seen, under any actions."""
-    plant, rows, lags = data.plant, data.transitions, data.regressors.lags
+    plant, rows, lags = data.plant, data.log, data.regressors.lags
     limited = [bound.coordinate for bound in plant.bounds]
-    observations = np.resize(thinned(rows.next_states, PROBES), (PROBES, plant.observation_dim))
+    observations = np.resize(thinned(rows.targets, PROBES), (PROBES, plant.observation_dim))
     actions = np.random.default_rng(0).uniform(plant.action_low, plant.action_high, (2, PROBES, plant.action_dim))
     first, second = (plant.violations(observations, each) for each in actions)
     units = spread(first, np.maximum(1e-2 * np.abs(first[0]), 1e-2))
     units[: len(limited)] = scales[limited]
     seen = first[:0]
-    if rows.size:
-        seen = plant.violations(np.r_[rows.states, rows.next_states], np.r_[rows.actions, rows.actions]) / units
+    if len(rows):
+        seen = plant.violations(np.r_[rows.observations, rows.targets], np.r_[rows.actions, rows.actions]) / units
         seen = np.array([seen.min(0), seen.max(0)])
     return Limits(
         function=functools.partial(_violations, plant, lags, units),

@@ -18,6 +18,7 @@ from gp_control.data.dataset import Dataset, Transitions
 from gp_control.data.frames import Timing
 from gp_control.excitation import pink_excitation
 from gp_control.model.fit import Fit
+from gp_control.model.posterior import REFIT_GROWTH
 from gp_control.seeding import entropy_of
 from gp_control.storage import StoredRun
 from gp_mdp_envs import checks
@@ -34,6 +35,7 @@ from psrl_agent.agents.adapters.base import Adapter
 from psrl_agent.agents.adapters.callbacks import EpisodeRecord, Reporter, make_logger, record_episodes
 from psrl_agent.agents.adapters.interface import EnvInterface, UsersLog, check_spaces
 from psrl_agent.agents.belief import Belief
+from psrl_agent.agents.commissioning import Commissioning
 from psrl_agent.agents.endings import ENDS_ON_PURPOSE, ending_pays
 from psrl_agent.agents.episode import Episode
 from psrl_agent.agents.knowledge import EarlyLog, FrameColumns, Knowledge, log_in, with_early_logs
@@ -136,7 +138,9 @@ class Agent:
         self._episodes_started = 0
         self._dataset = Dataset()
         self._warm_start: dict[str, Array] = {}
+        self._in_service: Knowledge | None = None
         # What follows from that.
+        self._commissioning: Commissioning | None = None
         self._knowledge: Knowledge | None = None
         self._predictors: dict[bool, Predictor] = {}
         # What is under way.
@@ -324,7 +328,12 @@ class Agent:
         knowledge = self._first_knowledge(interface)
         # A saved agent has only a stand-in for a mean that is a function.
         if earlier and self._dataset.size and not (interface.task.prior and callable(interface.task.prior.mean)):
-            knowledge = knowledge.with_belief(knowledge.belief.taking_over(earlier.belief))
+            fresh, present = knowledge, self._in_service
+            knowledge = fresh.with_belief(fresh.belief.taking_over(earlier.belief))
+            if present is earlier:
+                self._in_service = knowledge
+            elif present:
+                self._in_service = fresh.with_belief(fresh.belief.taking_over(present.belief))
         if self._early_logs:
             knowledge = with_early_logs(knowledge, self._early_logs)
             self._dataset, self._early_logs = knowledge.belief.dataset, []
@@ -356,6 +365,9 @@ class Agent:
             self._warn_of_ending(before.belief, dataset)
             if self._users_trial:
                 self.num_timesteps += self._users_trial.credit(dataset.batches[-1], self.task.reward, self.history)
+            # A large log brings a new fit, which must predict no worse than the last.
+            if self.settings.plant and dataset.size >= REFIT_GROWTH * self._dataset.size > 0:
+                self._in_service = self._commissioned().in_service
         self._dataset, self._knowledge = dataset, after
         after.interface.labels.remember(observation=states, action=actions)
         return self
@@ -427,7 +439,7 @@ class Agent:
         """
         on_mean = bool(deterministic)
         predictor = self._predictors.get(on_mean)
-        if predictor is None or predictor.episode.strategy.knowledge is not self.knowledge:
+        if predictor is None or predictor.episode.strategy.knowledge is not self._planned_on:
             entropy = 0 if on_mean else self._entropy
             new_rng = functools.partial(generator, entropy, Stream.PREDICT, len(self._dataset.batches))
             strategy = self._strategy(new_rng, len(self.history) + 1, PlanStart(), on_mean=on_mean, is_live=False)
@@ -517,8 +529,10 @@ class Agent:
         def new_episode(run: int) -> Episode:
             return self._episode(self._episodes_started + 1 + run, on_mean=on_mean, is_live=False)
 
+        if (commissioning := self._commissioned()).objection and not commissioning.in_service:
+            raise ValueError(f"rehearse needs a model that has passed. {commissioning.objection}")
         return analysis.rehearse(
-            self.knowledge, new_episode, observation, steps=steps, preview=preview, runs=runs, foreseen=foreseen
+            self._planned_on, new_episode, observation, steps=steps, preview=preview, runs=runs, foreseen=foreseen
         )
 
     # Files.
@@ -531,6 +545,7 @@ class Agent:
         """
         if self._early_logs:
             raise RuntimeError("call setup(env) before save, so that the observed transitions have an environment")
+        present = self._in_service
         Snapshot(
             lineage=Lineage.of(type(self)),
             settings=vars(self.settings) | self.own_settings,
@@ -542,6 +557,7 @@ class Agent:
             dataset=self._dataset,
             warm_start=self._warm_start,
             fits=self.knowledge.belief.fits if self._knowledge else {},
+            in_service=(present.belief.dataset, present.belief.fits) if present and present.belief.is_judged else None,
         ).write(path)
 
     @classmethod_with_instance
@@ -573,6 +589,12 @@ class Agent:
         self._entropy, self._episodes_started = saved.entropy, saved.episodes_started
         self._dataset, self._warm_start = saved.dataset, saved.warm_start
         self._knowledge = self._first_knowledge(saved.interface, saved.fits) if saved.interface else None
+        if saved.interface and saved.in_service and self.settings.plant:
+            dataset, fits = saved.in_service
+            is_latest = dataset is saved.dataset
+            present = self.knowledge if is_latest else self._first_knowledge(saved.interface, fits).caught_up(dataset)
+            if present.belief.narx and present.belief.narx.stored_fit:  # otherwise its settings have been changed
+                self._in_service = present
 
     def __getstate__(self) -> dict[str, object]:
         return dict(vars(self), _env=None, _logger=None, _predictors={}, _users_trial=None, _is_learning=False)
@@ -614,7 +636,7 @@ class Agent:
 
     def _episode(self, index: int, *, on_mean: bool, is_live: bool = True) -> Episode:
         def draw(step: int, reading: Array | None) -> Strategy:
-            is_state = reading is not None and not self.knowledge.belief.lags.length and np.isfinite(reading).all()
+            is_state = reading is not None and not self._planned_on.belief.lags.length and np.isfinite(reading).all()
             new_rng = functools.partial(generator, self._entropy, Stream.AGENT, index, step)
             start = PlanStart(step, reading if is_state else None)
             return self._strategy(new_rng, index + 1, start, on_mean=on_mean, is_live=is_live)
@@ -624,16 +646,30 @@ class Agent:
     def _strategy(
         self, new_rng: NewGenerator, episode: int, start: PlanStart, *, on_mean: bool, is_live: bool
     ) -> Strategy:
-        knowledge = self.knowledge
+        knowledge, in_service, objection = self._commissioned()
         make = functools.partial(self._planned, new_rng, episode, on_mean=on_mean, is_live=is_live)
-        if knowledge.belief.can_plan:
-            return Strategy(knowledge=knowledge, make=make).planned_at(knowledge, start)
-        if on_mean:
+        if on_mean and not in_service:
             self._require_service_without_a_plan(is_live=is_live)
+        if is_live and self.settings.plant:
+            self._in_service = in_service
+        self._say_once(objection and f"the new model is not put in service. {objection}")
+        if in_service:
+            return Strategy(knowledge=in_service, make=make).planned_at(in_service, start)
+        if on_mean:
             return Strategy(knowledge=knowledge, make=make)
         self._say_once(knowledge.why_no_plan)
         excitation = pink_excitation(knowledge.belief.plant, self.task.horizon, new_rng())
         return Strategy(knowledge=knowledge, make=make, excitation=excitation)
+
+    def _commissioned(self) -> Commissioning:
+        """It is decided once for each set of data, and binds only once an episode has been started on it."""
+        if self._commissioning is None or self._commissioning.latest is not self.knowledge:
+            self._commissioning = Commissioning.of(self.knowledge, self._in_service)
+        return self._commissioning
+
+    @property
+    def _planned_on(self) -> Knowledge:
+        return self._commissioned().in_service or self.knowledge
 
     def _planned(
         self,
@@ -693,6 +729,8 @@ class Agent:
         plant = self.knowledge.belief.plant
         if plant.fallback or (self._is_learning and not is_live and not plant.has_limits):
             return
+        if objection := self._commissioned().objection:
+            raise ValueError(f"deterministic=True needs a model that has passed, or a Plant's controller. {objection}")
         why = self.knowledge.why_no_plan or f"it has only {self._dataset.size} transitions"
         raise ValueError(
             f"deterministic=True has nothing to plan on ({why}). Play a trial or observe a log first, or give a Plant "

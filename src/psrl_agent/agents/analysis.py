@@ -21,6 +21,7 @@ from gp_mdp_envs.mdp.rewards import Reward
 from gp_mdp_envs.mdp.task import LONGEST_HORIZON
 from psrl_agent.agents.adapters.interface import UsersLog
 from psrl_agent.agents.belief import Belief
+from psrl_agent.agents.commissioning import verdict_of
 from psrl_agent.agents.episode import Episode
 from psrl_agent.agents.knowledge import FrameColumns, Knowledge, log_in
 from psrl_agent.models.bridge import are_terminal
@@ -36,9 +37,11 @@ def check(knowledge: Knowledge, steps: object, log: object) -> checking.Check:
     return checking.check(
         belief.model,
         steps=checks.integer("steps", steps),
-        second=second,
+        second=None if second is None else Log.of(second),
         posterior_on=functools.partial(_posterior_on, belief),
+        verdict=verdict_of(knowledge) if belief.is_judged else None,
         names=knowledge.interface.names,
+        units=np.ones(belief.plant.observation_dim),
         remedy=_remedy,
     )
 
@@ -109,7 +112,7 @@ def is_noisy(knowledge: Knowledge) -> bool:
 def plain_fault(knowledge: Knowledge) -> str | None:
     """A warning's text, for a model that is noisy."""
     model, names = knowledge.belief.model, knowledge.interface.names.observations
-    if causes := likely_causes(model, model.data.transitions):
+    if causes := likely_causes(model, model.data.log):
         fault = f"{causes[0].symptom(names)}; {_remedy(causes[0])}"
     elif (noise_shares(model) > ALL_NOISE).all():
         fault = "it predicts nothing of how the observations change"
@@ -134,9 +137,10 @@ def _second_log(knowledge: Knowledge, log: object) -> Transitions:
     return second
 
 
-def _posterior_on(belief: Belief, rows: Transitions) -> Posterior:
+def _posterior_on(belief: Belief, log: Log) -> Posterior:
     if belief.narx:
-        return belief.narx.learner.model(belief.fit, Log.of(rows))
+        return belief.narx.learner.model(belief.fit, log)
+    rows = Transitions.of(log.observations, log.actions, log.targets, log.follows)
     return Belief.first(belief.stated, belief.settings).caught_up(Dataset().extended(rows)).model.posterior
 
 

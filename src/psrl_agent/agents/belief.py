@@ -152,6 +152,11 @@ class Belief:
     def can_plan(self) -> bool:
         return self.has_model and not self.unmoved_actions and (self.rewards is None or self.rewards.has_prior)
 
+    @property
+    def is_judged(self) -> bool:
+        """Whether its model gets a verdict. A stated prior or a user's model is taken on trust."""
+        return bool(self.plant.is_physical and self.narx and self.narx.learner.needs_fit)
+
     @functools.cached_property
     def model(self) -> PlantModel:
         """As `gp_control` takes it."""
@@ -163,7 +168,7 @@ class Belief:
             exists=self.has_model,
             noise_std=self._noise_std(),
             fit=self.fit,
-            chose_history=bool(self.narx and self.narx.learner.chooses_history),
+            learner=self.narx.learner if self.narx else None,
             unmoved_actions=tuple(self.unmoved_actions),
         )
 
@@ -205,11 +210,12 @@ class Belief:
         posterior, rewards = self.posterior, self.rewards
         if batch.size and isinstance(posterior, LearnedPosterior) and not self.known.is_bandit:
             posterior = posterior.extended(Log.of(batch))
-        elif batch.size:
-            targets = batch.rewards[:, None] if self.known.is_bandit else batch.next_states
-            posterior = conditioned(posterior, batch.inputs, targets)
+        elif (whole := batch.whole()).size:
+            targets = whole.rewards[:, None] if self.known.is_bandit else whole.next_states
+            posterior = conditioned(posterior, whole.inputs, targets)
         # What is paid on ending is often a bonus of another size, so it is kept from the GP.
-        if rewards and (usual := batch.where(np.isfinite(batch.rewards) & ~batch.terminated)).size:
+        is_known = np.isfinite(np.c_[batch.states, batch.rewards]).all(1)
+        if rewards and (usual := batch.where(is_known & ~batch.terminated)).size:
             rewards = rewards.conditioned(usual.inputs, usual.rewards[:, None])
         return replace(self, posterior=posterior, rewards=rewards)
 

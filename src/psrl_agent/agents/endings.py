@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gp_control.data.dataset import Dataset, Transitions
+from gp_control.data.log import Log
 from gp_control.data.rows import segment_positions, thinned
+from gp_control.model.interpolation import interpolated
+from gp_control.model.regressors import Regressors
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.rewards import Terminal
 from gp_mdp_envs.mdp.task import Task
@@ -24,6 +27,7 @@ ENDS_ON_PURPOSE = (
 class Payoffs:
     task: Task
     dataset: Dataset
+    regressors: Regressors
 
     @functools.cached_property
     def data(self) -> Transitions:
@@ -33,7 +37,9 @@ class Payoffs:
             states = np.zeros((0, task.state_dim))
             return Transitions.of(states, np.zeros((0, task.action_dim)), states)
         data = dataset.data._replace(terminated=ended_by_state(dataset.data, task.horizon))
-        return data.where(~np.isin(np.arange(data.size), dataset.outliers))
+        data = data.where(~np.isin(np.arange(data.size), dataset.outliers))
+        log = interpolated(Log.of(data), self.regressors)
+        return data._replace(states=log.observations, next_states=log.targets).whole()
 
     @functools.cached_property
     def terminal(self) -> Terminal | None:
@@ -93,13 +99,14 @@ def ended_by_state(data: Transitions, horizon: int) -> Array:
 
 def ending_pays(task: Task, dataset: Dataset) -> bool:
     """Whether an episode ends in the last batch, and even the better steps so far would have cost more than that."""
-    batch = dataset.kept(-1)
+    batch = dataset.kept(-1).whole()
     last = batch.where(_ends(task, batch))
     if not last.size:
         return False
     if task.terminal is None and not ended_by_state(dataset.data, task.horizon)[dataset.starts[-2] :].any():
         return False
-    paid = _rewards(task, dataset.kept().where(~_ends(task, dataset.kept())))
+    rows = dataset.kept().whole()
+    paid = _rewards(task, rows.where(~_ends(task, rows)))
     if len(np.unique(paid)) < 2:  # one cost for every step can only be meant to hurry the ending
         return False
     payoff = (task.reward(last.next_states, last.actions) if task.reward else last.rewards).max()

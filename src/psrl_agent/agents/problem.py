@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gp_control.model import bounds
-from gp_control.model.selection import is_sparse
+from gp_control.model.candidates import is_sparse
+from gp_control.model.regressors import Regressors
 from gp_control.mpc.design import MPC, SAMPLES, Design
 from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.functions.base import Function, Sum, as_function
@@ -47,7 +48,7 @@ class Problem:
         self._belief, self._known = belief, belief.known
         self._needs_mpc = bool(belief.settings.plant and belief.settings.plant.needs_mpc)
         self._is_stated = bool(belief.stated.prior and belief.is_plain)
-        self.payoffs = Payoffs(belief.known, belief.dataset)
+        self.payoffs = Payoffs(belief.known, belief.dataset, Regressors.of(belief.plant))
 
     def for_belief(self, belief: Belief) -> "Problem":
         """Of one with more data. A stated task's does not depend on them, and keeps its planner's grid."""
@@ -149,7 +150,9 @@ class Problem:
         """States at which an episode may begin: the task's, or else those at which the last batches of data did."""
         known, lags, dataset = self._known, self._belief.lags, self._belief.dataset
         if known.outlasts_horizon and dataset.size:
-            return np.array([lags.at_rest(batch.states[0], batch.actions[0]) for batch in dataset.batches[-STARTS:]])
+            firsts = np.array([lags.at_rest(batch.states[0], batch.actions[0]) for batch in dataset.batches[-STARTS:]])
+            is_read = np.isfinite(firsts).all(1)
+            return firsts[is_read] if is_read.any() else self._belief.data.x[:1, : lags.state_dim]
         states = known.first_states(balanced_normals(np.random.default_rng(0), (STARTS, known.state_dim)))
         return lags.at_rest(states, np.zeros((STARTS, known.action_dim)))
 

@@ -12,7 +12,7 @@ from gp_control.archive import File, Format, damaged, read_archive, write_archiv
 from gp_control.data.dataset import Dataset
 from gp_control.model.fit import Fit
 from gp_control.seeding import entropy_of
-from gp_control.storage import StoredFit, arrays_of, dataset_from
+from gp_control.storage import StoredFit, StoredService, arrays_of, dataset_from
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.prior import Prior
 from psrl_agent.agents.adapters.callbacks import EpisodeRecord
@@ -23,7 +23,7 @@ from psrl_agent.agents.schemas import USERS_OWN, StoredAgent, StoredWorld, decod
 from psrl_agent.agents.settings import Settings
 from psrl_agent.importing import is_ours
 
-AGENT = Format("psrl-agent", 3, "a saved agent")
+AGENT = Format("psrl-agent", 4, "a saved agent")
 WARM_START = "warm_start/"
 Arguments = dict[str, Any]
 """A user's, by name."""
@@ -57,6 +57,8 @@ class Snapshot:
     history: list[EpisodeRecord]
     dataset: Dataset
     fits: dict[str, Fit]
+    in_service: tuple[Dataset, dict[str, Fit]] | None
+    """The data and the fits of the model that acts on a plant."""
     warm_start: dict[str, Array]
 
     def write(self, file: File) -> None:
@@ -74,6 +76,7 @@ class Snapshot:
             history=[dict(record) for record in self.history],
             outliers=self.dataset.outliers,
             fits={name: StoredFit.of(fit) for name, fit in self.fits.items()},
+            in_service=StoredService.of(*self.in_service) if self.in_service else None,
         )
         arrays = arrays_of(self.dataset) | {WARM_START + name: array for name, array in self.warm_start.items()}
         write_archive(file, AGENT, msgspec.to_builtins(header), arrays)
@@ -118,7 +121,7 @@ class Snapshot:
             outliers = screened(whole, task, plant, is_log=bool(self.interface.stated)).outliers
         if outliers == self.dataset.outliers:
             return self
-        return dataclasses.replace(self, dataset=self.dataset.with_outliers(set(outliers)), fits={})
+        return dataclasses.replace(self, dataset=self.dataset.with_outliers(set(outliers)), fits={}, in_service=None)
 
 
 def _migrated(header: dict[str, Any]) -> dict[str, Any]:
@@ -129,6 +132,8 @@ def _migrated(header: dict[str, Any]) -> dict[str, Any]:
         header = header | {"version": 2, "subclasses": [], "outliers": None, "world": world}
     if header["version"] == 2:  # its fits were of another model, so its data are fitted again
         header = header | {"version": 3, "fits": {}}
+    if header["version"] == 3:  # its model is judged before it next acts
+        header = header | {"version": 4, "in_service": None}
     if header["version"] != AGENT.version:
         raise ValueError(f"there was no version {header['version']}")
     return header
@@ -153,6 +158,7 @@ def _decoded(header: StoredAgent, arrays: dict[str, Array]) -> Snapshot:
         history=header.history,  # type: ignore[arg-type]  # a user may have added to the records
         dataset=dataset,
         fits={name: fit.restored() for name, fit in header.fits.items()},
+        in_service=header.in_service.restored(dataset) if header.in_service else None,
         warm_start={
             name.removeprefix(WARM_START): array for name, array in arrays.items() if name.startswith(WARM_START)
         },

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from gp_control.data.frames import Timing
-from gp_control.storage import StoredFit
+from gp_control.storage import StoredFit, StoredService
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import Identity
 from gp_mdp_envs.functions.kernel import Kernel
@@ -100,6 +100,7 @@ class StoredAgent(msgspec.Struct, kw_only=True):
     outliers: tuple[int, ...] | None
     """None if the data have not been screened."""
     fits: dict[str, StoredFit]
+    in_service: StoredService | None
 
 
 def encode(value: object) -> Json:

@@ -17,6 +17,7 @@ from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
 from gp_mdp_envs.mdp.planning import Policy, Solved, act_with_memory
 from psrl_agent.agents.belief import Belief
+from psrl_agent.agents.commissioning import verdict_of
 from psrl_agent.agents.knowledge import Knowledge
 from psrl_agent.agents.problem import Believe, Bonus
 from psrl_agent.planning.mpc import Checked, MPCFeedback
@@ -162,6 +163,7 @@ class Strategy:
     """What a trial plays until there is."""
     values_expire: int = 0
     """The step from which an update plans afresh."""
+    is_trusted: bool = True
 
     def planned_at(self, knowledge: Knowledge, start: PlanStart) -> "Strategy":
         expire = self.values_expire
@@ -198,4 +200,7 @@ class Strategy:
 
     def refitted(self, transitions: Transitions, step: int) -> "Strategy | None":
         knowledge = self.knowledge.caught_up(self.knowledge.belief.dataset.extended(transitions))
-        return self.planned_at(knowledge, PlanStart(step)) if knowledge.belief.has_model else None
+        if not knowledge.belief.has_model:
+            return None
+        is_trusted = not knowledge.belief.is_judged or verdict_of(knowledge).ok
+        return replace(self, is_trusted=is_trusted).planned_at(knowledge, PlanStart(step))

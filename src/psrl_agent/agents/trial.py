@@ -34,12 +34,16 @@ class Trial:
     def record(self, action: Array, outcome: Outcome, receipt: Receipt | None) -> bool:
         """Whether the episode is over."""
         task, step = self.interface.task, self.episode.step
-        reached = self.interface.states(outcome.observation, f"the environment's observation after step {step}")[0]
+        name = f"the environment's observation after step {step}"
+        reached = self.interface.states(outcome.observation, name, may_be_missing=bool(self.settings.plant))[0]
+        if np.isinf(reached).any():
+            raise ValueError(f"{name} must be finite, or NaN where a reading is missing; got {reached}")
         try:
             reward = np.asarray(outcome.reward, dtype=float).item()
         except (TypeError, ValueError):
             reward = math.nan
-        if not math.isfinite(reward):
+        is_unknown = math.isnan(reward) and np.isnan([self.state, reached]).any()  # as it is of a missing reading
+        if not (math.isfinite(reward) or is_unknown):
             raise ValueError(
                 f"the environment's reward must be one finite number, not NaN or infinity; got {outcome.reward!r} at "
                 f"step {step}"
@@ -70,7 +74,8 @@ class Trial:
         # A GP MDP's move after step H is not data.
         if not is_lost and (not out_of_time or task.outlasts_horizon or task.is_bandit):
             self.rows.append(row)
-        self.state, self.reward, self.total_reward = reached, reward, self.total_reward + reward
+        self.state, self.reward = reached, None if is_unknown else reward
+        self.total_reward += self.reward or 0.0
         return stopped or out_of_time
 
     def take_transitions(self) -> Transitions | None:
@@ -109,7 +114,9 @@ class UsersTrial:
         rows = batch.where(np.arange(batch.size) < self.episode.step - self.record["steps"])
         if not rows.size:
             return 0
-        paid = rows.rewards if reward is None or np.isfinite(rows.rewards).all() else reward(rows.states, rows.actions)
+        paid, read = rows.rewards, rows.where(np.flatnonzero(np.isfinite(rows.states).all(1)))
+        if reward and not np.isfinite(paid).all():
+            paid = reward(read.states, read.actions) if read.size else read.rewards
         if not self.record["steps"]:
             self.record["episode"] = len(history) + 1
             history.append(self.record)

@@ -7,11 +7,12 @@ import numpy as np
 
 from gp_control.data.log import Log
 from gp_control.model import compiled
+from gp_control.model.candidates import Candidates
 from gp_control.model.dynamics import Dynamics, FromRows
 from gp_control.model.fit import Fit
+from gp_control.model.interpolation import interpolated
 from gp_control.model.posterior import Learner, NarxLearner, Regressed, conditioned_on
 from gp_control.model.regressors import Regressors
-from gp_control.model.selection import Selection
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Affine, Function, as_function
 from gp_mdp_envs.functions.prior import Prior
@@ -39,6 +40,7 @@ class GivenLearner(Learner):
         raise TypeError("a given posterior has no fit")
 
     def model(self, fit: Fit | None, log: Log) -> Regressed:
+        log = interpolated(log, self.regressors).whole()
         regressors = self.regressors.suited_to(log.inputs, log.targets, self.space)
         return conditioned_on(OnRegressors(self.posterior, self.methods, regressors), log)
 
@@ -57,13 +59,13 @@ class SolverLearner(NarxLearner):
         return self._kind(has_own_solver=True)
 
     def fit(self, log: Log) -> Fit:
-        regressors, credible = self._credible(log)
-        return Selection(regressors, credible, self.chooses_history).fitted(regressors.lags[2:], only_rbf=True).fit
+        regressors, credible = self.credible(log)
+        return Candidates(regressors, credible).nonlinear(regressors.lags[2:], only_rbf=True)
 
     def model(self, fit: Fit | None, log: Log) -> Regressed:
         if fit is None:
             return super().model(fit, log)
-        regressors, credible = self._credible(log)
+        regressors, credible = self.credible(log)
         inner = PerOutput.under(fit, self.solver, is_reward=regressors.is_reward)
         return conditioned_on(OnRegressors(inner, METHODS, regressors), credible)
 

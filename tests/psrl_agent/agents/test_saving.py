@@ -152,7 +152,7 @@ def test_a_version_2_file_opens_whole_and_goes_on():
 
 def test_a_version_3_file_keeps_its_fit_whatever_the_defaults_become(monkeypatch):
     monkeypatch.setattr(posterior, "REFIT_GROWTH", 1.0)
-    monkeypatch.setattr(posterior, "Selection", None)
+    monkeypatch.setattr(posterior, "select", None)
     agent = GPPSRL.load(FIXTURES / "agent-v3.zip")
     expected = json.loads((FIXTURES / "agent-v3.json").read_text())
     assert agent.history == expected["history"] and agent.settings.plant == Plant(move_cost=0.01)
