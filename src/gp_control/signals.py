@@ -13,14 +13,14 @@ import pandas as pd
 
 from gp_control import checks
 from gp_control.checks import Array, UnknownName, nearest_name, suggestion
-from gp_control.data.columns import by_label, column, numbers_in
-from gp_control.data.times import duration, usual_interval
+from gp_control.data.columns import by_label, column, misread_header, numbers_in, spelling
+from gp_control.data.segments import JITTER, usual_interval
+from gp_control.data.times import duration
 from gp_control.plant import LARGEST_STATE, Names
 
 Range = tuple[float | None, float | None]
 Value = TypeVar("Value")
 ALIKE, LIKELY_TYPO = 0.4, 0.7  # difflib's similarity of two names
-JITTER = 0.4  # of a step, within which a row's time counts as the next step's
 SLACK = 0.05  # of an input's range, by which a measurement of it may pass a bound
 
 
@@ -103,7 +103,7 @@ class SampleTime(NamedTuple):
     def fits(self, times: Array) -> bool:
         """Whether these are one step apart, but for jitter."""
         is_even = not (np.abs(np.diff(times) / self.value - 1) > JITTER).any()
-        return is_even and (len(times) < 10 or math.isclose(usual_interval(times), self.value, rel_tol=0.1))
+        return is_even and (len(times) < 10 or math.isclose(usual_interval(np.diff(times)), self.value, rel_tol=0.1))
 
     def require_fit(self, role: str, times: Array) -> None:
         if not self.fits(times):
@@ -221,25 +221,27 @@ class Signals:
         steps = np.arange(max(map(len, parts)))
         return np.column_stack([part.take(steps, mode="clip") for part in parts])
 
-    def table(self, frame: pd.DataFrame, role: str, names: Sequence[str]) -> Array:
+    def table(self, frame: pd.DataFrame, role: str, names: Sequence[str], time: str | None = None) -> Array:
         """[rows, names] of a user's frame, with angles in radians and NaN for what is missing."""
-        found, columns = names_in(frame, role), []
+        found, others, columns = names_in(frame, role), [*self.all, time], []
         if not len(frame):
             raise ValueError(f"{role} has no rows")
         for name in names:
-            if name not in found and len(found) == 1:
-                raise UnknownName(f"{role} lacks {name!r}, and has only {found[0]!r}; was it read with the right sep=?")
-            if name not in found:
-                raise self._lacking(role, name, found)
-            values = numbers_in(column(frame, name, "the controller"))
+            if spelling(name, found, others) is None:
+                cause = misread_header(frame, name)
+                raise UnknownName(f"{role} lacks {name!r}{cause}") if cause else self._lacking(role, name, found)
+            values = numbers_in(column(frame, name, "the controller", others))
             columns.append(self._valid_values(name, values, role) if name in self.outputs else values)
         return np.reshape(columns, (len(names), len(frame))).T
 
     def held_in(self, frame: pd.DataFrame, role: str) -> list[str]:
         """The exogenous signals that a user's frame leaves out."""
         found = names_in(frame, role)
-        lacking = [name for name in self.exogenous if name not in found]
-        self._refuse_typos(role, found, lacking, cutoff=LIKELY_TYPO)
+        spellings = {name: spelling(name, found, self.all) for name in self.all}
+        lacking = [name for name in self.exogenous if spellings[name] is None]
+        self._refuse_typos(
+            role, [each for each in found if each not in spellings.values()], lacking, cutoff=LIKELY_TYPO
+        )
         return lacking
 
     def _valid_values(self, name: str, values: Array, role: str) -> Array:

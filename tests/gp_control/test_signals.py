@@ -72,8 +72,11 @@ def test_a_typo_gets_the_right_name_in_a_reading_a_log_and_a_function(pair):
     reading = {typo if each == name else each: value for each, value in READING.items()} | {"Time": 0}
     with pytest.raises(ValueError, match=f"lacks '{name}'; the nearest name in it is '{typo}'"):
         SIGNALS.values(reading)
-    with pytest.raises(ValueError, match=f"lacks '{name}'; the nearest name in it is '{typo}'"):
-        SIGNALS.table(pd.DataFrame([reading]), "a log", SIGNALS.observed)
+    if typo == name.upper():  # a header's letter case does not count
+        assert SIGNALS.table(pd.DataFrame([reading]), "a log", [name]).shape == (1, 1)
+    else:
+        with pytest.raises(ValueError, match=f"lacks '{name}'; the nearest name in it is '{typo}'"):
+            SIGNALS.table(pd.DataFrame([reading]), "a log", SIGNALS.observed)
     with pytest.raises(KeyError, match=f"did you mean '{name}'"):
         SIGNALS.reading_of(PRESENT)[typo]
 

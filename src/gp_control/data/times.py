@@ -1,182 +1,170 @@
-"""A log's clock: its rows in order and once each, where they do not follow on, and their transitions at a step."""
+"""Where a frame has its times, and what they are as numbers."""
 
 import contextlib
 import datetime as dt
-import itertools
-import zoneinfo
+import re
+import warnings
 from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage
+from pandas.tseries.api import guess_datetime_format
 
 from gp_control import checks
 from gp_control.checks import Array
-from gp_control.data.columns import bad_row, column, numbers_in
+from gp_control.data.columns import NUMBER_LIKE, bad_row, column, names_of, numbers_in, spelling
 
-HOUR = 3600.0
-REGULAR = 0.8  # the share of intervals that are the usual one, in a log that was sampled by a clock
-BRIDGED = 0.2  # of a step. A hole that is shorter costs nothing
-MOST_STEPS = 10**7
+HOUR, DAY = 3600.0, 86400.0
+TIME_LIKE = re.compile(r"(?i:time|date)|^t$")  # of a name
+DURATION = r"(\d+ days? )?\d+:\d\d:\d\d(\.\d+)?$"  # or a time of day. It is how `run.log.to_csv` writes its times
+NUMERIC_DATE = r"^(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d)\b"
+SPELLED_OUT = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|\d ?[ap]m$)|^\d{4}[./-]\d"
+CONVERT = "Convert it with pd.to_datetime and its format="
 
 
 class Clock(NamedTuple):
     times: Array
-    """In seconds if they were date-times. NaN where one is missing."""
-    local_start: dt.datetime | None = None
-    """What 0 stands for, if they had no time zone."""
+    """NaN where one is missing."""
+    name: str
+    has_unit: bool
+    """If so, they are seconds. Plain numbers have none."""
+    is_guessed: bool = False
+    """Whether it is a column that the user did not name."""
 
 
-def clock_of(frame: pd.DataFrame, time: str | None) -> Clock | None:
-    """Without `time` it is the index, unless that only numbers the rows."""
-    numbers_rows = frame.index.dtype.kind in "iu" and frame.index.name is None
-    if time is None and (numbers_rows or frame.index.nlevels > 1):
+def clock_of(frame: pd.DataFrame, time: str | None, signals: Collection[object] = ()) -> Clock | None:
+    """The column `time`, or else the index, unless that only numbers the rows."""
+    if time is not None and not isinstance(time, str | int):
+        raise TypeError(f"time must be the name of a column, got {type(time).__name__}")
+    if time is not None:
+        return _clock(column(frame, time, "time", signals))
+    levels = [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
+    timed = [each for each in levels if each.dtype.kind in "mM" or TIME_LIKE.search(str(each.name))]
+    level = max(timed, key=pd.Index.nunique, default=levels[-1])
+    numbers_rows = level.dtype.kind in "iu" and level.name is None
+    if numbers_rows or (len(levels) > 1 and not timed and not _has_dates(level) and level.dtype.kind != "f"):
         return None
-    values = pd.Series(frame.index, name=frame.index.name or "index") if time is None else column(frame, time, "time")
-    if isinstance(values.dtype, pd.PeriodDtype):
-        values = values.dt.to_timestamp()
-    if values.dtype.kind == "m":
-        return Clock(values.dt.total_seconds().to_numpy(float, na_value=np.nan))
-    first = next(iter(values.dropna()), 0)
-    if values.dtype.kind != "M" and pd.notna(pd.to_numeric(str(first).replace(",", "."), errors="coerce")):
-        times = numbers_in(values)
-        return Clock(times - times[np.isfinite(times)][:1].sum())
-    instants = pd.to_datetime(values, format="ISO8601", utc=True, errors="coerce")
-    if len(rows := np.flatnonzero(instants.isna() & values.notna())):
-        raise bad_row(values, rows[0], "a number or an ISO 8601 time", "Convert it with pd.to_datetime and its format=")
-    start = instants.min()
-    is_local = pd.notna(start) and pd.Timestamp(first).tzinfo is None
-    times = (instants - start).dt.total_seconds().to_numpy(float, na_value=np.nan)
-    return Clock(times, start.tz_localize(None).to_pydatetime(warn=False) if is_local else None)
+    return _clock(pd.Series(level, name=level.name or "index"))
+
+
+def guessed_clock(frame: pd.DataFrame, signals: Collection[object]) -> Clock | None:
+    """The finest column that has the look of a clock. To ignore it would join rows across its gaps, or backwards."""
+    names, clocks = names_of(frame), []
+    taken = {spelling(name, names, signals) for name in signals}
+    for name, (_, values) in zip(names, frame.items(), strict=False):
+        if name in taken or not (TIME_LIKE.search(name) or _has_dates(values)):
+            continue
+        with contextlib.suppress(ValueError):
+            clock = _clock(values.rename(name), is_guessed=True)
+            if np.isfinite(clock.times).mean() > 0.5 and (_has_dates(values) or _counts_evenly(clock.times)):
+                clocks.append(clock)
+    return max(clocks, key=lambda each: len(np.unique(each.times)), default=None)
 
 
 def duration(step: object) -> float:
     """In the times' own unit, or in seconds."""
-    if isinstance(step, str | dt.timedelta | np.timedelta64):
+    if is_duration(step):
         with contextlib.suppress(ValueError):
-            step = pd.Timedelta(step).total_seconds() if str(step).strip("0123456789. ") else float(str(step))
+            step = pd.Timedelta(step).total_seconds()
+    elif isinstance(step, str):
+        with contextlib.suppress(ValueError):
+            step = float(step)
     return checks.positive("step", step)
 
 
-def numbered(index: pd.Index) -> tuple[Array, Array]:
-    """Times and rows for a frame with no clock. Row numbers that rise and skip show where rows were dropped."""
-    rows, counts = np.arange(len(index)), index.dtype.kind in "iu" and index.is_monotonic_increasing and index.is_unique
-    return np.asarray(index if counts else rows, dtype=float), rows
-
-
-def segments(clock: Clock, values: Array, *, keeps_beat: bool) -> list[tuple[Array, Array]]:
-    """Rising times, and their rows. There are several if the clock starts again, as when two runs are in one file.
-
-    If it `keeps_beat`, each row is to be a step, so most must have a time of their own.
-    """
-    rows = np.flatnonzero(np.isfinite(clock.times))
-    back, forth = ((sign * np.diff(clock.times[rows]) > 0).sum() for sign in (-1, 1))
-    if min(back, forth) > 0.1 * len(rows):  # in no order at all
-        rows = rows[np.argsort(clock.times[rows], kind="stable")]
-    elif back > forth:
-        rows = rows[::-1]
-    times = _without_clock_changes(clock.times[rows], clock.local_start)
-    is_new = ~pd.DataFrame(np.c_[times, values[rows]]).duplicated().to_numpy()
-    times, rows = times[is_new], rows[is_new]
-    usual, parts = usual_interval(times), [np.arange(len(times))]
-    restarts = np.flatnonzero(np.diff(times) < -2.5 * usual) + 1
-    crowded = [(np.abs(np.diff(each)) < usual / 2).sum() for each in (times, np.sort(times))]
-    if crowded[1] > crowded[0] + 2 * len(restarts):  # so they overlap
-        parts = np.split(parts[0], restarts)
-    ordered = [part[np.argsort(times[part], kind="stable")] for part in parts]
-    latest = [part[np.append(np.diff(times[part]) > 0, True)[: len(part)]] for part in ordered]
-    if keeps_beat and sum(map(len, latest)) < 0.6 * len(times):
-        raise ValueError("most rows share their time, as if it had been rounded; leave out time=, or give step=")
-    return [(times[part], rows[part]) for part in latest]
-
-
-def usual_interval(times: Array) -> float:
-    intervals = np.diff(times)
-    if not len(intervals := intervals[intervals > 0]):
-        return 1.0
-    middle = np.median(intervals)
-    near = intervals[np.abs(intervals - middle) < 0.6 * middle]
-    return float(near.mean() if len(near) else middle)
-
-
-def ticks_of(times: Array, usual: float) -> Array | None:
-    """The number of usual intervals since the first row, whatever the jitter. None for a log that keeps no beat."""
-    counts = np.arange(len(times))
-    # A gap shifts all later rows, and jitter only its own.
-    late = ndimage.median_filter(times / usual - counts, 5, mode="mirror" if len(times) > 2 else "nearest")
-    intervals = np.diff(times) / usual
-    is_usual = (np.abs(intervals - 1) < 0.4) | ((np.abs(np.diff(late)) < 0.5) & (np.abs(intervals - 1) < 0.8))
-    spans = np.where(is_usual, 1, intervals.round())
-    return np.append(0, spans.cumsum()) if is_usual.sum() >= REGULAR * len(intervals) - 2 else None
-
-
-def _without_clock_changes(times: Array, local_start: dt.datetime | None) -> Array:
-    """Local times jump by an hour, at instants at which some time zone changes its offset."""
-    if local_start is None or (usual := usual_interval(times)) > HOUR / 2:
-        return times
-    jumps, shifts = np.diff(times) - usual, np.zeros(len(times))
-    for row in itertools.islice(np.flatnonzero(np.abs(np.abs(jumps) - HOUR) < usual / 2), 100):
-        middle = local_start + dt.timedelta(seconds=(times[row] + times[row + 1]) / 2)
-        zones = map(zoneinfo.ZoneInfo, zoneinfo.available_timezones())
-        if any(zone.utcoffset(middle) != zone.utcoffset(middle.replace(fold=1)) for zone in zones):
-            shifts[row + 1] = np.sign(jumps[row]) * HOUR
-    return times - shifts.cumsum()
-
-
-def transitions_in(
-    times: Array,
-    values: Array,
-    size: int,
-    usual: float,
-    step: float | None,
-    *,
-    stepwise: Collection[int],
-    is_discrete: bool,
-) -> tuple[Array, int]:
-    """Rows of state, action and next state; and how many there would be with nothing missing."""
-    ticks = ticks_of(times, usual)
-    if step is None:
-        follows = np.abs(np.diff(times) / usual - 1) < 0.4 if ticks is None else np.diff(ticks) == 1
-        rows, possible = np.c_[values[:-1], values[1:, :size]][follows], round((times[-1] - times[0]) / usual)
-        return rows[np.isfinite(rows).all(1)], possible if ticks is None else int(max(ticks[-1], len(times) - 1))
-    times, step, reach = (times - times[0]) / usual, step / usual, max(1.0, step / usual)
-    if ticks is not None:  # so that jitter changes nothing. A logger that is late now and then loses no row either
-        is_last, reach = np.append(np.diff(ticks) > 0, True), 1.0
-        times, values, step = (
-            ticks[is_last],
-            values[is_last],
-            round(step) if abs(step - round(step)) < 0.02 * step else step,
-        )
-    if times[-1] / step > MOST_STEPS:
-        raise ValueError(f"the log's times span over {MOST_STEPS:,} steps; is one of them wrong?")
-    grid, reach = step * np.arange(int(times[-1] / step + 1e-9) + 1), max(reach, BRIDGED * step)
-    readings = np.column_stack([_read(times, values[:, i], grid, reach, holds=i in stepwise) for i in range(size)])
-    played = np.column_stack(
-        [_played(times, each, grid, reach, is_discrete=is_discrete) for each in values[:, size:].T]
+def is_duration(step: object) -> bool:
+    return isinstance(step, dt.timedelta | np.timedelta64) or (
+        isinstance(step, str) and bool(step.strip("0123456789. "))
     )
-    rows = np.c_[readings[:-1], played, readings[1:]]
-    return rows[np.isfinite(rows).all(1)], len(rows)
 
 
-def _read(times: Array, values: Array, grid: Array, reach: float, *, holds: bool) -> Array:
-    """At the grid's instants, as a controller would read it. NaN between values that are further apart than `reach`."""
-    times, values = times[np.isfinite(values)], values[np.isfinite(values)]
-    if not len(times):
-        return grid * np.nan
-    before = np.searchsorted(times, grid + 1e-9) - 1
-    is_known = (before >= 0) & ((np.diff(times, append=np.inf)[before] <= reach) | (grid - times[before] < 1e-9))
-    return np.where(is_known, values[before] if holds else np.interp(grid, times, values), np.nan)
+def _clock(values: pd.Series, *, is_guessed: bool = False) -> Clock:
+    name = str(values.name)
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.to_timestamp()
+    if values.dtype.kind not in "iufmM" and _has_dates(values):
+        values = _parsed(values, may_guess=is_guessed)
+    if values.dtype.kind == "M":
+        values = pd.to_datetime(values, utc=True)
+        values = values - values.min() if values.notna().any() else pd.Series(pd.NaT, values.index, "m8[ns]")
+    if values.dtype.kind == "m":
+        return Clock(values.dt.total_seconds().to_numpy(float, na_value=np.nan), name, True, is_guessed)
+    if (
+        values.dtype.kind == "O"
+        and values.notna().any()
+        and not any(re.match(NUMBER_LIKE, str(each)) for each in values)
+    ):
+        raise bad_row(values, int(values.notna().argmax()), "a number or a date", "Name the log's times as time=")
+    times = numbers_in(values)
+    return Clock(times - times[np.isfinite(times)][:1].sum(), name, False, is_guessed)
 
 
-def _played(times: Array, values: Array, grid: Array, reach: float, *, is_discrete: bool) -> Array:
-    """The mean over each step, where a value holds until the next but for no longer than `reach`."""
-    times, values = times[np.isfinite(values)], values[np.isfinite(values)]
-    if not len(times) or len(grid) < 2:
-        return grid[1:] * np.nan
-    edges = np.union1d(grid, times[times < grid[-1]])
-    last, firsts = np.searchsorted(times, edges[:-1], "right") - 1, np.searchsorted(edges, grid[:-1])
-    held = np.where((last >= 0) & (edges[1:] - times[last] <= reach + 1e-9), values[last], np.nan)
-    lowest, highest = (each.reduceat(held, firsts) for each in (np.minimum, np.maximum))
-    means = np.add.reduceat(held * np.diff(edges), firsts) / np.diff(grid)
-    return np.where(lowest == highest, lowest, np.nan if is_discrete else means)
+def _has_dates(values: pd.Series | pd.Index) -> bool:
+    """Or durations, also as text."""
+    if values.dtype.kind != "O":
+        return values.dtype.kind in "mM"
+    sample = pd.Series(values).dropna().head(9)
+    return any(
+        re.search(r"\d:\d|\d[./-]\d+[./-]\d|\d{4}-\d|\dT\d|[A-Za-z]{3}\W+\d{2,4}\b", str(each)) for each in sample
+    )
+
+
+def _parsed(values: pd.Series, *, may_guess: bool) -> pd.Series:
+    """Date-times or durations from text. Text with no digit, such as a header that is repeated, is a missing time."""
+    text = values.astype(object).map(str).astype(object).str.strip()
+    is_given = text.str.contains(r"\d").to_numpy(bool)
+    text = text.where(is_given)
+    given = text[is_given]
+    if given.str.match(DURATION).all():
+        return _past_midnight(pd.to_timedelta(text, errors="coerce"))
+    if re.match(NUMERIC_DATE, given.iloc[0]):
+        readings = [_dates(text, dayfirst=each) for each in _day_orders(given, may_guess=may_guess)]
+        if len(readings) > 1 and not may_guess:
+            raise bad_row(values, int(is_given.argmax()), "a date with only one reading", CONVERT)
+        instants = min(readings, key=lambda each: each.max() - each.min())
+    else:
+        instants = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+        if instants[is_given].isna().any() and re.search(SPELLED_OUT, given.iloc[0]):
+            instants = _dates(text, dayfirst=False)
+    for row in np.flatnonzero(instants.isna().to_numpy() & is_given):
+        raise bad_row(values, int(row), "a number or a date", CONVERT)
+    return instants
+
+
+def _day_orders(text: pd.Series, *, may_guess: bool) -> list[bool]:
+    """The values of `dayfirst` that dates such as 13/03/2025 leave open."""
+    first, second, year = text.str.extract(NUMERIC_DATE).astype(float).to_numpy().T
+    if (second > 12).any() and not (first > 12).any():
+        return [False]
+    may_begin_with_year = (year <= 31).all() and not may_guess
+    is_sure = (first == second).all() or ((first > 12).any() and not (second > 12).any())
+    return [True] if is_sure and not may_begin_with_year else [True, False]
+
+
+def _dates(text: pd.Series, *, dayfirst: bool) -> pd.Series:
+    """By the first row's format if that fits all, which is many times faster."""
+    with warnings.catch_warnings(action="ignore"):  # pandas' advice on formats
+        form = guess_datetime_format(text.dropna().iloc[0], dayfirst=dayfirst) or "mixed"
+        instants = pd.to_datetime(text, format=form, dayfirst=dayfirst, utc=True, errors="coerce")
+        if form != "mixed" and instants.count() < text.count():
+            return pd.to_datetime(text, format="mixed", dayfirst=dayfirst, utc=True, errors="coerce")
+    return instants
+
+
+def _past_midnight(times: pd.Series) -> pd.Series:
+    """Times of day start again each day."""
+    jumps = times.dt.total_seconds().ffill().diff().fillna(0).to_numpy()
+    days = -np.sign(jumps) * ((np.abs(jumps) > DAY - HOUR) & (times.max().total_seconds() < DAY))
+    return times + pd.to_timedelta(days.cumsum(), unit="D").to_numpy()
+
+
+def _counts_evenly(times: Array) -> bool:
+    """As a residence time or a temperature named t does not. Gaps are whole multiples of the shortest interval."""
+    intervals = np.diff(times[np.isfinite(times)])
+    if not len(intervals := intervals[intervals != 0]):
+        return False
+    intervals = intervals * np.sign(np.quantile(intervals, 0.5, method="lower"))
+    is_even = np.abs(intervals / np.median(np.abs(intervals)) - 1) < 0.3
+    multiples = intervals / np.abs(intervals).min()
+    return bool(is_even.mean() > 0.7 or ((intervals > 0).mean() > 0.9 and np.allclose(multiples, multiples.round())))
