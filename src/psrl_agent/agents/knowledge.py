@@ -1,7 +1,7 @@
 """What an agent knows once it has been set up, and how logs add to it."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+from gp_control.data import screening
 from gp_control.data.dataset import Dataset, Transitions
-from gp_control.data.frames import FrameLog, Timing, continuing, read_frame
+from gp_control.data.frames import FrameLog, Layout, Timing, continuing, read_frame
 from gp_control.data.log import Log
-from gp_control.data.screening import gross_errors, new_outliers
 from gp_control.plant import PlantSpec
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.blocks import block_columns
@@ -50,21 +50,30 @@ class Knowledge(NamedTuple):
     def with_belief(self, belief: Belief) -> "Knowledge":
         return Knowledge(self.interface, belief, self.problem.for_belief(belief))
 
-    def with_log(self, log: UsersLog) -> "Knowledge":
+    def with_log(self, log: UsersLog, *, played: int = 0) -> "Knowledge":
+        """As many rows as have just been `played` are new, even if a simulation has repeated itself."""
         interface, batch = self.interface, self.interface.transitions(log)
-        if not batch.size:
-            return self
-        dataset = self.screened(self.belief.dataset.extended(batch), is_log=True)
-        kept = dataset.kept(-1)
-        actions = interface.actions(log.actions, clipped=False) if interface.stated else kept.actions
-        if doubt := interface.doubt_of_units(np.concatenate([kept.states, kept.next_states]), actions):
-            warnings.warn(doubt, stacklevel=3)
+        batch, repeated = self.without_repeats(batch) if batch.size > played else (batch, None)
+        dataset, doubt = self.belief.dataset, None
+        if batch.size:
+            dataset = self.screened(dataset.extended(batch), is_log=True, log=log)
+            kept = dataset.kept(-1)
+            actions = interface.actions(log.actions, clipped=False) if interface.stated else kept.actions
+            doubt = interface.doubt_of_units(np.concatenate([kept.states, kept.next_states]), actions)
+        if repeated or doubt:
+            warnings.warn(". ".join(filter(None, [repeated, doubt])), stacklevel=4)
         return self.caught_up(dataset)
 
-    def screened(self, dataset: Dataset, *, is_log: bool) -> Dataset:
+    def without_repeats(self, batch: Transitions) -> tuple[Transitions, str | None]:
+        """A bandit's pulls repeat by design."""
+        return (batch, None) if self.interface.task.is_bandit else self.belief.dataset.without_repeats(batch)
+
+    def screened(self, dataset: Dataset, *, is_log: bool, log: UsersLog | None = None) -> Dataset:
+        """A `log` lends its names to the warning."""
         if not self.belief.settings.screen_outliers:
             return dataset
-        return screened(dataset, self.interface.task, self.belief.plant, is_log=is_log)
+        interface = self.interface.with_labels_of(log) if log else self.interface
+        return screened(dataset, interface, self.belief.plant, is_log=is_log)
 
     def try_functions(self, inputs: Array) -> None:
         """Call the user's functions as a planner would, so that a mistake in them costs no trial."""
@@ -139,18 +148,20 @@ def with_early_logs(knowledge: Knowledge, logs: Iterable[EarlyLog]) -> Knowledge
 class FrameColumns(NamedTuple):
     """The arguments of `observe_frame`."""
 
-    observations: Iterable[str]
-    actions: Iterable[str]
+    observations: Sequence[str]
+    actions: Sequence[str]
     time: str | None
     step: object
 
 
 def log_in(
-    frame: pd.DataFrame, columns: FrameColumns, plant: Plant | None, task: Task | None, last: Timing, known: Dataset
+    frame: pd.DataFrame, columns: FrameColumns, plant: Plant | None, task: Task | None, last: Timing
 ) -> FrameLog:
     """`last` is how the last frame was read."""
     stepwise = plant.angles + plant.setpoints + plant.disturbances if plant else ()
-    log = read_frame(frame, *columns, stepwise=stepwise, is_discrete=bool(task and task.discrete))
+    is_discrete = bool(task and task.discrete)
+    layout = Layout(columns.observations, columns.actions, stepwise, is_discrete, may_be_slow=plant is not None)
+    log = read_frame(frame, layout, columns.time, columns.step)
     if task:
         for name, table, size in (
             ("observations", log.states, task.state_dim),
@@ -158,24 +169,26 @@ def log_in(
         ):
             if table.shape[1] != size:
                 raise ValueError(f"{name} must name {size} columns, one for each coordinate; got {list(table.columns)}")
-    return continuing(log, last, known.data if known.size else None)
+    return continuing(log, last)
 
 
-def screened(dataset: Dataset, task: Task, plant: PlantSpec, *, is_log: bool) -> Dataset:
+def screened(dataset: Dataset, interface: EnvInterface, plant: PlantSpec, *, is_log: bool) -> Dataset:
     """With any outliers that its last batch has shown, and a warning that names them."""
+    task, start = interface.task, dataset.starts[-2]
     if not (is_log or task.outlasts_horizon):  # what our own environments show is right by construction
         return dataset
+    result, found = screening.screened(dataset, plant)
     # Later rows can show that a value was real after all, unless the prior rules it out.
-    rows, start = gross_errors(dataset.data, plant), dataset.starts[-2]
     if task.prior and not task.is_bandit:
-        rows |= {*dataset.outliers, *(start + np.flatnonzero(_against_prior(dataset.batches[-1], task))).tolist()}
-    result = dataset.with_outliers(rows)
-    if named := new_outliers(dataset, result):
-        in_batch = f" (this batch starts at row {start})" if start else ""
+        impossible = start + np.flatnonzero(_against_prior(dataset.batches[-1], task))
+        if len(impossible) or result.outliers is not dataset.outliers:
+            result = result.with_outliers({*result.outliers, *dataset.outliers, *impossible.tolist()})
+    if rows := screening.new_outliers(dataset, result):
+        whose = "the agent's transitions" + (f" (this batch starts at row {start})" if start else "")
         warnings.warn(
-            f"gross outliers are kept from the model: {named} of the agent's transitions{in_batch}. "
-            "agent.outliers lists them; if they are real, make the agent with screen_outliers=False",
-            stacklevel=5,
+            f"{screening.in_words(rows, found, interface.names, whose)}. agent.outliers lists them; if they are real, "
+            "make the agent with screen_outliers=False",
+            stacklevel=6,
         )
     return result
 

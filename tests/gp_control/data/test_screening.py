@@ -7,12 +7,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import reference
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 from systems import Slider, slider_log, slider_reward
 
-from gp_control.data.dataset import Transitions
-from gp_control.data.screening import gross_errors
+from gp_control.data import screening
+from gp_control.data.dataset import Dataset, Transitions
+from gp_control.data.screening import faults, screened
 from gp_control.plant import PlantSpec
 from psrl_agent import GPPSRL
 
@@ -23,7 +25,8 @@ UNBOUNDED_SPACES = {"observation_space": gym.spaces.Box(-np.inf, np.inf, (1,)), 
 def outliers_of(states, actions, reached, rewards=None):
     data = Transitions.of(states, actions, reached)
     plant = PlantSpec(observation_dim=1, action_low=-np.ones(1), action_high=np.ones(1))
-    return sorted(gross_errors(data if rewards is None else data._replace(rewards=rewards), plant))
+    found = faults(data if rewards is None else data._replace(rewards=rewards), plant)
+    return sorted({row for each in found for row in each.rows.tolist()})
 
 
 @given(
@@ -144,3 +147,84 @@ def test_glitches_are_also_kept_from_play_and_from_a_stated_prior():
         log[column][9] = 800
         with pytest.warns(UserWarning, match="row 9 of"):
             GPPSRL().setup(env).observe(*log)
+
+
+PLANT = PlantSpec(observation_dim=3, action_low=-np.ones(1), action_high=np.ones(1), setpoints=(1,), disturbances=(2,))
+
+
+def disturbed(seed, change=lambda disturbance: disturbance, rows=300):
+    """Readings of a level, a set-point and a disturbance; and the actions."""
+    rng = np.random.default_rng(seed)
+    actions = rng.uniform(-1, 1, rows)
+    disturbance = change(rng.uniform(-1, 1, rows // 5).repeat(5) + 0.01 * rng.normal(size=rows))
+    level = lfilter([0, 1], [1, -0.9], 0.3 * actions + 0.1 * disturbance) + 0.01 * rng.normal(size=rows)
+    return np.c_[level, np.arange(rows) // 50 % 2, disturbance], actions
+
+
+def causes(readings, actions):
+    found = faults(Transitions.of(readings[:-1], actions[:-1, None], readings[1:]), PLANT)
+    return {(each.signal, each.cause): each.rows.tolist() for each in found}
+
+
+@given(
+    st.integers(0, 999),
+    st.integers(0, 2),
+    st.sampled_from([-9999, 999.9, 32767, -1e30]),
+    st.sampled_from([1, 5, 200]),
+)
+def test_an_error_code_is_found_in_any_signal_however_long_it_is_held(seed, signal, code, length):
+    readings, actions = disturbed(seed)
+    readings[50 : 50 + length, signal] = code
+    assert causes(readings, actions) == {(signal, f"has the error code {code:g}"): list(range(49, 50 + length))}
+
+
+@given(st.integers(0, 999), st.sampled_from([1, 30]))
+def test_a_disturbance_that_jumps_is_believed_if_the_plant_responds(seed, length):
+    def jump(disturbance):
+        return np.where((np.arange(300) - 100) // length == 0, 60.0, disturbance)
+
+    assert not causes(*disturbed(seed, jump)) and not causes(*disturbed(seed, lambda each: jump(0 * each)))
+    readings, actions = disturbed(seed)
+    readings[:, 1], readings[:, 2] = jump(readings[:, 1]), jump(readings[:, 2])
+    assert causes(readings, actions) == {(2, "has a glitch of 60"): list(range(99, 100 + length))}
+
+
+@given(st.integers(0, 999), st.sampled_from([0, 2]), st.sampled_from([100, 240]))
+def test_a_frozen_sensor_is_found_also_if_it_never_recovers(seed, signal, first):
+    readings, actions = disturbed(seed)
+    value, others = readings[first, signal], np.delete(readings[:, signal], np.s_[first - 1 : first + 62])
+    assume(others.min() < value < others.max())  # or it might be saturated
+    readings[first : first + 60, signal] = value
+    assert causes(readings, actions) == {(signal, "is frozen"): list(range(first, min(first + 60, 299)))}
+
+
+@given(st.integers(0, 999))
+def test_readings_that_rightly_stay_the_same_are_kept(seed):
+    readings, actions = disturbed(seed)
+    noisy, rows = readings[:, 0], np.arange(300)
+    push = 3.0 * (rows // 100 == 1)
+    saturated = np.minimum(noisy + lfilter([0, 0.3], [1, -0.9], push), 0.7)
+    assert not causes(np.c_[saturated, readings[:, 1:]], actions + push)
+    actions = np.where(rows // 100 == 1, 0.02 * actions, actions)
+    level = lfilter([0, 0.3], [1, -0.9], actions)
+    kinds = {
+        "coarse": level.round(1),
+        "stuck by friction": np.append(0, np.cumsum(actions - actions.clip(-0.2, 0.2))[:-1]),
+        "held": noisy[::12].repeat(12),
+        "slow": np.where(rows % 8, np.nan, noisy),
+        "a flag": level > 0,
+    }
+    for kind, values in kinds.items():
+        assert not causes(np.c_[values, readings[:, 1:]], actions), kind
+
+
+def test_rows_that_come_one_at_a_time_are_screened_alike_and_seldom_all_again(monkeypatch):
+    readings, actions = disturbed(0, rows=1500)
+    readings[700:760, 0], readings[900::50, 2] = readings[700, 0], -9999
+    wanted, sizes = sorted(row for rows in causes(readings, actions).values() for row in rows), []
+    monkeypatch.setattr(screening, "faults", lambda data, plant: sizes.append(data.size) or faults(data, plant))
+    dataset = Dataset()
+    for i in range(1499):
+        row = Transitions.of(readings[i : i + 1], actions[i : i + 1, None], readings[i + 1 : i + 2])
+        dataset, _ = screened(dataset.extended(row), PLANT)
+    assert list(dataset.outliers) == wanted and len(wanted) == 84 and sum(sizes) < 30 * 1500
