@@ -24,11 +24,10 @@ from gp_control.controller_file import (
 )
 from gp_control.costs import NamedFallback, NamedFunctions, Values
 from gp_control.data.dataset import Dataset, Transitions
-from gp_control.data.screening import gross_errors, new_outliers
 from gp_control.excitation import pink_excitation
 from gp_control.fallback import action_of
 from gp_control.identified import Model
-from gp_control.logs import read_log
+from gp_control.logs import read_log, with_batch
 from gp_control.loop import ClosedLoop
 from gp_control.model.posterior import NarxPosterior, default_learner
 from gp_control.model.runs import held
@@ -133,7 +132,9 @@ class Controller:
         for frame in frames:
             batch = read_log(self._signals, frame, time, identified.dataset)
             if batch.size:
-                identified = identified.caught_up(self._with_batch(identified.dataset, batch))
+                dataset = with_batch(identified.dataset, batch, self._signals, identified.plant, screens=self._screens)
+                self._try_functions(dataset.kept(-1))
+                identified = identified.caught_up(dataset)
         time = self._time if time is None else str(time).strip()
         model = Model(identified, self._signals, time)
         if not identified.can_plan:
@@ -254,37 +255,6 @@ class Controller:
         controller._runs_started, controller._time = header.runs_started, header.time
         controller._model = Model(identified, controller._signals, header.time) if identified.can_plan else None
         return controller
-
-    def _with_batch(self, dataset: Dataset, batch: Transitions) -> Dataset:
-        plant, extended = self._identified.plant, dataset.extended(batch)
-        if self._screens:
-            extended = extended.with_outliers(gross_errors(extended.data, plant))
-            self._warn_of_error_codes(extended, first=dataset.size)
-        if rows := new_outliers(dataset, extended):
-            warnings.warn(
-                f"gross outliers are kept from the model: {rows} of all its transitions. model.outliers lists them; if "
-                "they are real, make the controller with screen_outliers=False",
-                stacklevel=3,
-            )
-        kept = extended.kept(-1)
-        self._signals.warn_of_units("the log", kept.actions, stacklevel=3)
-        self._try_functions(kept)
-        return extended
-
-    def _warn_of_error_codes(self, dataset: Dataset, *, first: int) -> None:
-        """Screening spares a disturbance, which may really jump. But one error code in it spoils the model."""
-        plant = self._identified.plant
-        for name, i in zip(self._signals.disturbances, plant.disturbances, strict=True):
-            others = tuple(each for each in plant.disturbances if each != i)
-            apart = gross_errors(dataset.data, dataclasses.replace(plant, disturbances=others)) - set(dataset.outliers)
-            if rows := [row for row in apart if row >= first]:
-                values = np.r_[dataset.data.states[rows, i], dataset.data.next_states[rows, i]]
-                worst = values[np.abs(values - np.median(dataset.data.states[:, i])).argmax()]
-                warnings.warn(
-                    f"the log has {worst:g} in {name!r}, far from its other values, and the model believes it. If it "
-                    "is an error code, list it in na_values= and identify a new controller",
-                    stacklevel=4,
-                )
 
     def _try_functions(self, rows: Transitions) -> None:
         if rows.size:

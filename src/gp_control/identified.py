@@ -10,9 +10,10 @@ from gp_control.analysis.causes import Cause
 from gp_control.analysis.check import Check, check
 from gp_control.analysis.simulation import simulate
 from gp_control.checks import Array
+from gp_control.data.columns import spelling
 from gp_control.data.log import Log
 from gp_control.data.times import clock_of
-from gp_control.logs import read_log, times_in
+from gp_control.logs import read_log
 from gp_control.signals import Signals, names_in
 from gp_control.strategy import Identification
 
@@ -97,13 +98,13 @@ class Model:
         for row, i in np.argwhere(np.isnan(values)):
             raise ValueError(f"{role} must be whole, and {names[i]!r} is missing or not valid in its row {row}")
         time = self._time_in(frame, role)
-        if clock := clock_of(pd.DataFrame(index=times_in(frame, time)), None):
+        if clock := clock_of(frame, time, self._signals.all):
             self._signals.step.require_fit(role, clock.times)
         return values
 
     def _time_in(self, frame: pd.DataFrame, role: str) -> str | None:
         """The column that `identify` was given, if the frame has it."""
-        return self._time if self._time in names_in(frame, role) else None
+        return self._time if self._time and spelling(self._time, names_in(frame, role), self._signals.all) else None
 
     def _remedy(self, cause: Cause) -> str:
         name = self._signals.observed[cause.coordinate]

@@ -93,7 +93,7 @@ def test_a_free_run_reads_its_frames_as_logs_are_read():
     held = model.simulate(SECOND[:5], SECOND[5:].assign(feed=SECOND["feed"][4]))[0]
     pd.testing.assert_frame_equal(model.simulate(SECOND[:5], SECOND[5:][["valve"]])[0], held)
     with pytest.raises(ValueError, match="did you mean 'feed'"):
-        model.simulate(SECOND[:5], SECOND[5:].rename(columns={"feed": "Feed"}))
+        model.simulate(SECOND[:5], SECOND[5:].rename(columns={"feed": "fed"}))
     with pytest.raises(ValueError, match="inputs must have a row for each step of 15 s, and has rows 30 s apart"):
         model.simulate(spaced[:5], spaced[5::2])
     with pytest.raises(ValueError, match="'level' is missing or not valid in its row 0"):
@@ -128,7 +128,7 @@ def test_a_log_as_users_save_it_gives_the_model_of_the_clean_one(frame, time):
     np.testing.assert_allclose(free_run(model), free_run(loaded().model), atol=1e-3)
 
 
-@pytest.mark.parametrize("value", [None, " ", -999])
+@pytest.mark.parametrize("value", [None, " ", -999, "I/O Timeout"])
 def test_a_blank_or_an_invalid_code_costs_its_two_transitions(value):
     with pytest.warns(UserWarning, match="117 transitions of the log were used"):
         model = described().identify(with_value("level", value), time="Time")
@@ -145,15 +145,15 @@ def test_an_error_code_that_was_not_declared_is_screened_out():
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        (with_value("level", "I/O Timeout"), "'level' has 'I/O Timeout' in row 50"),
+        (with_value("level", "−0.5"), "'level' has '−0.5' in row 50"),
         (with_value("valve", "0,5"), "decimal"),
         (pd.read_csv(io.StringIO(LOG.to_csv(sep=";"))), "sep="),
         (LOG.rename(columns={"valve": "Valve %"}), "lacks 'valve'; the nearest name in it is 'Valve %'"),
-        (LOG.rename(columns={"Time": "time"}), "did you mean 'time'"),
+        (LOG.rename(columns={"Time": "times"}), "did you mean 'times'"),
         (LOG.assign(Time=STAMPS.dt.strftime("%d/%m/%Y %H:%M:%S")), "pd.to_datetime"),
         (LOG.assign(level=LOG["level"] + 273), "no value of 'level' within its valid"),
         (LOG.assign(Time=STAMPS[0] + 4 * (STAMPS - STAMPS[0])), "a row only every 60"),
-        (pd.read_csv(io.StringIO("Export,,,,,\n" + LOG.to_csv())), "lacks 'level'; it has ..Export"),
+        (pd.read_csv(io.StringIO("Export,,,,,\n" + LOG.to_csv())), "lacks 'level'; the header .* below a title"),
         (LOG[:0], "no rows"),
         ("log.csv", "pd.read_csv"),
     ],
@@ -170,10 +170,10 @@ def test_a_bad_log_names_its_cause_and_takes_the_good_one_with_it(frame, message
 @pytest.mark.parametrize(
     ("frame", "time", "message"),
     [
-        (LOG.assign(Time=STAMPS[0] + (STAMPS - STAMPS[0]) / 3), None, "pass time='Time'"),
+        (LOG.assign(Time=LOG["Time"] / 3), None, "pass time='Time'"),
         (LOG.assign(Time=LOG["Time"] / 60), "Time", "taken as seconds"),
         (LOG.assign(valve=100 * LOG["valve"]), "Time", "'valve' outside its range of -1 to 1"),
-        (with_value("feed", -9999), "Time", "-9999 in 'feed', far from its other values"),
+        (with_value("feed", -9999), "Time", "feed has the error code -9999"),
         (LOG[:4], "Time", "only 3 transitions"),
         (LOG.assign(valve=0), "Time", "valve never moves"),
     ],
