@@ -9,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 from systems import TANK_SPACES, fed_tank_log, level_reward, run_tank, slider_reward
 
-from gp_control.data.frames import read_frame
+from gp_control.data.frames import Layout, read_frame
 from gp_control.model.kernel import Kernel
 from psrl_agent import GPPSRL, Agent, Plant
 
@@ -73,7 +73,7 @@ HEATER_NAMES = {"observations": ["T"], "actions": ["Q"]}
 
 
 def rows_of(frame, time="Time", step=None, **more):
-    log = read_frame(frame, ["T"], ["Q"], time, step, **{"stepwise": (), "is_discrete": False} | more)
+    log = read_frame(frame, Layout(["T"], ["Q"], **more), time, step)
     return np.hstack(log[:3])
 
 

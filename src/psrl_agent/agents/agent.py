@@ -343,12 +343,16 @@ class Agent:
             rewards: [n]. They are needed unless the reward is known.
             terminated: [n], whether each step ended its episode.
         """
-        log = UsersLog(states, actions, next_states, rewards, terminated)
+        trial = self._users_trial
+        played = trial.episode.step - trial.record["steps"] if trial else 0
+        return self._observe(UsersLog(states, actions, next_states, rewards, terminated), played=played)
+
+    def _observe(self, log: UsersLog, *, played: int = 0) -> Self:
         if self._knowledge is None:
             self._early_logs.append(EarlyLog.of(log))
             return self
         before = self.knowledge
-        after = before.with_log(log)
+        after = before.with_log(log, played=played)
         dataset = after.belief.dataset
         if after is not before:
             if (kept := dataset.kept(-1)).size:
@@ -357,7 +361,7 @@ class Agent:
             if self._users_trial:
                 self.num_timesteps += self._users_trial.credit(dataset.batches[-1], self.task.reward, self.history)
         self._dataset, self._knowledge = dataset, after
-        after.interface.labels.remember(observation=states, action=actions)
+        after.interface.labels.remember(observation=log.states, action=log.actions)
         return self
 
     def observe_frame(
@@ -383,10 +387,10 @@ class Agent:
         """
         interface = self._knowledge.interface if self._knowledge else None
         columns, task = FrameColumns(observations, actions, time, step), interface.task if interface else None
-        log = log_in(frame, columns, self.settings.plant, task, self._last_timing(), self._dataset)
-        if log.loss:
-            warnings.warn(log.loss, stacklevel=2)
-        self.observe(log.states, log.actions, log.next_states)
+        log = log_in(frame, columns, self.settings.plant, task, self._last_timing())
+        for text in log.warnings:
+            warnings.warn(text, stacklevel=2)
+        self._observe(UsersLog(log.states, log.actions, log.next_states, follows=log.follows))
         (interface.labels if interface else self._early_logs[-1]).timing = log.timing
         return self
 

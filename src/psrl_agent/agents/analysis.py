@@ -125,10 +125,12 @@ def _second_log(knowledge: Knowledge, log: object) -> Transitions:
         if not {"observation", "action"} <= known.keys():
             raise ValueError("check reads a frame by the names that observe_frame was given; call that first")
         columns = FrameColumns(known["observation"], known["action"], timing.time, timing.step)
-        log = log_in(log, columns, belief.settings.plant, interface.task, timing, belief.dataset)[:3]
-    if not isinstance(log, tuple | list) or len(log) != 3:
+        read = log_in(log, columns, belief.settings.plant, interface.task, timing)
+        second, _ = knowledge.without_repeats(interface.transitions(UsersLog(*read[:3], follows=read.follows)))
+    elif isinstance(log, tuple | list) and len(log) == 3:
+        second = interface.transitions(UsersLog(*log))
+    else:
         raise ValueError(f"log must be a frame, or (states, actions, next_states); got {type(log).__name__}")
-    second = interface.transitions(UsersLog(*log))
     if not second.size:
         raise ValueError("log has no transitions that are new to the agent; give check another, or none")
     return second

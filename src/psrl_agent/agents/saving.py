@@ -115,7 +115,7 @@ class Snapshot:
         elif self.interface and self.dataset.size and not was_screened:
             task, whole = self.interface.task, Dataset().extended(self.dataset.data)
             plant = (self.settings.get("plant") or Plant()).spec(task)
-            outliers = screened(whole, task, plant, is_log=bool(self.interface.stated)).outliers
+            outliers = screened(whole, self.interface, plant, is_log=bool(self.interface.stated)).outliers
         if outliers == self.dataset.outliers:
             return self
         return dataclasses.replace(self, dataset=self.dataset.with_outliers(set(outliers)), fits={})

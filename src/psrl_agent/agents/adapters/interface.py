@@ -68,6 +68,8 @@ class UsersLog(NamedTuple):
     next_states: Any
     rewards: Any = None
     terminated: Any = None
+    follows: Array | None = None
+    """A frame's segments. Those of arrays are found from their readings."""
 
 
 @dataclass(frozen=True)
@@ -161,14 +163,20 @@ class EnvInterface:
             return rows.round().clip(*_corners(space)).reshape(count).astype(space.dtype)
         return rows.reshape(count, *space.shape).astype(space.dtype).clip(space.low, space.high)
 
+    def with_labels_of(self, log: UsersLog) -> "EnvInterface":
+        """A copy, so that a log that is refused teaches no labels."""
+        reader = replace(self, labels=Labels(dict(self.labels.known)))
+        reader.labels.remember(observation=log.states, action=log.actions)
+        return reader
+
     def transitions(self, log: UsersLog) -> Transitions:
-        states, actions, next_states, rewards, terminated = log
-        reader = replace(self, labels=Labels(dict(self.labels.known)))  # a log that is refused teaches no labels
-        reader.labels.remember(observation=states, action=actions)
+        states, actions, next_states, rewards, terminated, follows = log
+        reader = self.with_labels_of(log)
         rows = reader.actions(actions)
         if not self.task.is_bandit:
             before, after = reader.states(states, "states"), reader.states(next_states, "next_states")
-            return logged(before, rows, after, rewards, terminated)
+            batch = logged(before, rows, after, rewards, terminated)
+            return batch if follows is None else batch._replace(follows=follows)
         if rewards is None and len(rows):
             raise ValueError("rewards must be given: they are all that a bandit learns from")
         return logged(rows[:, :0], rows, rows[:, :0], rewards, terminated)  # its states may be anything

@@ -123,7 +123,7 @@ def test_labelled_actions_are_put_in_their_first_order(order):
     states, actions = rng.normal(size=(2, 2)), pd.DataFrame(rng.uniform(size=(2, 4)), columns=list("wxyz"))
     with pytest.raises(ValueError, match="row 0"):  # a log that is refused sets no order
         agent.observe(np.nan * states, actions.iloc[:, ::-1], states)
-    agent.observe(states, actions, states).observe(states, actions.iloc[:, order], states)
+    agent.observe(states, actions, states).observe(states, actions.iloc[:, order], -states)
     np.testing.assert_array_equal(agent.posterior.inputs[:, 2:], np.tile(actions, (2, 1)))
 
 
