@@ -17,11 +17,17 @@ from dataclasses import replace
 import against_mppi
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import sparse_accuracy
 import torch
 from resumable import parser_for
+from scipy.signal import lfilter
 from threadpoolctl import threadpool_limits
 
+from gp_control.data.dataset import Dataset, Transitions
+from gp_control.data.frames import Layout, read_frame
+from gp_control.data.screening import screened
+from gp_control.plant import PlantSpec
 from gp_mdp_envs.functions.base import product
 from gp_mdp_envs.mdp.process import MDP
 from psrl_agent import GPPSRL, Agent, OnlinePSRL
@@ -160,6 +166,33 @@ def many_batches() -> Iterator[str]:
         yield slower("  an episode then, beside one at 2,000 transitions", *times)
 
 
+def reading_logs() -> Iterator[str]:
+    """Reading, the search for repeats and screening, with no model."""
+    plant = PlantSpec(observation_dim=1, action_low=-np.ones(1), action_high=np.ones(1))
+
+    def log_of(count: int) -> pd.DataFrame:
+        rng = np.random.default_rng(0)
+        u = rng.uniform(-1, 1, count)
+        y = lfilter([0, 0.3], [1, -0.9], u) + 0.01 * rng.normal(size=count)
+        y[500::1000] = -9999
+        return pd.DataFrame({"y": y, "u": u}, pd.date_range("2025", periods=count, freq="15s"))
+
+    def add(dataset: Dataset, batch: Transitions) -> Dataset:
+        return screened(dataset.extended(dataset.without_repeats(batch)[0]), plant)[0]
+
+    def at_once(frame: pd.DataFrame) -> None:
+        log = read_frame(frame, Layout(["y"], ["u"]), None, "15s")
+        add(Dataset(), Transitions.of(*map(np.array, log[:3]), log.follows))
+
+    def one_by_one(frame: pd.DataFrame) -> None:
+        y, u = frame.to_numpy().T[:, :, None, None]
+        functools.reduce(add, map(Transitions.of, y[:-1], u[:-1], y[1:]), Dataset())
+
+    for way, work, few, many in (("a frame", at_once, 10**5, 10**6), ("one at a time", one_by_one, 1000, 8000)):
+        times = [seconds(functools.partial(work, log_of(count)), 3) for count in (many, few)]
+        yield slower(f"{way}, {many:,} rows beside {few:,}", *times)
+
+
 def single_step() -> Iterator[str]:
     def per_step(env: gym.Env) -> float:
         env.reset()
@@ -236,6 +269,7 @@ def main() -> None:
     measures = {
         "scale": lambda: much_data("GPMDP-v0", "rbf", (100_000, 1_000_000)),
         "batches": many_batches,
+        "logs": reading_logs,
         "scale-12-1": lambda: much_data("GPMDP-1D-v0", "matern12", (100_000,)),
         "scale-12-2": lambda: much_data("GPMDP-Matern12-v0", "matern12", (100_000,)),
         "scale-32-1": lambda: much_data("GPMDP-1D-v0", "matern32", (100_000,)),
