@@ -9,6 +9,7 @@ from gp_control.checks import Array
 from gp_control.data.rates import LONGEST_WAIT
 from gp_control.model.noise import SURPRISE
 from gp_control.model.plant_model import PlantModel
+from gp_control.model.runs import free_run
 
 REMEMBERED = 65  # steps, which is more than any history
 FAST, SLOW = 0.25, 0.05  # gains of the two filters of the disturbance
@@ -193,7 +194,7 @@ class StateEstimate:
         self, model: PlantModel, x: Array, reading: Array, prediction: Prediction, *, filters: bool
     ) -> "StateEstimate":
         """A slow signal follows the prediction until it is overdue. Its innovation has then built up over many steps,
-        so it moves the signal's past too, and the disturbance by its share for one step.
+        so it moves the signal's past too, and the disturbance by what would have built it up.
         """
         waits = model.data.log.waits
         innovation = np.where(waits > 1, np.nan_to_num(model.regressors.gap(reading, prediction.mean)), 0)
@@ -203,7 +204,9 @@ class StateEstimate:
         is_output = np.isin(range(len(reading)), model.regressors.modelled)
         observations = new.observations + innovation * is_output
         observations[0] = new.observations[0] + innovation
-        slow = new.disturbance.slow + SAMPLED * filters * is_output * innovation / waits
+        slow = new.disturbance.slow.copy()
+        for i in np.flatnonzero(innovation * is_output * filters).tolist():
+            slow[i] += SAMPLED * innovation[i] / max(1, _build_up(model, x, i, waits[i]))
         return replace(new, observations=observations, disturbance=replace(new.disturbance, slow=slow))
 
     def _corrected(
@@ -279,3 +282,13 @@ class StateEstimate:
             extremes=np.array([np.minimum(self.extremes[0], observation), np.maximum(self.extremes[1], observation)]),
             trusted=trusted,
         )
+
+
+def _build_up(model: PlantModel, x: Array, coordinate: int, steps: int) -> float:
+    """How far a constant disturbance of 1 moves its coordinate in so many steps."""
+    size, disturbances = model.observation_noise[coordinate], np.zeros((1, 2, model.plant.observation_dim))
+    disturbances[0, 1, coordinate] = size
+    state, action = np.split(np.tile(x, (1, 2, 1)), [model.lags.state_dim], axis=2)
+    bounds, actions = model.data.log.bounds(FAR), np.tile(action, (steps, 1, 1, 1))
+    without, disturbed = free_run(model.posterior.mean(), state, actions, bounds, noise=disturbances.copy)[-1, 0]
+    return float(model.regressors.gap(disturbed, without)[coordinate] / size)

@@ -70,14 +70,13 @@ def test_bad_readings_are_bridged_and_leave_no_trace(wrong):
         assert np.abs(levels[10:] - 0.9).max() < 0.06
 
 
-def test_a_missing_reading_that_nothing_can_bridge_is_refused():
+def test_with_no_model_a_missing_reading_holds_but_the_first_is_refused():
     episode = tank_agent(has_log=False, controller=lambda step, seen: -seen).start_episode(True)
     with pytest.raises(ValueError, match="finite"):
         episode.act([np.nan])
     episode.act([0.1])
-    with pytest.raises(ValueError, match="no model to bridge"):
-        episode.act([np.nan])
-    assert episode.act([0.2]) == pytest.approx(-0.2) and episode.step == 2
+    assert episode.act([np.nan]) == pytest.approx(-0.1) and not episode.status.reading_used
+    assert episode.act([0.2]) == pytest.approx(-0.2) and episode.step == 3
 
 
 def test_a_real_jump_is_believed_at_the_second_reading():

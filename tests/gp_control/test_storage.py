@@ -54,7 +54,9 @@ def test_a_version_1_file_opens_whole_on_its_stored_fit(monkeypatch):
     old, new = members(FIXTURE), members(saved(controller))
     header = json.loads(old.pop("header.json"))
     assert (header["format"], header["version"]) == ("gp-control-controller", 1)
-    assert json.loads(new.pop("header.json")) == header and old.items() < new.items()
+    written = json.loads(new.pop("header.json"))
+    assert written.pop("in_service")["fits"] == {"posterior": header["fit"]}
+    assert written == header | {"version": 2} and old.items() < new.items()
     status = controller.start().step(AT_REST | {"target": 1, "price": 1}, applied={"valve": 0})
     assert status.inputs["valve"] == pytest.approx(0.5, abs=0.01)  # its rate limit
 
@@ -141,8 +143,8 @@ def test_a_flipped_byte_or_a_cut_is_noticed_or_harmless(place, cut):
 
 
 def test_newer_files_and_pickles_are_refused():
-    with pytest.raises(ValueError, match="version 2, newer than 1; upgrade"):
-        Controller.load(with_field("version", 2), **FUNCTIONS)
+    with pytest.raises(ValueError, match="version 3, newer than 2; upgrade"):
+        Controller.load(with_field("version", 3), **FUNCTIONS)
     np.save(pickled := io.BytesIO(), np.array([{}], dtype=object))
     with pytest.raises(ValueError, match="not numbers"):
         Controller.load(with_member("states.npy", pickled.getvalue()), **FUNCTIONS)

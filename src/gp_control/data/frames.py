@@ -200,7 +200,10 @@ def _why_none(values: Array, layout: Layout, clock: Clock | None, step: float) -
         return f"{clock.name!r} is blank in {np.isnan(clock.times).sum():,}"
     if blanks.any():
         name = layout.names[blanks.argmax()]
-        return f"{name!r} is blank in {blanks.max():,}; if it is logged only on change, use ffill()"
+        advice = "if it is logged only on change, use ffill()"
+        if name in layout.observations and not layout.may_be_slow:
+            advice = f"if it is read only now and then, give the agent a plant=Plant(); {advice}"
+        return f"{name!r} is blank in {blanks.max():,}; {advice}"
     return f"no run of them spans a step of {step:g} without a gap"
 
 

@@ -11,6 +11,9 @@ from gp_control.model.fit import Fit
 from gp_control.model.regressors import Regressors
 from gp_control.model.validation import FEWEST_STEPS, Errors, Folds, standard_error, useful_horizon
 
+# Filtering a sensor's noise can gain a history this much in the loss. The estimator does that without one.
+FILTERING = 0.15
+
 
 def select(regressors: Regressors, log: Log, *, chooses_history: bool, is_robust: bool) -> Fit:
     candidates = Candidates(regressors, log)
@@ -37,6 +40,8 @@ def simplest_adequate(errors: dict[Fit, Errors], horizon: int) -> Fit:
     def is_adequate(fit: Fit) -> bool:
         # A candidate that fails in some blocks must not be excused by its own scatter.
         allowed = min(standard_error(errors[fit].block_losses(horizon) - of_best), standard_error(of_best))
+        if fit.history == (0, 0) != best.history:
+            allowed = max(allowed, FILTERING)
         return fit is best or losses[fit] <= losses[best] + allowed
 
     return min(filter(is_adequate, errors), key=lambda fit: (complexity(fit), losses[fit]))

@@ -112,6 +112,7 @@ class _Tests:
         predicted = model.posterior.mean()(x)[:, : log.targets.shape[1]]
         residuals = np.zeros(correlations.changes.shape)
         residuals[rows] = model.regressors.gap(log.targets[rows], predicted)[:, model.regressors.modelled]
+        residuals[:, log.waits[model.regressors.modelled] > 1] = 0  # a slow signal's are those of its interpolation
         for j in self._free_inputs:
             innovations = correlations.input_innovations(j, correlations.order)
             missed, whole = (correlations.explained(each, innovations) for each in (residuals, correlations.changes))

@@ -346,7 +346,7 @@ class Agent:
         """Add logged transitions in their order, one or a batch. If they are refused, the agent is left as it was.
 
         Args:
-            states: Observations [n, size], in the environment's units.
+            states: Observations [n, size], in the environment's units. With a plant, NaN is a missing reading.
             actions: [n, actions].
             next_states: [n, size].
             rewards: [n]. They are needed unless the reward is known.
@@ -358,13 +358,13 @@ class Agent:
 
     def _observe(self, log: UsersLog, *, played: int = 0) -> Self:
         if self._knowledge is None:
-            self._early_logs.append(EarlyLog.of(log))
+            self._early_logs.append(EarlyLog.of(log, may_be_missing=self.settings.plant is not None))
             return self
         before = self.knowledge
         after = before.with_log(log, played=played)
         dataset = after.belief.dataset
         if after is not before:
-            if (kept := dataset.kept(-1)).size:
+            if (kept := dataset.kept(-1).whole()).size:
                 before.try_functions(kept.inputs[:TRIED_ROWS])
             self._warn_of_ending(before.belief, dataset)
             if self._users_trial:

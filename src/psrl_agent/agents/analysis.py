@@ -129,9 +129,9 @@ def _second_log(knowledge: Knowledge, log: object) -> Transitions:
             raise ValueError("check reads a frame by the names that observe_frame was given; call that first")
         columns = FrameColumns(known["observation"], known["action"], timing.time, timing.step)
         read = log_in(log, columns, belief.settings.plant, interface.task, timing)
-        second, _ = knowledge.without_repeats(interface.transitions(UsersLog(*read[:3], follows=read.follows)))
+        second, _ = knowledge.without_repeats(knowledge.transitions_in(UsersLog(*read[:3], follows=read.follows)))
     elif isinstance(log, tuple | list) and len(log) == 3:
-        second = interface.transitions(UsersLog(*log))
+        second = knowledge.transitions_in(UsersLog(*log))
     else:
         raise ValueError(f"log must be a frame, or (states, actions, next_states); got {type(log).__name__}")
     if not second.size:

@@ -13,7 +13,6 @@ import torch
 from gp_control.data import screening
 from gp_control.data.dataset import Dataset, Transitions
 from gp_control.data.frames import FrameLog, Layout, Timing, continuing, read_frame
-from gp_control.data.log import Log
 from gp_control.plant import PlantSpec
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.blocks import block_columns
@@ -27,6 +26,7 @@ from psrl_agent.models.bridge import are_terminal, is_repeatable
 
 PRIOR_DEVIATIONS = 7  # beyond which a step is an outlier under a stated prior
 NO_REWARD = "the agent knows nothing of the reward, so it acts at random; give it reward=, or give observe the rewards"
+MOSTLY_MISSING = "most transitions lack a reading, so the agent cannot plan yet"
 NO_SEQUENCES = (
     "history needs transitions in their order, each starting exactly where the last ended. Too few here do, so the "
     "agent cannot plan yet"
@@ -52,7 +52,7 @@ class Knowledge(NamedTuple):
 
     def with_log(self, log: UsersLog, *, played: int = 0) -> "Knowledge":
         """As many rows as have just been `played` are new, even if a simulation has repeated itself."""
-        interface, batch = self.interface, self.interface.transitions(log)
+        interface, batch = self.interface, self.transitions_in(log)
         batch, repeated = self.without_repeats(batch) if batch.size > played else (batch, None)
         dataset, doubt = self.belief.dataset, None
         if batch.size:
@@ -63,6 +63,9 @@ class Knowledge(NamedTuple):
         if repeated or doubt:
             warnings.warn(". ".join(filter(None, [repeated, doubt])), stacklevel=4)
         return self.caught_up(dataset)
+
+    def transitions_in(self, log: UsersLog) -> Transitions:
+        return self.interface.transitions(log, may_be_missing=self.belief.settings.plant is not None)
 
     def without_repeats(self, batch: Transitions) -> tuple[Transitions, str | None]:
         """A bandit's pulls repeat by design."""
@@ -98,7 +101,9 @@ class Knowledge(NamedTuple):
         if belief.has_model and belief.unmoved_actions:
             name = self.interface.names.actions[belief.unmoved_actions[0]]
             return f"{name} never moves in the data, so the agent cannot plan yet"
-        with_history = len(belief.lags.windows(Log.of(data))[0])
+        if len(belief.data.log) < 0.5 * data.size - 10:
+            return MOSTLY_MISSING
+        with_history = len(belief.data.x)
         return NO_SEQUENCES if with_history < 0.5 * data.size - 10 else None
 
 
@@ -111,14 +116,14 @@ class EarlyLog:
     was_refused: bool = False
 
     @classmethod
-    def of(cls, log: UsersLog) -> "EarlyLog":
+    def of(cls, log: UsersLog, *, may_be_missing: bool) -> "EarlyLog":
         """A copy, checked as far as it can be."""
         first = log.states[0] if isinstance(log.states, list | tuple) and log.states else log.states
         if isinstance(first, Mapping):
             raise ValueError("call setup(env) before observe, so that the parts of a Dict observation have an order")
-        states = rows_of("states", log.states, np.shape(log.states)[-1:])
+        states = rows_of("states", log.states, np.shape(log.states)[-1:], finite=not may_be_missing)
         actions = rows_of("actions", log.actions, np.shape(log.actions)[-1:])
-        next_states = rows_of("next_states", log.next_states, np.shape(log.states)[-1:])
+        next_states = rows_of("next_states", log.next_states, np.shape(log.states)[-1:], finite=not may_be_missing)
         logged(states, actions, next_states, log.rewards, log.terminated)
         return cls(deepcopy(log))
 

@@ -118,8 +118,8 @@ def with_member(path, name, change, fixture="agent-v1.zip"):
 
 
 def test_newer_files_and_pickles_are_refused(tmp_path):
-    newer = with_member(tmp_path / "a", "header.json", lambda text: json.dumps(json.loads(text) | {"version": 4}))
-    with pytest.raises(ValueError, match="version 4, newer than 3"):
+    newer = with_member(tmp_path / "a", "header.json", lambda text: json.dumps(json.loads(text) | {"version": 5}))
+    with pytest.raises(ValueError, match="version 5, newer than 4"):
         GPPSRL.load(newer)
     pickled = io.BytesIO()
     np.save(pickled, np.array([{}], dtype=object))

@@ -169,12 +169,14 @@ class EnvInterface:
         reader.labels.remember(observation=log.states, action=log.actions)
         return reader
 
-    def transitions(self, log: UsersLog) -> Transitions:
+    def transitions(self, log: UsersLog, *, may_be_missing: bool) -> Transitions:
+        """A plant's readings `may_be_missing`, as NaN, and so may the rewards of those rows."""
         states, actions, next_states, rewards, terminated, follows = log
         reader = self.with_labels_of(log)
         rows = reader.actions(actions)
         if not self.task.is_bandit:
-            before, after = reader.states(states, "states"), reader.states(next_states, "next_states")
+            before = reader.states(states, "states", may_be_missing=may_be_missing)
+            after = reader.states(next_states, "next_states", may_be_missing=may_be_missing)
             batch = logged(before, rows, after, rewards, terminated)
             return batch if follows is None else batch._replace(follows=follows)
         if rewards is None and len(rows):
@@ -267,15 +269,21 @@ def logged(states: Array, actions: Array, next_states: Array, rewards: Any, term
             "states, actions and next_states must have one row per transition, "
             f"got shapes {states.shape}, {actions.shape} and {next_states.shape}"
         )
-    paid = np.full(count, np.nan) if rewards is None else _column("rewards", rewards, count)
+    for row in np.flatnonzero(np.isinf(np.c_[states, next_states]).any(1))[:1]:
+        raise ValueError(f"states and next_states must be finite, or NaN where missing; got infinity in row {row}")
+    paid = np.full(count, np.nan)
+    if rewards is not None:
+        is_missing = np.isnan(np.c_[states, next_states]).any(1)
+        paid = _column("rewards", rewards, count, finite=not is_missing.any())
+        _column("rewards", np.where(is_missing & np.isnan(paid), 0, paid), count)
     ended = np.zeros(count) if terminated is None else _column("terminated", terminated, count)
     return Transitions(states, actions, next_states, paid, ended.astype(bool), chained(states, next_states))
 
 
-def _column(name: str, values: Any, count: int) -> Array:
+def _column(name: str, values: Any, count: int, *, finite: bool = True) -> Array:
     if np.size(values) != count:
         raise ValueError(f"{name} must have shape ({count},), an entry per transition; got shape {np.shape(values)}")
-    return checks.vectors(name, np.reshape(values, (count, 1)), 1)[:, 0]
+    return checks.vectors(name, np.reshape(values, (count, 1)), 1, finite=finite)[:, 0]
 
 
 def check_spaces(observation_space: Any, action_space: Any) -> None:
