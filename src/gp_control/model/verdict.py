@@ -62,8 +62,8 @@ def objection(new: PlantModel, verdict: Verdict, present: PlantModel | None) -> 
         return " ".join(verdict.reasons)
     if present and _predicts_worse(new, present):
         return (
-            "It predicts the logs worse than the present one does, so the latest disagree with the earlier ones. "
-            "Check their columns and units; if the plant has changed, start anew from its recent logs alone."
+            "It predicts the logs worse than the present one does. If the latest have the right columns and units, add "
+            "more; or if the plant has changed, start anew from its recent logs alone."
         )
     return None
 

@@ -35,7 +35,8 @@ def test_holding_the_highest_set_point_so_far_is_no_bound(resolution):
         flows.append(np.clip((1 - 0.9 * levels[-1]) / 0.3, -1, 1) if step % 50 > 25 else rng.uniform(-0.5, 0.4))
         levels.append(0.9 * levels[-1] + 0.3 * flows[-1])
     seen = np.c_[np.round(np.array(levels) / resolution) * resolution]
-    assert agent_after(seen[:-1], np.c_[flows], seen[1:]).posterior.mean([1, 1]) == pytest.approx(1.2, abs=0.03)
+    posterior = agent_after(seen[:-1], np.c_[flows], seen[1:], history=0).posterior
+    assert posterior.mean([1, 1]) == pytest.approx(1.2, abs=0.03)
 
 
 @pytest.mark.slow

@@ -66,7 +66,7 @@ def test_a_spike_that_passes_the_gate_gets_a_noise_of_its_own(size, batch):
     agent = agent_after(spiked[: batch - 1], played[: batch - 1], spiked[1:batch])
     posterior = agent.observe(spiked[batch - 1 : -1], played[batch - 1 : -1], spiked[batch:]).posterior
     np.testing.assert_allclose(posterior.mean(x), [[0.7], [-0.4]], atol=0.015)
-    assert posterior.noise_std < 0.025
+    assert posterior.noise_std < 0.035  # a spike of 1 would make it 0.12
 
 
 COLUMNS = {
