@@ -29,6 +29,8 @@ class Loop(gym.Env):
     limits: dict = field(default_factory=dict)
     pairing: list | None = None
     """The reading that each action's PID follows."""
+    kicks: list | None = None
+    """What one standard deviation of a random disturbance adds to the state in a step."""
 
     def __post_init__(self):
         self.sensors, self.targets = len(self.sense(self.start)), len(self.schedule(0))
@@ -49,6 +51,8 @@ class Loop(gym.Env):
         action, trial = np.clip(action, *self.box), self.trials[-1]
         trial["played"].append(action)
         reward, self.state = float(self.reward(trial["seen"][-1])), self.move(self.state, action, self.time)
+        if self.kicks:
+            self.state = self.state + np.array(self.kicks) * self.np_random.normal()
         self.time += 1
         return self._reading(), reward, False, self.time == self.horizon, {}
 

@@ -26,13 +26,13 @@ class PID:
         return np.clip(direct + self.total, *self.box)
 
 
-def tuned_gains(loop: Loop) -> np.ndarray:
+def tuned_gains(loop: Loop, kind: type[PID] = PID) -> np.ndarray:
     """From 300 trials on the true plant, within its limits and with a small cost on moving the actions."""
-    timid, present = np.array(loop.gains, float), loop.error_under(PID(loop), 1000)
+    timid, present = np.array(loop.gains, float), loop.error_under(kind(loop), 1000)
     timid[2] = np.where(timid[2] == 0, 0.3 * timid[0], timid[2])  # so that a derivative can be found
 
     def loss(logs):
-        error = loop.error_under(PID(loop, timid * np.exp(logs).reshape(timid.shape)), 1000)
+        error = loop.error_under(kind(loop, timid * np.exp(logs).reshape(timid.shape)), 1000)
         moves = np.abs(np.diff(loop.trials[-1]["played"], axis=0)) / np.ptp(loop.box, axis=0)
         return error / present + moves.mean() + 10 * loop.crossed(-1)
 

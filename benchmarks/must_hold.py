@@ -6,11 +6,11 @@ Each floor is a published mean, less what so few seeds allow. DeepMind Control i
 import importlib.util
 import sys
 
-import control
 import deepmind_control
 import few_trials
 import gymnasium as gym
 import numpy as np
+import stock_tasks
 from resumable import parser_for, results_of
 
 
@@ -20,7 +20,7 @@ def rig(task: str, column: str, seed: int) -> float:
 
 
 def stock(task: str, seed: int) -> float:
-    return control.run(task, "psrl", seed)["return"]
+    return stock_tasks.run(task, "psrl", seed)["return"]
 
 
 def deepmind(task: str, seed: int) -> float:
@@ -42,7 +42,11 @@ CHECKS = {  # the function, its first arguments, and the floor of its mean
         task: (rig, (task, "return"), floor)
         for task, floor in (("reactor", -12), ("servo", -8.6), ("late servo", -11.5))
     },
-    **{task: (stock, (task,), spec[-1]) for task, spec in control.TASKS.items() if task not in ("Reacher", "Acrobot")},
+    **{
+        task: (stock, (task,), spec[-1])
+        for task, spec in stock_tasks.TASKS.items()
+        if task not in ("Reacher", "Acrobot")
+    },
     'prior="fit"': (fitted, (), -150),
 }
 if importlib.util.find_spec("dm_control"):

@@ -257,5 +257,5 @@ from named_tank import AT_REST, fitted
 assert fitted().start().step(AT_REST | {"target": 1}).inputs["valve"] > 0
 print(sorted({"torch", "gymnasium", "gp_mdp_envs", "psrl_agent"} & set(sys.modules)))
 """
-    code = f"import sys; sys.path.append({str(Path(__file__).parent)!r}){code}"
+    code = f"import sys; sys.path.append({str(Path(__file__).parents[1])!r}){code}"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -43,6 +43,14 @@ def with_field(path, value):
     return with_member("header.json", json.dumps(header))
 
 
+def test_a_version_2_file_keeps_its_earlier_model_in_service(monkeypatch):
+    monkeypatch.setattr(posterior, "select", None)
+    controller = Controller.load(FIXTURES / "controller-v2.zip", fallback=FUNCTIONS["fallback"])
+    expected = json.loads((FIXTURES / "controller-v2.json").read_text())
+    assert controller.model.gains().iloc[0, 0] == pytest.approx(expected["gain"], rel=1e-6)
+    assert members(saved(controller)) == members(FIXTURES / "controller-v2.zip")
+
+
 def test_a_version_1_file_opens_whole_on_its_stored_fit(monkeypatch):
     monkeypatch.setattr(posterior, "REFIT_GROWTH", 1.0)
     monkeypatch.setattr(posterior, "select", None)
@@ -158,7 +166,7 @@ def test_a_run_goes_on_in_a_new_process(tmp_path):
     controller.save(tmp_path / "controller.zip")
     run.save(tmp_path / "run.zip")
     code = f"""
-import sys; sys.path.append({str(Path(__file__).parent)!r})
+import sys; sys.path.append({str(Path(__file__).parents[1])!r})
 from named_tank import Controller, play, valves
 run = Controller.load({str(tmp_path / "controller.zip")!r}).resume({str(tmp_path / "run.zip")!r})
 print(run.log.size, *valves(play(run, 4, level=1.0, target=0.9)), run.log.index[0].total_seconds())

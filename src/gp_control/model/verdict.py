@@ -17,7 +17,7 @@ BETTER = 0.95  # the most that a model's error may be, as a share of a naive pre
 LEAST_OWN_SHARE = 0.25  # of the variance of what is new in an input, that no other signal explains
 LEAST_MOVE = 0.02  # an input's standard deviation, as a share of its range
 ROUNDING = 1e-9  # of an input's variance
-MOST_MISSED = 0.5  # of an input's effect, that may be left in the residuals
+MOST_MISSED = 0.35  # of an input's effect, that may be left in the residuals
 WORSE = 0.1  # in the logarithm of the error, beyond a standard error
 
 

@@ -4,8 +4,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import rigs
+from scipy import signal
 from systems import LEVEL_NOISE, TANK_SPACES, heater_frame
-from training import HEATER_NAMES, dial_agent, fed_tank_agent, heater_agent, rows_of
+from training import HEATER_NAMES, agent_after, dial_agent, fed_tank_agent, heater_agent, rows_of
 
 from psrl_agent import GPPSRL, Plant
 
@@ -88,3 +89,25 @@ def test_check_calls_a_stepping_coordinate_a_set_point_only_if_the_others_do_not
         .observe(seen[:-1], flows[:, None], seen[1:])
     )
     assert any("setpoints=[1]" in cause for cause in agent.check().causes) == (feeds == 0)
+
+
+def test_residual_correlations_show_a_missed_dead_time_and_a_sensors_noise():
+    rng = np.random.default_rng(0)
+    u, noise = rng.uniform(-1, 1, (2, 400, 1))
+    late = signal.lfilter([0, 0.3, 0, 0, 0.05], [1, -0.5], u, axis=0)
+    check = agent_after(late[:-1], u[:-1], late[1:], history=0).check()
+    assert check.cross_correlation[0, "action 0"].idxmax() == 3 and "with action 0 at lag 3" in repr(check)
+    # The residuals of a lag with the pole p are e′ − pe, whose correlation is −p / (1 + p²).
+    noisy = signal.lfilter([0, 0.3], [1, -0.5], u, axis=0) + 0.02 * noise
+    check = agent_after(noisy[:-1], u[:-1], noisy[1:], history=0).check()
+    assert check.autocorrelation.loc[1, 0] == pytest.approx(-0.4, abs=0.1)
+    assert check.cross_correlation.abs().max(axis=None) < 0.17
+
+
+def test_check_says_which_symmetry_and_modes_were_assumed():
+    rng = np.random.default_rng(0)
+    x, u = rng.uniform(-2, 2, (2, 100, 1))
+    swinging = agent_after(x, u, x + np.sin(2 * x) + u * np.cos(x) + 0.01 * rng.normal(size=x.shape))
+    assert "a symmetry" in (text := repr(swinging.check())) and "one mode" in text
+    relieved = agent_after(x, u, np.where(x > 1.5, 0.2, x + 0.1 * u + 0.3) + 0.003 * rng.normal(size=x.shape))
+    assert "no symmetry" in (text := repr(relieved.check())) and "own where coordinate 0 is above 1.4" in text

@@ -1,9 +1,12 @@
 """Free runs and closed loops on the model."""
 
+import named_tank
 import numpy as np
 import pytest
 from systems import level_reward, linear_log, run_fed_tank, steady
 from training import agent_after, fed_tank_agent, serving, timid
+
+from gp_control.analysis.support import Support
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -49,3 +52,20 @@ def test_a_rehearsal_leaves_the_plants_controller_as_it_was():
     assert vars(controller) == {"total": 0.2}
     seen, _ = run_fed_tank(controller, steady(8))  # each run began with a copy of it as it was
     assert rehearsal.controller_returns == pytest.approx([level_reward(seen, None).sum()] * 3, abs=0.2)
+
+
+@pytest.mark.parametrize(("target", "is_outside"), [(0.2, False), (4.0, True)])
+def test_a_rehearsal_says_when_it_leaves_the_data(target, is_outside):
+    rehearsal = named_tank.loaded().rehearse(
+        named_tank.AT_REST | {"target": target, "feed": target / 4}, steps=16, runs=2
+    )
+    assert rehearsal.outside_data > 0.5 if is_outside else rehearsal.outside_data == 0
+    assert ("outside the data" in repr(rehearsal)) == is_outside
+
+
+def test_signals_that_were_never_so_combined_are_outside_too():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (60, 1))
+    u = x + 0.05 * rng.normal(size=x.shape)
+    support = Support.of(agent_after(x, u, 0.5 * x + u, history=0).knowledge.belief.model)
+    assert support.are_outside(np.array([[0.5, 0.5], [0.5, -0.5], [1.5, 1.5]])).tolist() == [False, True, True]

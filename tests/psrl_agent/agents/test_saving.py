@@ -160,6 +160,16 @@ def test_a_version_3_file_keeps_its_fit_whatever_the_defaults_become(monkeypatch
     assert agent.predict([0.0], deterministic=True)[0] > 0
 
 
+def test_a_version_4_file_keeps_its_segments_its_missing_readings_and_its_model_in_service(monkeypatch):
+    monkeypatch.setattr(posterior, "select", None)
+    agent = GPPSRL.load(FIXTURES / "agent-v4.zip", reward=lambda s, a: -abs(s[:, 0] - s[:, 1]))
+    expected, data = json.loads((FIXTURES / "agent-v4.json").read_text()), agent.transitions
+    assert np.flatnonzero(~data.follows).tolist() == [0, 29, 57] and np.isnan(data.next_states).sum() == 26
+    np.testing.assert_allclose(agent.simulate([[0, 0, 0]], [[1.0]] * 3)[0][:, 0], expected["run"], atol=1e-6)
+    with pytest.warns(UserWarning, match="not put in service"):
+        assert agent.start_episode(True).act([0.5, 0.5, 0], applied=[0.2]) == pytest.approx(0.2, abs=0.01)
+
+
 def test_a_stored_fit_gives_way_to_another_model():
     agent = GPPSRL.load(FIXTURES / "agent-v3.zip", plant=Plant(history=1))
     assert agent.posterior.fit.history == (1, 1) != GPPSRL.load(FIXTURES / "agent-v3.zip").posterior.fit.history

@@ -89,7 +89,7 @@ def run(task: str, name: str, seed: int) -> dict:
 
 
 def main() -> None:
-    parser = parser_for(__doc__, "control", seeds=10)
+    parser = parser_for(__doc__, "stock_tasks", seeds=10)
     parser.add_argument("--agents", nargs="+", default=AGENTS[:2], choices=AGENTS)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     options = parser.parse_args()
