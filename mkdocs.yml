@@ -30,6 +30,8 @@ nav:
   - Control:
       - Tutorial: tutorial_engineers.md
       - Controlling a plant: control.md
+      - Logs: logs.md
+      - Identification: identification.md
       - The model and the MPC: learner.md
   - Research:
       - Tutorial: tutorial_researchers.md

@@ -10,6 +10,8 @@ from gp_control.data.dataset import Transitions
 from gp_control.data.rates import usual_wait
 from gp_control.data.rows import following, segment_positions
 
+LATEST = 100  # rows
+
 
 @dataclass(frozen=True, eq=False)
 class Log:
@@ -54,8 +56,8 @@ class Log:
 
     @functools.cached_property
     def waits(self) -> Array:
-        """For each target, the usual steps from one reading to the next."""
-        return np.array([usual_wait(each) for each in self.measured.T], dtype=int)
+        """For each target, the usual steps from one reading to the next; or those of late, if they are more."""
+        return np.array([max(usual_wait(each), usual_wait(each[-LATEST:])) for each in self.measured.T], dtype=int)
 
     def where(self, rows: Array) -> "Log":
         """By a mask or by numbers. A row that is left out ends its segment."""

@@ -9,7 +9,7 @@ from scipy import signal
 
 from gp_control.checks import Array
 from gp_control.data.log import Log
-from gp_control.data.rates import are_between_readings, usual_wait
+from gp_control.data.rates import FEWEST_READINGS, are_between_readings, usual_wait
 from gp_control.data.rows import spread
 from gp_control.model.kernel import linear_kernel
 from gp_control.model.regression import Regression
@@ -31,11 +31,13 @@ def interpolated(log: Log, regressors: Regressors) -> Log:
     segments = np.split(np.arange(len(readings)), at[begins][1:])
 
     held = pd.DataFrame(readings).ffill().bfill().fillna(0).to_numpy()
-    waits = [usual_wait(np.isfinite(column)) for column in readings.T]
-    fast = [i for i, wait in enumerate(waits) if wait == 1 and i not in regressors.setpoints + regressors.angles]
+    waits = np.array([_waits(np.isfinite(column), segments) for column in readings.T])
+    unread = regressors.setpoints + regressors.angles
+    fast = [i for i, each in enumerate(waits) if each.max() == 1 and i not in unread]
     drivers = np.c_[actions, held[:, sorted({*fast, *regressors.disturbances})]]
-    for i, (values, wait) in enumerate(zip(readings.T, waits, strict=True)):
-        is_skipped = np.concatenate([are_between_readings(np.isfinite(values[rows]), wait) for rows in segments])
+    for i, values in enumerate(readings.T):
+        pairs = zip(segments, waits[i], strict=True)
+        is_skipped = np.concatenate([are_between_readings(np.isfinite(values[rows]), wait) for rows, wait in pairs])
         if not is_skipped.any():
             continue
         if i not in regressors.modelled:
@@ -43,8 +45,14 @@ def interpolated(log: Log, regressors: Regressors) -> Log:
         elif i in regressors.angles:
             values[is_skipped] = _short_way_round(values)[is_skipped]
         else:
-            values[is_skipped] = _kriged(values, _lagged(drivers, segments, wait), segments)[is_skipped]
+            values[is_skipped] = _kriged(values, _lagged(drivers, segments, waits[i].max()), segments)[is_skipped]
     return replace(log, inputs=np.c_[readings[at], log.actions], targets=readings[at + 1])
+
+
+def _waits(is_read: Array, segments: list[Array]) -> list[int]:
+    """For each segment, since logs can differ in their rates. One with few readings gets that of them all."""
+    overall = usual_wait(is_read)
+    return [usual_wait(is_read[rows]) if is_read[rows].sum() >= FEWEST_READINGS else overall for rows in segments]
 
 
 def _lagged(drivers: Array, segments: list[Array], wait: int) -> Array:

@@ -100,3 +100,8 @@ def test_learn_takes_a_laboratorys_values():
     assert learned < 0.5 * timid and agent.history[1]["return"] > agent.history[0]["return"]
     with pytest.raises(ValueError, match="must be finite"):
         GPPSRL(seed=0, horizon=5, reward=loop.reward).learn(Sampled(loop), episodes=1)
+
+
+def test_a_log_with_a_slow_signal_counts_beside_one_that_has_it_at_every_step():
+    controller = Controller(step=1, outputs={"y": Output(track="r")}, inputs={"u": Input(-1, 1)}, history=0)
+    assert "199 transitions" in repr(controller.identify(lag_log(120, 1), lag_log(81, 4) * -1))
