@@ -14,6 +14,7 @@ from gymnasium.spaces import Box
 from scipy import optimize, signal
 
 from psrl_agent import GPPSRL, Plant
+from psrl_agent.agents.commissioning import verdict_of
 
 
 def records(folder: Path):
@@ -39,6 +40,7 @@ def ours(learn, test, given: int) -> dict:
     row = {"seconds to fit": time.perf_counter() - start, "history": fit.history, "curved": fit.kernel.signals.any()}
     mean, std = agent.simulate(test[:given, 1:], test[:-1, :1])
     misses = np.abs(mean - test[given:, 1:])
+    row["passes"] = verdict_of(agent.knowledge).ok
     return row | {"ours": np.sqrt(np.mean(misses**2)), "covered": np.mean(misses <= 2 * std)}
 
 
@@ -69,7 +71,10 @@ def linear(learn, test, given: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    rows = {name: ours(*parts) | {"linear": linear(*parts)} for name, *parts in records(parser.parse_args().folder)}
+    rows = {}
+    for name, learn, test, given in records(parser.parse_args().folder):
+        for label, parts in ((name, (learn, test, given)), (f"{name}, swapped", (test, learn, given))):
+            rows[label] = ours(*parts) | {"linear": linear(*parts)}
     print(pd.DataFrame.from_dict(rows, "index").to_string(float_format="{:.3g}".format))
 
 

@@ -123,7 +123,8 @@ class Model:
         """A free run, as in `simulate(log[:10], log[10:])`. Rows must be one step apart, as in `run.log`.
 
         Args:
-            past: Rows of all the signals. Before them the plant is taken to have been at rest.
+            past: Rows of all the signals. Before them the plant is taken to have been at rest. With a slow output, they
+                should end at one of its readings.
             inputs: The rows that follow, with the inputs. Set-points, parameters and disturbances that it lacks hold.
 
         Returns:
@@ -165,7 +166,11 @@ class Model:
         return self._signals.units[: len(self._signals.outputs)]
 
     def _whole(self, frame: pd.DataFrame, role: str, names: tuple[str, ...]) -> Array:
-        values = self._signals.table(frame, role, names)
+        """A slow signal is drawn straight between its readings, and holds outside them."""
+        values, signals = np.array(self._signals.table(frame, role, names)), self._signals
+        slow = [signals.observed[i] for i in np.flatnonzero(self._model.data.log.waits > 1)]
+        columns = [i for i, name in enumerate(names) if name in slow]
+        values[:, columns] = pd.DataFrame(values[:, columns]).interpolate(limit_direction="both").to_numpy()
         for row, i in np.argwhere(np.isnan(values)):
             raise ValueError(f"{role} must be whole, and {names[i]!r} is missing or not valid in its row {row}")
         time = self._time_in(frame, role)

@@ -17,6 +17,7 @@ from gp_control.mpc.problem import Decision, InitialCondition, Policy, WarmStart
 from gp_control.plant import Fallback
 
 FIRST_TRIAL_GROWTH = 1.5  # of its rows, between fits of the model that checks a first trial
+TRUSTED_ROWS = 40  # from which that model may overrule the fallback
 Source = Literal["plan", "recovery", "fallback"]
 
 
@@ -137,6 +138,19 @@ class ClosedLoop:
     def _is_first_trial(self) -> bool:
         return self.first.policy is None
 
+    def _trusts_model(self, estimate: StateEstimate, advised: Array) -> bool:
+        """A verdict on a first trial's first rows means little, so it counts only once a limit is close."""
+        if not self._is_first_trial:
+            return True
+        has_rows = self.strategy.model.data.dataset.size >= TRUSTED_ROWS
+        return self.strategy.is_trusted and (has_rows or self._is_near_a_limit(estimate, advised, 0.5))
+
+    def _is_near_a_limit(self, estimate: StateEstimate, action: Array, share: float) -> bool:
+        """Nearer than that share of how far its coordinate has moved in this run."""
+        actions = np.tile(action, (len(estimate.observations), 1))
+        violations = self.strategy.model.plant.violations(estimate.observations, actions)
+        return bool((violations[0] + share * np.ptp(violations, axis=0) >= 0).any())
+
     def _refitted(self) -> Strategy | None:
         """A trial that began with nothing to plan on has its actions checked by a model of its own steps."""
         first = self.first.model
@@ -153,7 +167,7 @@ class ClosedLoop:
         if self.fallback:  # at every step, so that it can keep a state
             advised = fallback.action_of(self.fallback, self.step - self.fallback_since, self.reading, plant)
         proposals = self._proposals(estimate, advised)
-        if policy and advised is not None and not self.strategy.is_trusted:
+        if policy and advised is not None and not self._trusts_model(estimate, advised):
             # Such a model may hold back the dither, but not the fallback.
             now = self._initial_condition(estimate, preview)
             decision = policy.decide(now, self.warm_start, proposals[:1])
@@ -197,9 +211,7 @@ class ClosedLoop:
         with_dither = dithered(plant, usual, at_random, self.step)
         if self.strategy.policy or not plant.has_limits:
             return [at_random, with_dither] if advised is None else [with_dither, advised]
-        # With no model to check it, the dither stops once a limit is nearer than its coordinate has moved so far.
-        violations = plant.violations(estimate.observations, np.tile(with_dither, (len(estimate.observations), 1)))
-        return [with_dither if (violations[0] + np.ptp(violations, axis=0) < 0).all() else usual]
+        return [usual if self._is_near_a_limit(estimate, with_dither, 1) else with_dither]  # no model can check it
 
     def _unchecked(self, estimate: StateEstimate, proposal: Array | None) -> Decision:
         """With no model, only a rate limit can be kept."""

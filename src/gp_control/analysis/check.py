@@ -199,7 +199,7 @@ def _correlations(model: PlantModel, log: Log, residuals: Array, names: Names) -
     correlations = Correlations(model.regressors, log)
     lags = pd.RangeIndex(max(2, min(LAGS, len(log) // 4)), name="lag")
     residuals = np.nan_to_num(residuals - mean_of_known(residuals, 0))
-    innovations = [correlations.input_innovations(j, correlations.order) for j in range(model.plant.action_dim)]
+    innovations = correlations.input_innovations.T
 
     def correlation(later: Array, earlier: Array) -> Array:
         size = np.linalg.norm(later) * np.linalg.norm(earlier)

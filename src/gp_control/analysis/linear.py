@@ -18,7 +18,7 @@ SAMPLES = 100
 BAND = 0.025, 0.975
 LONGEST_RESPONSE = 2000  # steps
 SETTLED = 0.02  # of a response's peak
-ONSET = 0.1  # of a response two steps later. That of a double integrator begins at a ninth
+ONSET = 0.7  # a response begins with at least this share of what a double integrator would, given its next ten steps
 MOST_PANELS = 8  # in a row or a column
 
 
@@ -167,7 +167,9 @@ class StepResponse(pd.DataFrame):
         """An answer has begun once its band leaves out zero for three steps, and it is not dwarfed by what follows."""
         mean, low, high = self._columns_of(output, name)
         is_sure = low * high > 0
-        has_begun = is_sure[:-2] & is_sure[1:-1] & is_sure[2:] & (np.abs(mean[:-2]) > ONSET * np.abs(mean[2:]))
+        later = np.abs(mean).take(np.arange(len(mean))[:, None] + np.arange(1, 11), mode="clip")
+        stands_out = np.abs(mean) > (ONSET * later / np.arange(2, 12) ** 2).max(1)
+        has_begun = is_sure[:-2] & is_sure[1:-1] & is_sure[2:] & stands_out[:-2]
         return self.index[has_begun.argmax() - 1] if has_begun.any() else self.index[0] * np.nan
 
     def _columns_of(self, output: str, name: str) -> list[Array]:

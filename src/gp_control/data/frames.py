@@ -102,11 +102,12 @@ def read_values(frame: pd.DataFrame, values: Array, layout: Layout, time: str | 
     if causes := _losses(steps, is_missing, timeline, layout):
         doubts.append(f"{is_kept.sum():,} transitions of the log were used, from {len(frame):,} rows. {causes}")
     observations, actions = [*map(str, layout.observations)], [*map(str, layout.actions)]
+    may_continue = np.isfinite(steps.readings[is_kept.argmax()]).all()  # an earlier log, which only a reading can show
     return FrameLog(
         states=pd.DataFrame(steps.readings[:-1][is_kept], columns=observations),
         actions=pd.DataFrame(steps.inputs[is_kept], columns=actions),
         next_states=pd.DataFrame(steps.readings[1:][is_kept], columns=observations),
-        follows=np.append(True, np.diff(np.flatnonzero(is_kept)) == 1),  # the first may continue an earlier log
+        follows=np.append(may_continue, np.diff(np.flatnonzero(is_kept)) == 1),
         timing=Timing(None if time is None else str(time), length, (length or timeline.usual) if is_timed else None),
         warnings=doubts,
     )

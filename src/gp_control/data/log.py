@@ -59,6 +59,11 @@ class Log:
         """For each target, the usual steps from one reading to the next; or those of late, if they are more."""
         return np.array([max(usual_wait(each), usual_wait(each[-LATEST:])) for each in self.measured.T], dtype=int)
 
+    @functools.cached_property
+    def squared_moves(self) -> Array:
+        """[rows, actions]: of each from the row above."""
+        return np.asarray(np.square(np.diff(self.actions, axis=0, prepend=self.actions[:1])))
+
     def where(self, rows: Array) -> "Log":
         """By a mask or by numbers. A row that is left out ends its segment."""
         rows = np.arange(len(self))[rows]

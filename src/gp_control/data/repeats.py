@@ -46,7 +46,9 @@ class Fingerprints:
 
     def extended(self, values: Array, rewards: Array, follows: Array) -> "Fingerprints":
         """`values` has a row of state, action and next state for each."""
-        values = np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, and one zero
+        with np.errstate(over="ignore"):  # a copy may have been through float32, or have lost its last digit in a CSV
+            values = values.astype(np.float32)
+        values = np.where(np.isnan(values), np.float32(np.nan), values + 0.0)  # one NaN, and one zero
         rows = np.empty(len(values), ROW)
         weights = np.arange(1, 2 * values.shape[1], 2, dtype=np.uint64)
         rows["hash"] = pd.util.hash_array(values.ravel()).reshape(values.shape) @ weights

@@ -23,8 +23,10 @@ Order = tuple[int, int]
 ORDERS = [(n, m) for n in (0, 1, 2, 3, 5, 8, 12) for m in (1, 2, 3, 5, 8, 12, 17, 24, 32) if m >= n]
 NONLINEAR_ORDERS = (0, 1), (1, 1), (1, 2), (2, 2), (3, 3), (5, 5), (8, 8), (3, 12), (12, 12)
 LINEAR_ROWS, NONLINEAR_ROWS = 3, 12  # for each regressor. A fitted kernel has three hyperparameters for each
+SHORT, MANY_ROWS = 8, 100  # an order, and the rows that are enough for it
 MOST_NONLINEAR_INPUTS, LONG_LOG = 18, 5000  # regressors; and the rows that allow twice as many
 FITTED_ROWS = 240  # that a nonlinear kernel is fitted to
+FEWEST_MOVES = 8  # of an input with two levels, for any nonlinear history
 ISOTROPIC_SIGNALS = 1, 3  # times the linear model's noise
 LEAST_NOISE, LEAST_NOISE_OF_STEPS = 0.003, 0.25  # in standard deviations of the output
 MIRROR_GAIN = 5.0  # in log evidence, for a symmetry to be believed, and for one output to refute it
@@ -43,13 +45,7 @@ class Candidates:
 
     @functools.cached_property
     def longer_orders(self) -> list[Order]:
-        """Those that leave two thirds of the rows with a whole history, and enough rows for a linear model."""
-        return [
-            order
-            for order in ORDERS
-            if self._rows_with(order) >= max(2 / 3 * len(self.log), LINEAR_ROWS * self._size(order))
-            and self.regressors.with_history(order).output_dim <= LARGEST_STATE
-        ]
+        return [order for order in ORDERS if self._allows(order)]
 
     def shortest(self) -> list[Fit]:
         """Linear, nonlinear, and nonlinear with the symmetry if the evidence is for it."""
@@ -64,8 +60,10 @@ class Candidates:
         for order, boundaries in itertools.product(self.longer_orders, sorted({(), self.boundaries})):
             found.append(linear := self.linear(order, boundaries))
             if self._allows_nonlinear(order):
-                found.append(self.nonlinear(order, boundaries))
-                found += [_isotropic(linear, signal) for signal in ISOTROPIC_SIGNALS]
+                if self._has_levels:
+                    found.append(self.nonlinear(order, boundaries))
+                if self._has_levels or (np.count_nonzero(self.log.squared_moves, axis=0) >= FEWEST_MOVES).all():
+                    found += [_isotropic(linear, signal) for signal in ISOTROPIC_SIGNALS]
         return found
 
     def linear(self, order: Order, boundaries: tuple[Boundary, ...] = ()) -> Fit:
@@ -123,9 +121,26 @@ class Candidates:
         )
         return blank, (u - centre) / scale, (y - offset) / size * (np.ptp(all_y, axis=0) > 0)
 
+    def _allows(self, order: Order) -> bool:
+        """The rows with a whole history must be most, or in a log with many breaks still many; and have each input's
+        moves among them, as a step test has few.
+        """
+        rows, is_whole = self._rows_with(order), self.log.positions >= max(order)
+        usual = 2 / 3 * len(self.log)
+        fewest = max(LINEAR_ROWS * self._size(order), min(usual, MANY_ROWS) if max(order) <= SHORT else usual)
+        if rows < fewest or self.regressors.with_history(order).output_dim > LARGEST_STATE:
+            return False
+        moves = self.log.squared_moves * self.log.follows[:, None]
+        return bool((moves[is_whole].sum(0) >= rows / len(self.log) / 4 * moves.sum(0)).all())
+
     def _allows_nonlinear(self, order: Order) -> bool:
         most = MOST_NONLINEAR_INPUTS * (2 if len(self.log) > LONG_LOG else 1)
         return order in NONLINEAR_ORDERS and self._size(order) <= min(most, self._rows_with(order) / NONLINEAR_ROWS)
+
+    @functools.cached_property
+    def _has_levels(self) -> bool:
+        """Whether an input takes three or more. Two give few different histories, which a kernel would memorise."""
+        return any((np.histogram(each, 10)[0] > 0.02 * len(each)).sum() > 2 for each in self.log.actions.T)
 
     def _size(self, order: Order) -> int:
         return len(self.regressors.with_history(order).table)

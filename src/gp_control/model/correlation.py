@@ -15,6 +15,8 @@ from gp_control.model.regressors import Regressors
 ROWS_PER_WEIGHT = 4
 FEEDBACK_ORDER = 5  # the earlier steps that the controller behind a log is taken to read
 LONGEST_LAG = 64
+SIGNIFICANT = 1e-4  # a p-value. It is that of four standard errors, at which a gain is known to a quarter
+COLLINEAR = 1e-6  # of a variance
 
 
 class Explained(NamedTuple):
@@ -47,17 +49,44 @@ class Correlations:
         """What the readings' own past does not explain of those."""
         return _unexplained(self.changes, self._past(self._readings, 0, self.order))
 
-    def input_innovations(self, j: int, order: int) -> Array:
-        """What neither the other signals nor the last `order` steps explain of input j. Feedback leaves none."""
+    @functools.cached_property
+    def input_innovations(self) -> Array:
+        """[rows, inputs]: what neither the past nor the other signals explain of each. Feedback leaves none."""
         actions = self.log.actions
-        known = self._past(self._readings, 0, order), self._past(actions, 1, order), np.delete(actions, j, 1)
-        return _unexplained(actions[:, j], np.hstack(known))
+        known = np.c_[self._past(self._readings, 0, self.order), self._past(actions, 1, self.order)]
+        news = _unexplained(actions, known)
+        return np.transpose([_unexplained(each, np.delete(news, j, 1)) for j, each in enumerate(news.T)])
 
-    def own_innovations(self, j: int, order: int, given: int | None = None) -> Array:
-        """What its own past does not explain, even with the column `given` of the log's inputs."""
-        other = self.log.inputs[:, [] if given is None else [given]]
-        known = self._past(self.log.actions[:, [j]], 1, order), self._past(other, 0, order)
-        return _unexplained(self.log.actions[:, j], np.hstack(known))
+    @functools.cached_property
+    def answers(self) -> dict[int, Array]:
+        """By the log's column: the share of each input's variance that is an answer to surprises in that signal.
+
+        It is NaN where that is not significant.
+        """
+        actions, order = self.log.actions, max(1, self.order)
+        signals, found = np.c_[self._readings, actions], {}
+        surprises = _unexplained(signals, self._past(signals, 1, order))
+        # The F test needs them white. Clipped, their steps do not hide the small answers in between.
+        whitened = np.hstack([_unexplained(each, self._past(each, 1, order)) for each in actions.T[..., None]])
+        whitened = whitened.clip(*np.quantile(whitened, [0.05, 0.95], axis=0))
+        for column, each in zip(self._columns.tolist(), surprises.T, strict=True):
+            energy, p = self.explained(np.c_[actions, whitened], each)
+            shares = energy[: actions.shape[1]] / (len(actions) * spread(actions, np.inf) ** 2)
+            found[column] = np.where(p[actions.shape[1] :] < SIGNIFICANT, shares, np.nan)
+        return found
+
+    @property
+    def has_feedback(self) -> bool:
+        return any(np.isfinite(self.answers[column]).any() for column in self.regressors.modelled.tolist())
+
+    def collinear_signal(self, j: int) -> int | None:
+        """If input j is a linear function of the other signals at the same step, the column that it is most like."""
+        signals, own = np.c_[self._readings, self.log.actions], self._readings.shape[1] + j
+        values, others = signals[:, own], np.delete(signals, own, 1)
+        if _unexplained(values, others).var() > COLLINEAR * values.var():
+            return None
+        likeness = np.abs((values - values.mean()) @ (others - others.mean(0))) / spread(others, np.inf)
+        return int(np.delete(self._columns, own)[likeness.argmax()])
 
     def explained(self, signals: Array, innovations: Array) -> Explained:
         """By a finite impulse response to an input's innovations. Its length is tried at 1, 2, 4 and so on."""
@@ -81,6 +110,11 @@ class Correlations:
         rows = np.arange(len(self.log))
         parts = [values[rows - np.minimum(lag, self.log.positions)] for lag in range(first, last + 1)]
         return np.hstack([values[:, :0], *parts])
+
+    @property
+    def _columns(self) -> Array:
+        """The log's column that each of `_readings`, and then each input, is made of."""
+        return self.regressors.with_history((0, 0)).table[:, 1]
 
     @functools.cached_property
     def _readings(self) -> Array:

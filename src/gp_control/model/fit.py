@@ -119,7 +119,6 @@ class FittedModel:
     smoothing: Array
     """For each output, the share of a small innovation that is put down to the sensor and not to the plant."""
     is_robust: bool
-    least_noise: Array | float = 0.0
     has_mean = has_std = True
 
     @classmethod
@@ -138,6 +137,13 @@ class FittedModel:
         frequencies = frequencies if fit.kernel.is_nonlinear else 0
         return cls(fit, regressors, regression, fit.mode_weights(u, y, active_modes), frequencies, smoothing, is_robust)
 
+    def with_noises(self, noises: Array, x: Array, targets: Array) -> "FittedModel":
+        """With the same mean, and the spread that it would have if its rows had that much noise."""
+        fit, basis = replace(self.fit, kernel=self.fit.kernel._replace(noises=noises)), self.regression.basis
+        features = basis.features(thinned(fit.standardised(self.regressors, x, targets)[0], MOST_ROWS))
+        roots = basis.solved(features.T @ features / noises[:, None, None] ** 2, self.regression.means)[1]
+        return replace(self, fit=fit, regression=replace(self.regression, roots=roots))
+
     def conditioned(self, x: Array, targets: Array) -> "FittedModel":
         u, y, active_modes = self.fit.standardised(self.regressors, x, targets)
         regression, surprise = self.regression, SURPRISE if self.is_robust else math.inf
@@ -149,7 +155,7 @@ class FittedModel:
 
     @property
     def noise_std(self) -> Array:
-        return self._in_state(np.maximum(self.fit.kernel.noises, self.least_noise / self.fit.units[3])[None])[0]
+        return self._in_state(self.fit.kernel.noises[None])[0]
 
     @property
     def information_gain(self) -> float:

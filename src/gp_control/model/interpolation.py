@@ -10,13 +10,12 @@ from scipy import signal
 from gp_control.checks import Array
 from gp_control.data.log import Log
 from gp_control.data.rates import FEWEST_READINGS, are_between_readings, usual_wait
-from gp_control.data.rows import spread
-from gp_control.model.kernel import linear_kernel
-from gp_control.model.regression import Regression
+from gp_control.data.rows import thinned
 from gp_control.model.regressors import Regressors
 
-TIME_CONSTANTS = 1 / 8, 1 / 2, 2  # of the lags through which other signals may act, in waits between readings
-LEAST_NOISE = 0.05  # of a change between readings, in its standard deviations
+TIME_CONSTANTS = np.geomspace(1, 256, 13)  # in steps, of the lags through which other signals may act
+DEAD_TIMES = np.arange(33)
+MOST_TERMS, MOST_FITTED = 8, 1000  # of those responses; and of the waits that they are fitted to
 
 
 def interpolated(log: Log, regressors: Regressors) -> Log:
@@ -45,7 +44,7 @@ def interpolated(log: Log, regressors: Regressors) -> Log:
         elif i in regressors.angles:
             values[is_skipped] = _short_way_round(values)[is_skipped]
         else:
-            values[is_skipped] = _kriged(values, _lagged(drivers, segments, waits[i].max()), segments)[is_skipped]
+            values[is_skipped] = _kriged(values, drivers, segments)[is_skipped]
     return replace(log, inputs=np.c_[readings[at], log.actions], targets=readings[at + 1])
 
 
@@ -55,24 +54,54 @@ def _waits(is_read: Array, segments: list[Array]) -> list[int]:
     return [usual_wait(is_read[rows]) if is_read[rows].sum() >= FEWEST_READINGS else overall for rows in segments]
 
 
-def _lagged(drivers: Array, segments: list[Array], wait: int) -> Array:
-    """Each through each first-order lag, which is at rest when a segment begins."""
-    features = []
-    for pole in np.exp(-1 / (wait * np.array(TIME_CONSTANTS))):
-        parts = (drivers[rows] for rows in segments)
-        features.append(np.concatenate([x[0] + signal.lfilter([1 - pole], [1, -pole], x - x[0], 0) for x in parts]))
-    return np.hstack(features)
+def _kriged(values: Array, drivers: Array, segments: list[Array]) -> Array:
+    """A sum of first-order responses with dead time, plus a random walk: a straight line between two readings."""
+    poles = np.exp(-1 / TIME_CONSTANTS)
+    lagged = np.hstack([np.concatenate([_lag(drivers[rows], pole) for rows in segments]) for pole in poles])
+    firsts = np.concatenate([np.full(len(rows), rows[0]) for rows in segments])
 
+    def delayed(rows: Array, dead_times: Array) -> Array:
+        return np.asarray(np.maximum(rows[:, None] - dead_times, firsts[rows, None]))
 
-def _kriged(values: Array, features: Array, segments: list[Array]) -> Array:
-    """A linear function of the features plus a random walk, which is a straight line between two readings."""
     read = [rows[np.isfinite(values[rows])] for rows in segments]
-    u, y = (np.concatenate([np.diff(each[rows], axis=0) for rows in read]) for each in (features, values[:, None]))
-    scales, size = spread(u, 1.0), spread(y, 1.0)
-    u, y = u / scales, y / size
-    weights = Regression.of(linear_kernel(u, y, least_noise=LEAST_NOISE), u, y, is_robust=True).means[0, :-1]
-    explained = features @ (weights * size / scales)
+    begins, ends = thinned(np.concatenate([np.c_[rows[:-1], rows[1:]] for rows in read]), MOST_FITTED).T
+    changes = lagged[delayed(ends, DEAD_TIMES)] - lagged[delayed(begins, DEAD_TIMES)]
+    terms, weights = _stepwise(changes.reshape(len(ends), -1), values[ends] - values[begins])
+    dead_times, columns = np.divmod(terms, lagged.shape[1])
+    explained = lagged[delayed(np.arange(len(values)), DEAD_TIMES[dead_times]), columns] @ weights
     return np.asarray(explained + _between(values - explained))
+
+
+def _lag(inputs: Array, pole: float) -> Array:
+    """From rest at the first of them."""
+    return np.asarray(inputs[0] + signal.lfilter([1 - pole], [1, -pole], inputs - inputs[0], 0))
+
+
+def _stepwise(features: Array, targets: Array) -> tuple[Array, Array]:
+    """The columns and weights of a forward selection. After each addition, the earlier ones are chosen again.
+
+    It stops by the extended BIC, which charges for the number of columns to choose from.
+    """
+    count, sizes = len(targets), np.square(features).sum(0)
+
+    def unexplained(terms: list[int]) -> tuple[Array, Array]:
+        """Of the targets, and of each column's sum of squares."""
+        basis = np.linalg.qr(features[:, terms])[0]
+        return targets - basis @ (basis.T @ targets), sizes - np.square(basis.T @ features).sum(0)
+
+    def best_beside(terms: list[int]) -> int:
+        residuals, rest = unexplained(terms)
+        return int((np.square(residuals @ features) / np.where(rest > 1e-3 * sizes, rest, np.inf)).argmax())
+
+    terms, cost = list[int](), (math.log(count) + 2 * math.log(len(sizes))) / count
+    while len(terms) < min(MOST_TERMS, count // 5):
+        tried = [*terms, best_beside(terms)]
+        for _ in range(2 * len(tried)):
+            tried = [*tried[1:], best_beside(tried[1:])]
+        if np.square(unexplained(tried)[0]).sum() >= math.exp(-cost) * np.square(unexplained(terms)[0]).sum():
+            break
+        terms = tried
+    return np.array(terms, dtype=int), np.linalg.lstsq(features[:, terms], targets)[0]
 
 
 def _short_way_round(angles: Array) -> Array:

@@ -31,7 +31,7 @@ def extra_variance(inputs: Array, residuals: Array, variances: Array) -> Array:
 def are_credible(inputs: Array, outputs: Array, positions: Array) -> Array:
     """The rows that need no extra variance under a linear model. The others would spoil the choice of a kernel.
 
-    That model knows no dead time, so a change that the trajectory goes on from, and does not undo, is credible too.
+    That model knows no dead time, so only a residual that is a change, which the trajectory then undoes, is a glitch.
     """
     u, credible = with_ones((inputs - inputs.mean(0)) / spread(inputs, 1.0)), np.ones(len(inputs), dtype=bool)
     for _ in range(3 * (len(u) > 3 * u.shape[1])):
@@ -43,6 +43,8 @@ def are_credible(inputs: Array, outputs: Array, positions: Array) -> Array:
     goes_on = np.append(positions[1:] > 0, False)
     for row in np.flatnonzero(~credible & goes_on & (positions > 0)):
         near = outputs[row - min(UNDONE, positions[row]) : row + UNDONE + 1]
-        column = (np.abs(outputs[row]) / floor).argmax()
-        credible[row] = (near[:, column] * outputs[row, column] > -0.5 * outputs[row, column] ** 2).all()
+        column = (np.abs(residuals[row]) / floor).argmax()
+        change, residual = outputs[row, column], residuals[row, column]
+        is_undone = (near[:, column] * change < -0.5 * change**2).any()
+        credible[row] = not (is_undone and change * residual > 0.5 * residual**2)
     return credible

@@ -127,7 +127,8 @@ class NarxLearner(Learner):
         if fit.errors is None or (waits == 1).all():
             return model
         # Interpolated values have no noise. A step gets its share of the held-out error at the next reading.
-        return replace(model, least_noise=np.where(waits > 1, fit.errors[0] / np.sqrt(waits), 0))
+        noises = np.maximum(fit.kernel.noises, (waits > 1) * fit.errors[0] / np.sqrt(waits) / fit.units[3])
+        return model.with_noises(noises, x, targets)
 
     def has_enough(self, log: Log) -> bool:
         return len(log) > 0 if self.regressors.is_reward else super().has_enough(log)

@@ -147,6 +147,12 @@ def normal_equations(features: Array, y: Array, variances: Array) -> tuple[Array
     return grams, y.T / variances @ features
 
 
+def inflations(features: Array, images: Array, roots: Array, variances: Array) -> Array:
+    """[outputs, rows]: what leaving a row out multiplies its residual by. Its mirror image, if any, goes with it."""
+    leverages = np.array([((features @ root) * ((features - images) @ root)).sum(1) for root in roots]) / variances
+    return np.asarray(1 / np.maximum(1e-9, 1 - leverages))
+
+
 def noise_variances(basis: Basis, u: Array, features: Array, y: Array, *, is_robust: bool) -> Array:
     """[outputs, rows]. If robust, rows that the others cannot predict get a noise of their own."""
     noises = basis.kernel.noises[:, None] ** 2

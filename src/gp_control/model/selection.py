@@ -1,18 +1,31 @@
 """Choosing a model for control: the simplest whose held-out error is within one standard error of the least."""
 
+import math
 from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from gp_control.checks import Array
 from gp_control.data.log import Log
 from gp_control.model.candidates import Candidates
+from gp_control.model.correlation import Correlations
 from gp_control.model.fit import Fit
 from gp_control.model.regressors import Regressors
-from gp_control.model.validation import FEWEST_STEPS, Errors, Folds, standard_error, useful_horizon
+from gp_control.model.validation import NEGLIGIBLE, Errors, Folds, mean_of_known, standard_error
 
-# Filtering a sensor's noise can gain a history this much in the loss. The estimator does that without one.
-FILTERING = 0.15
+# What a history can gain, in the logarithm of the error, just by filtering a sensor's noise: one step ahead, and in the
+# loss. The estimator does that without one.
+FILTERING_ONE_STEP, FILTERING = math.log(2) / 2, 0.15
+FEEDBACK_HORIZON = 10  # steps
+NONLINEARITY = 0.04  # what it must gain one step ahead. On linear plants, fitted kernels gain up to 0.01
+
+
+class Tried(NamedTuple):
+    errors: Errors
+    one_step: float
+    """The mean logarithm of the leave-one-out errors."""
 
 
 def select(regressors: Regressors, log: Log, *, chooses_history: bool, is_robust: bool) -> Fit:
@@ -21,14 +34,42 @@ def select(regressors: Regressors, log: Log, *, chooses_history: bool, is_robust
         return candidates.nonlinear((0, 0), candidates.boundaries)
     orders = [regressors.lags[2:], *(candidates.longer_orders if chooses_history else [])]
     folds = Folds(regressors, log, max(map(max, orders)), is_robust)
-    errors = {fit: folds.errors(fit) for fit in candidates.shortest()}
-    has_whole_state = any(folds.are_exact(each).all() for each in errors.values())
+    tried = {fit: _tried(fit, folds) for fit in candidates.shortest()}
+    has_whole_state = any(folds.are_exact(each.errors).all() for each in tried.values())
     if chooses_history and not has_whole_state:
-        errors |= {fit: folds.errors(fit) for fit in candidates.longer()}
+        tried |= {fit: _tried(fit, folds) for fit in candidates.longer()}
 
-    best_nearby = errors[simplest_adequate(errors, FEWEST_STEPS)]
-    chosen = simplest_adequate(errors, useful_horizon(best_nearby, folds.unchanging))
+    has_feedback = Correlations(regressors, log).has_feedback
+    errors = {fit: tried[fit].errors for fit in _causal(tried, has_feedback=has_feedback)}
+    horizon = folds.useful_horizon(errors[simplest_adequate(errors, folds.fewest_steps)])
+    if has_feedback:
+        horizon = min(horizon, max(FEEDBACK_HORIZON, folds.fewest_steps))
+    chosen = simplest_adequate(errors, horizon)
     return replace(chosen, errors=_at_every_step(errors[chosen]) * folds.spreads)
+
+
+def _tried(fit: Fit, folds: Folds) -> Tried:
+    """A slow signal's steps are interpolated, so its error is that at its next reading."""
+    model, is_slow = folds.trained(fit), folds.log.waits[folds.regressors.modelled] > 1
+    errors = folds.errors(model)
+    at_readings = mean_of_known(errors.root_mean_square()[: folds.fewest_steps], 0)
+    one_step = np.where(is_slow, at_readings, folds.one_step_errors(model))
+    return Tried(errors, float(np.nan_to_num(mean_of_known(np.log(one_step + NEGLIGIBLE), 0))))
+
+
+def _causal(tried: dict[Fit, Tried], *, has_feedback: bool) -> list[Fit]:
+    """Those that do about as well as any one step ahead.
+
+    Under feedback, later inputs betray the disturbances to a free run, so a wrong model can win there. A nonlinear one
+    can also learn that the output returns to its set-points. Neither helps with one step.
+    """
+    one_step = {fit: each.one_step for fit, each in tried.items()}
+    orders = {fit.history for fit in tried if fit.kernel.is_nonlinear}
+    linear = min(one_step[fit] for fit in tried if not fit.kernel.is_nonlinear and fit.history in orders)
+    nonlinear = min(one_step[fit] for fit in tried if fit.kernel.is_nonlinear)
+    if has_feedback and nonlinear > linear - NONLINEARITY:
+        one_step = {fit: each for fit, each in one_step.items() if not fit.kernel.is_nonlinear}
+    return [fit for fit, each in one_step.items() if each <= min(one_step.values()) + FILTERING_ONE_STEP]
 
 
 def simplest_adequate(errors: dict[Fit, Errors], horizon: int) -> Fit:

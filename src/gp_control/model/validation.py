@@ -11,17 +11,18 @@ import numpy as np
 
 from gp_control.checks import Array
 from gp_control.data.log import Log
-from gp_control.data.rows import spread, thinned
+from gp_control.data.rows import spread
 from gp_control.model.dynamics import Ensemble
-from gp_control.model.fit import MOST_ROWS, Fit
-from gp_control.model.regression import Basis, noise_variances, normal_equations
+from gp_control.model.fit import Fit
 from gp_control.model.regressors import Regressors
 from gp_control.model.runs import Exogenous, free_run
+from gp_control.model.trained import Trained
 
 FOLDS = 4
 BLOCKS = 3  # of a fold's runs. The blocks' scatter gives a standard error
 MOST_STARTS, MOST_STEPS = 48, 200  # of the free runs in a fold
-FEWEST_STEPS = 3  # that a model is judged on, however soon it diverges
+FEWEST_STEPS = 3
+MOST_MOVES = 0.75  # the share of an input's squared moves that a held-out block may have
 EXACT = 0.03  # an error, as a share of the usual change in a step
 NEGLIGIBLE = 0.003  # an error, in standard deviations of the output
 
@@ -92,15 +93,6 @@ def standard_error(losses: Array) -> float:
     return float(losses.std(ddof=1) / np.sqrt(len(losses))) if len(losses) > 1 else 0.0
 
 
-def useful_horizon(errors: Errors, unchanging: Errors) -> int:
-    """The steps for which a model beats "nothing changes". A right model of an unstable plant soon does not."""
-    ours = mean_of_known(errors.mean_absolute(), 1)
-    theirs = np.fmax.accumulate(mean_of_known(unchanging.mean_absolute(), 1))
-    is_worse = np.append(ours > theirs, True)
-    is_worse[: min(FEWEST_STEPS, len(ours))] = False
-    return int(is_worse.argmax())
-
-
 def _loss(errors: Array) -> Array:
     """[..., steps, outputs] -> [...]: the mean logarithm. Step k weighs 1 / √k, since feedback mends later errors."""
     weights = np.arange(1, errors.shape[-2] + 1)[:, None] ** -0.5
@@ -119,15 +111,42 @@ class Folds:
     @functools.cached_property
     def steps(self) -> int:
         """As far as a fair share of the runs can go."""
-        return int(np.clip(min(np.quantile(self.log.positions, 0.7), len(self.log) / FOLDS / 2), 1, MOST_STEPS))
+        steps = min(np.quantile(self.log.positions, 0.7), len(self.log) / FOLDS / 2, MOST_STEPS)
+        return int(max(steps, *self.log.waits[self.regressors.modelled]))
 
     @functools.cached_property
     def spreads(self) -> Array:
         return spread(self.log.targets, 1.0)[self.regressors.modelled]
 
-    def errors(self, fit: Fit, *, rows: int | None = None) -> Errors:
+    @functools.cached_property
+    def fewest_steps(self) -> int:
+        """That a model is judged on, however soon it diverges. They reach the next reading of a slow signal."""
+        return max(FEWEST_STEPS, *self.log.waits[self.regressors.modelled].tolist())
+
+    def trained(self, fit: Fit, *, rows: int | None = None) -> Trained:
         """With `rows`, the model learns from no later ones."""
-        return self._errors(self._means(fit, rows), fit, self.log)
+        return Trained.of(fit, self.regressors.with_history(fit.history), self.log[:rows], is_robust=self.is_robust)
+
+    def errors(self, model: Trained) -> Errors:
+        return self.errors_of(self._means(model), model.regressors)
+
+    def errors_of(self, means: Ensemble, regressors: Regressors, log: Log | None = None) -> Errors:
+        """Of one function for each fold."""
+        log = self.log if log is None else log
+        return self._within_folds(*run_errors(means, regressors, log, self.starts, self.steps, reach=1))
+
+    def one_step_errors(self, model: Trained) -> Array:
+        """[outputs]: root mean squares with each row left out in turn. So they count even a step test's only step."""
+        residuals = model.left_out_residuals()[self.log.positions[model.rows] >= self.longest]
+        return np.asarray(np.sqrt(np.square(residuals).mean(0)) / self.spreads)
+
+    def useful_horizon(self, errors: Errors) -> int:
+        """The steps for which a model beats "nothing changes". A right model of an unstable plant soon does not."""
+        ours = mean_of_known(errors.mean_absolute(), 1)
+        theirs = np.fmax.accumulate(mean_of_known(self.unchanging.mean_absolute(), 1))
+        is_worse = np.append(ours > theirs, True)
+        is_worse[: min(self.fewest_steps, len(ours))] = False
+        return int(is_worse.argmax())
 
     def are_exact(self, errors: Errors) -> Array:
         """For each output, whether a model predicts nearly all of each change."""
@@ -135,58 +154,43 @@ class Folds:
         usual = np.sqrt(np.square(changes).mean(0)) / self.spreads
         return np.asarray(errors.mean_absolute()[0] <= EXACT * usual + 1e-9)
 
-    def errors_with_other_inputs(self, fit: Fit) -> Errors:
+    def errors_with_other_inputs(self, model: Trained) -> Errors:
         """If each run is given the inputs of another part of the log."""
         others = np.roll(self.log.actions, len(self.log) * 3 // 8, axis=0)
-        return self._errors(self._means(fit), fit, replace(self.log, inputs=np.c_[self.log.observations, others]))
+        log = replace(self.log, inputs=np.c_[self.log.observations, others])
+        return self.errors_of(self._means(model), model.regressors, log)
 
     @functools.cached_property
     def unchanging(self) -> Errors:
         """Of the prediction that nothing changes."""
-        return self._errors_of_constant(self.log.observations[self._starts])
+        return self._errors_of_constant(self.log.observations[self.starts])
 
     @functools.cached_property
     def of_the_mean(self) -> Errors:
         return self._errors_of_constant(self.log.targets.mean(0))
 
     def _errors_of_constant(self, predicted: Array) -> Errors:
-        rows, follows = self.log.segments_from(self._starts, self.steps)
+        rows, follows = self.log.segments_from(self.starts, self.steps)
         residuals = self.regressors.gap(self.log.targets[rows], predicted)
         residuals = np.where(follows[..., None] & self.log.measured[rows], residuals, np.nan)
         return self._within_folds(rows, residuals[..., self.regressors.modelled])
 
-    def _errors(self, means: Ensemble, fit: Fit, log: Log) -> Errors:
-        regressors = self.regressors.with_history(fit.history)
-        return self._within_folds(*run_errors(means, regressors, log, self._starts, self.steps, reach=1))
-
     def _within_folds(self, rows: Array, residuals: Array) -> Errors:
-        is_held_out = self._folds[rows] == self._folds[self._starts]
+        is_held_out = self._folds[rows] == self._folds[self.starts]
         return Errors(np.where(is_held_out[..., None], residuals / self.spreads, np.nan))
 
-    def _means(self, fit: Fit, known: int | None = None) -> Ensemble:
-        """For each fold that has starts, the regression's mean on the others. They share one basis."""
-        regressors = self.regressors.with_history(fit.history)
-        rows, x = regressors.lags.windows(self.log[:known])
-        u, y, modes = fit.standardised(regressors, x, self.log.targets[rows])
-        mode_weights = fit.mode_weights(u, y, modes)
-        smooth = thinned(np.flatnonzero(modes == -1), MOST_ROWS)
-        u, y = fit.with_images(regressors, u[smooth], y[smooth])
-        basis, folds = Basis.among(fit.kernel, u), np.resize(self._folds[rows[smooth]], len(u))
-        features, weights = basis.features(u), []
-        variances = noise_variances(basis, u, features, y, is_robust=self.is_robust)
-        grams, moments = normal_equations(features, y, variances)
-        for fold in self._folds[self._starts[:, 0]]:
-            held = folds == fold
-            held_grams, held_moments = normal_equations(features[held], y[held], variances[:, held])
-            weights.append(basis.means(grams - held_grams, moments - held_moments))
-        return fit.paths(regressors, basis, mode_weights, np.array(weights))
+    def _means(self, model: Trained) -> Ensemble:
+        """A block that has most of an input's moves, as in a step test, cannot be learned without. It stays in."""
+        blocks = [self._folds == fold for fold in self._folds[self.starts[:, 0]]]
+        moves = self.log.squared_moves
+        return model.means_without([each & (moves[each].sum(0) <= MOST_MOVES * moves.sum(0)).all() for each in blocks])
 
     @functools.cached_property
     def _folds(self) -> Array:
         return fold_numbers(len(self.log))
 
     @functools.cached_property
-    def _starts(self) -> Array:
+    def starts(self) -> Array:
         """[folds, n]"""
         rows = starting_rows(self.log, self.longest)
         parts = [rows[self._folds[rows] == fold] for fold in np.unique(self._folds[rows])]

@@ -1,5 +1,7 @@
 """Whether a model may control its plant, and if not, what to do about it."""
 
+import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,14 +9,15 @@ import numpy as np
 
 from gp_control.checks import Array, BatchFunction
 from gp_control.data.rows import thinned
-from gp_control.model.correlation import Correlations
+from gp_control.model.correlation import SIGNIFICANT, Correlations
 from gp_control.model.plant_model import PlantModel
-from gp_control.model.validation import Errors, Folds, mean_of_known, standard_error, useful_horizon
+from gp_control.model.validation import Errors, Folds, mean_of_known, standard_error
 from gp_control.plant import Names
 
-SIGNIFICANT = 1e-4  # a p-value. It is that of four standard errors, at which a gain is known to a quarter
 BETTER = 0.95  # the most that a model's error may be, as a share of a naive prediction's
-LEAST_OWN_SHARE = 0.25  # of the variance of what is new in an input, that no other signal explains
+FOLLOWS = 0.2  # of an input's variance. If so much is an answer to another signal, it needs a test of its own
+OWN_MOVES = 0.25  # what is new in it must then be this share of its standard deviation, or LEAST_MOVE, or in steps
+STEPPED = 20  # the largest new move of an input that is stepped, in medians. Gaussian noise gives 7 at most
 LEAST_MOVE = 0.02  # an input's standard deviation, as a share of its range
 ROUNDING = 1e-9  # of an input's variance
 MOST_MISSED = 0.35  # of an input's effect, that may be left in the residuals
@@ -60,7 +63,7 @@ def objection(new: PlantModel, verdict: Verdict, present: PlantModel | None) -> 
     """Why the new model may not go into service, if it may not."""
     if not verdict.ok:
         return " ".join(verdict.reasons)
-    if present and _predicts_worse(new, present):
+    if present and (_forgets(new, present) or _predicts_worse(new, present)):
         return (
             "It predicts the logs worse than the present one does. If the latest have the right columns and units, add "
             "more; or if the plant has changed, start anew from its recent logs alone."
@@ -74,10 +77,35 @@ def _predicts_worse(new: PlantModel, present: PlantModel) -> bool:
     folds = _folds(new, max(new.lags.length, present.lags.length))
     if not (folds.log.positions >= folds.longest).any():
         return False
-    ours, theirs = folds.errors(new.fit), folds.errors(present.fit, rows=len(present.learned_from))
-    horizon = min(useful_horizon(each, folds.unchanging) for each in (ours, theirs))
-    differences = ours.block_losses(horizon) - theirs.block_losses(horizon)
-    return bool(mean_of_known(differences, 0) > standard_error(differences) + WORSE)
+    ours = folds.errors(folds.trained(new.fit))
+    theirs = folds.errors(folds.trained(present.fit, rows=len(present.learned_from)))
+    return _excess(ours, theirs, min(folds.useful_horizon(ours), folds.useful_horizon(theirs))) > WORSE
+
+
+def _forgets(new: PlantModel, present: PlantModel) -> bool:
+    """Whether it has twice the present one's error on that one's logs, as it has after a wrong log of any length.
+
+    Learning a wider range may cost more: up to half of the lead over "nothing changes".
+    """
+    assert present.fit
+    folds = _folds(present, max(new.lags.length, present.lags.length))
+    if not (folds.log.positions >= folds.longest).any():
+        return False
+    theirs = folds.errors(folds.trained(present.fit))
+    mean, steps = new.posterior.mean(), folds.useful_horizon(theirs)
+    ours = folds.errors_of(mean.beside([mean] * (len(folds.starts) - 1)), new.regressors)
+    (low, high), added = folds.log.bounds(0.1), max(1, len(new.learned_from) - len(folds.log))
+    later = new.learned_from.targets[-added:]
+    is_beyond = ((later < low) | (later > high))[:, new.regressors.modelled].any(1)
+    is_wider = is_beyond.mean() > 0.5 and not is_beyond.all()  # a log in other units is wholly apart
+    lead = folds.unchanging.loss(steps) - theirs.loss(steps)
+    return _excess(ours, theirs, steps) > max(math.log(2), lead / 2 if is_wider else 0)
+
+
+def _excess(errors: Errors, others: Errors, horizon: int) -> float:
+    """Of the loss, less a standard error."""
+    differences = errors.block_losses(horizon) - others.block_losses(horizon)
+    return float(mean_of_known(differences, 0) - standard_error(differences))
 
 
 def _folds(model: PlantModel, longest: int) -> Folds:
@@ -91,19 +119,18 @@ class _Tests:
     names: Names
 
     def unexcited_inputs(self) -> Iterator[str]:
-        """Those whose own moves have not been seen to act, and that have hardly any."""
         plant, log = self.model.plant, self.correlations.log
         for j in self._free_inputs:
-            name, width = self.names.actions[j], plant.action_high[j] - plant.action_low[j]
+            name, least = self.names.actions[j], LEAST_MOVE * (plant.action_high[j] - plant.action_low[j])
             if j in self.model.unmoved_actions:
                 yield f"{name} never moves in the logs, so its effect is unknown. Step {name} up and down."
-            elif log.actions[:, j].std() < LEAST_MOVE * width and not self._acts(j):
-                yield f"{name} moves too little in the logs to show its effect. Step {name} further up and down."
-            elif self._is_tied(j) and not self._acts(j):
+            elif (leader := self._leader(j)) and not self._is_tested(j, least):
                 yield (
-                    f"{name} follows from {self._what_ties(j)} in the logs, so its effect cannot be told apart. Step "
-                    f"{name} by itself or change its loop's set-point, or run a trial that explores."
+                    f"{name} follows from {leader} in the logs, so its effect cannot be told apart. Step {name} by "
+                    "itself or change its loop's set-point, or run a trial that explores."
                 )
+            elif log.actions[:, j].std() < least and not self._effects[j].any():
+                yield f"{name} moves too little in the logs to show its effect. Step {name} further up and down."
 
     def missed_effects(self) -> Iterator[str]:
         """Residuals that an input still explains, beyond chance and by much of all that it does."""
@@ -114,7 +141,7 @@ class _Tests:
         residuals[rows] = model.regressors.gap(log.targets[rows], predicted)[:, model.regressors.modelled]
         residuals[:, log.waits[model.regressors.modelled] > 1] = 0  # a slow signal's are those of its interpolation
         for j in self._free_inputs:
-            innovations = correlations.input_innovations(j, correlations.order)
+            innovations = correlations.input_innovations[:, j]
             missed, whole = (correlations.explained(each, innovations) for each in (residuals, correlations.changes))
             for o in np.flatnonzero((missed.p < SIGNIFICANT) & (missed.energy > MOST_MISSED**2 * whole.energy))[:1]:
                 longer = "a longer log, or a longer step" if model.chose_history else 'history="auto"'
@@ -126,7 +153,8 @@ class _Tests:
     def unpredicted_outputs(self, reward: BatchFunction | None) -> Iterator[str]:
         assert self.model.fit
         folds = _folds(self.model, self.model.lags.length)
-        errors = folds.errors(self.model.fit)
+        trained = folds.trained(self.model.fit)
+        errors = folds.errors(trained)
         is_predicted = folds.are_exact(errors) | (_beats(errors, folds.unchanging) & _beats(errors, folds.of_the_mean))
         is_predicted &= np.ptp(folds.log.targets, axis=0)[self.model.regressors.modelled] > 0
         # What holds still and jumps is a set-point, whatever it has been called.
@@ -136,35 +164,44 @@ class _Tests:
                 f'The model predicts {self._output(o)} no better than "nothing changes". Step the inputs further and '
                 "hold them until it has answered, and check that the log has the right columns."
             )
-        if is_predicted.any() and not _beats(errors, folds.errors_with_other_inputs(self.model.fit)).any():
+        if not is_predicted.any() or self._effects[:, folds.log.waits[self.model.regressors.modelled] == 1].any():
+            return
+        # The F test sees no effect whose sign varies, and is not valid for an interpolated signal.
+        if _excess(folds.errors_with_other_inputs(trained), errors, folds.useful_horizon(errors)) < WORSE:
             inputs = ", ".join(self.names.actions[j] for j in self._free_inputs)
             yield (
                 f"The model predicts as well without {inputs}, so no effect has been seen. Make larger and longer "
                 "steps, and check that the log has the right columns."
             )
 
-    def _is_tied(self, j: int) -> bool:
-        """A smooth test signal follows from its own past, which is no fault; so then its past is left out."""
-        correlations, order = self.correlations, self.correlations.order
-        whole, alone = correlations.log.actions[:, j].var(), correlations.own_innovations(j, order).var()
-        if alone < ROUNDING * whole:
-            return bool(correlations.input_innovations(j, 0).var() < np.sqrt(ROUNDING) * whole)
-        return bool(correlations.input_innovations(j, order).var() < LEAST_OWN_SHARE * alone)
+    def _leader(self, j: int) -> str | None:
+        """The signal that input j's moves are much of an answer to, if there is one."""
+        correlations, plant = self.correlations, self.model.plant
+        column = correlations.collinear_signal(j)
+        if column is None:
+            own = plant.observation_dim + j
+            shares = {i: np.nan_to_num(each[j]) for i, each in correlations.answers.items() if i != own}
+            column = max(shares, key=shares.__getitem__)
+            if shares[column] < FOLLOWS:
+                return None
+        name = [*self.names.observations, *self.names.actions][column]
+        return f"{name} by feedback" if column in self.model.regressors.modelled else name
 
-    def _acts(self, j: int) -> bool:
-        correlations = self.correlations
-        innovations = correlations.input_innovations(j, correlations.order)
-        if innovations.var() < ROUNDING * correlations.log.actions[:, j].var():
-            return False
-        return bool((correlations.explained(correlations.output_innovations, innovations).p < SIGNIFICANT).any())
+    def _is_tested(self, j: int, least: float) -> bool:
+        """Whether what is new in it has been seen to act, and is more than a logger's noise or rounding would be."""
+        sizes, values = np.abs(self.correlations.input_innovations[:, j]), self.correlations.log.actions[:, j]
+        is_large = np.sqrt(np.square(sizes).mean()) > min(least, OWN_MOVES * values.std())
+        is_stepped = sizes.max() > STEPPED * np.median(sizes)
+        # A slow plant's answer to one step may not be significant, but such a step is no noise.
+        return bool((is_large or is_stepped) and (self._effects[j].any() or sizes.max() > 5 * least))
 
-    def _what_ties(self, j: int) -> str:
-        """The one other signal that explains most of it."""
-        regressors, plant, order = self.model.regressors, self.model.plant, self.correlations.order
-        others = np.delete(np.arange(plant.input_dim), [*plant.setpoints, plant.observation_dim + j]).tolist()
-        i = min(others, key=lambda i: self.correlations.own_innovations(j, order, given=i).var())
-        name = [*self.names.observations, *self.names.actions][i]
-        return f"{name} by feedback" if i in regressors.modelled else name
+    @functools.cached_property
+    def _effects(self) -> Array:
+        """[inputs, outputs]: whether what is new in the one has a significant effect on the other."""
+        correlations, innovations = self.correlations, self.correlations.input_innovations
+        p = np.array([correlations.explained(correlations.output_innovations, each).p for each in innovations.T])
+        is_real = innovations.var(0) > ROUNDING * correlations.log.actions.var(0)
+        return np.asarray((p < SIGNIFICANT) & is_real[:, None])
 
     def _is_read_by(self, reward: BatchFunction | None) -> Array:
         """For each output, whether shuffling it among the rows makes a difference."""
@@ -187,7 +224,7 @@ class _Tests:
 def _beats(errors: Errors, rival: Errors) -> Array:
     """For each output, whether it does so on the steps up to some horizon."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        ratios = np.log(errors.mean_absolute() / rival.mean_absolute())
+        ratios = np.log(errors.root_mean_square() / rival.root_mean_square())
     ratios[~np.isfinite(ratios)] = np.nan
     horizons = np.unique(np.geomspace(1, len(ratios), 8).round().astype(int))
     return np.asarray((np.array([mean_of_known(ratios[:each], 0) for each in horizons]) < np.log(BETTER)).any(0))

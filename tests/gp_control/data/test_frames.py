@@ -188,7 +188,7 @@ def test_a_slow_signal_keeps_its_rows_and_one_that_stops_does_not(step):
     frame["lab"], every = frame["T"][4::8], (step or 30) // 30
     read = read_frame(frame, layout, "Time", step)
     np.testing.assert_array_equal(read.states["lab"], frame["lab"][::every][:-1])
-    assert read.follows.all() and not read.warnings
+    assert read.follows[1:].all() and not read.warnings
     frame.loc[60:140, "lab"] = np.nan
     assert "Missing values of 'lab'" in read_frame(frame, layout, "Time", step).warnings[0]
 

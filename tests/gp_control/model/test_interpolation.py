@@ -30,10 +30,10 @@ def sampled(values, wait):
     return np.where(np.arange(len(values)) % wait == 0, values, np.nan)
 
 
-def lag_log(rows, wait):
+def lag_log(rows, wait, delay=0, held=3):
     rng = np.random.default_rng(0)
-    u = rng.uniform(-1, 1, rows).repeat(3)[:rows]
-    y = signal.lfilter([0, 0.2], [1, -0.85], u)
+    u = rng.uniform(-1, 1, rows).repeat(held)[:rows]
+    y = signal.lfilter([0] * (1 + delay) + [0.2], [1, -0.85], u)
     return pd.DataFrame({"true": y, "y": sampled(y + rng.normal(0, 0.005, rows), wait), "r": 0.0, "u": u})
 
 
@@ -105,3 +105,21 @@ def test_learn_takes_a_laboratorys_values():
 def test_a_log_with_a_slow_signal_counts_beside_one_that_has_it_at_every_step():
     controller = Controller(step=1, outputs={"y": Output(track="r")}, inputs={"u": Input(-1, 1)}, history=0)
     assert "199 transitions" in repr(controller.identify(lag_log(120, 1), lag_log(81, 4) * -1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("wait", "delay"), [(2, 2), (6, 9)])
+def test_a_dead_time_is_found_between_readings(wait, delay):
+    log = lag_log(420, 1, delay, held=7).assign(y=lambda log: sampled(log["y"], wait))
+    model = Controller(step=1, outputs={"y": Output(track="r")}, inputs={"u": Input(-1, 1)}).identify(log)
+    response = model.step_response()
+    true = signal.lfilter([0] * (1 + delay) + [0.2], [1, -0.85], np.ones(len(response)))
+    np.testing.assert_allclose(response["y", "u", "mean"], true, atol=0.03)
+    assert response.dead_times.loc["y", "u"] == delay
+    np.testing.assert_allclose(model.simulate(log[:37], log[37:80])[0]["y"], log["true"][37:80], atol=0.05)
+
+
+def test_exports_that_overlap_between_two_readings_count_once():
+    log, controller = lag_log(121, 4), Controller(step=1, outputs={"y": Output(track="r")}, inputs={"u": Input(-1, 1)})
+    with pytest.warns(UserWarning, match="left out"):
+        assert "120 transitions" in repr(controller.identify(log[:80], log[41:].astype("float32")))

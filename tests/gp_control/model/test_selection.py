@@ -4,6 +4,7 @@ import warnings
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from scipy import signal
 from systems import LINEAR_SYSTEMS, Slider, linear_log, slider_log, slider_reward
 from training import agent_after, posterior_of
 
+from gp_control import Controller, Input, Output
 from psrl_agent import GPPSRL, Plant, plot_belief
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -128,3 +130,42 @@ def test_predictive_intervals_cover_and_the_plot_shows_the_slope(plant):
     assert 0.9 < (np.abs(reached - agent.posterior.mean(x)) < 2 * agent.posterior.predictive_std(x)).mean() < 0.99
     push, change = plot_belief(agent, Slider()).axes[1].lines[0].get_data()
     np.testing.assert_allclose(change, 0.25 * push, atol=0.005)
+
+
+def identified(log):
+    return Controller(step=1, outputs={"y": Output(track="r")}, inputs={"u": Input(-1, 1)}).identify(log)
+
+
+def late_lag(u, rng):
+    """With a gain of 2 and a dead time of two steps."""
+    return pd.DataFrame({"u": u, "r": 0.0, "y": rng.normal(signal.lfilter([0, 0, 0, 0.2], [1, -0.9], u), 0.002)})
+
+
+@pytest.mark.parametrize(("before", "after"), [(20, 100), (50, 150)])
+def test_a_single_step_gives_the_gain_and_the_dead_time(before, after):
+    model = identified(late_lag(np.repeat([0, 0.3], [before, after]), np.random.default_rng(0)))
+    assert model.gains().loc["y", "u"] == pytest.approx(2, rel=0.02)
+    assert model.step_response().dead_times.loc["y", "u"] == 2
+
+
+@pytest.mark.slow
+def test_a_log_with_many_breaks_still_gets_its_history():
+    rng = np.random.default_rng(0)
+    log = late_lag(rng.choice([-0.5, 0.5], 100).repeat(10), rng)
+    with pytest.warns(UserWarning, match="Missing values"):
+        model = identified(log.assign(y=log["y"].where(rng.random(1000) < 0.8)))
+    assert model.gains().loc["y", "u"] == pytest.approx(2, rel=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_under_feedback_a_wandering_load_does_not_mislead_the_choice(seed):
+    rng, y, load, integral, queue, rows = np.random.default_rng(seed), 0.0, 0.0, 0.0, [0.0, 0.0], []
+    for wanted in np.tile([-0.3, 0.3], 4).repeat(60):
+        seen = y + 0.0015 * rng.normal()
+        integral += 0.08 * (wanted - seen)
+        rows.append((seen, wanted, 0.8 * (wanted - seen) + integral))
+        queue, load = [*queue, rows[-1][2]], 0.95 * load + 0.003 * rng.normal()
+        y = 0.9 * y + 0.2 * queue.pop(0) + load
+    response = identified(pd.DataFrame(rows, columns=["y", "r", "u"])).step_response(steps=10)["y", "u", "mean"]
+    np.testing.assert_allclose(response, signal.lfilter([0, 0, 0, 0.2], [1, -0.9], np.ones(11)), atol=0.15)

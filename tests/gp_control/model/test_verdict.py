@@ -1,6 +1,9 @@
 """Which models pass, what the reasons say, and that no other is put in service, through either door."""
 
 import gymnasium as gym
+import hard_loops
+import hard_plants
+import loop_rivals
 import numpy as np
 import pandas as pd
 import pytest
@@ -180,3 +183,36 @@ def test_more_good_logs_each_bring_a_new_model():
     subject = controller()
     for seed in range(5):
         assert subject.identify(log_under(at_random, seed=seed, rows=60)) is subject.model
+
+
+@pytest.mark.parametrize(
+    "logged",
+    [
+        lambda log: log.assign(y=log["y"].round(2)),
+        lambda log: log.assign(u=np.random.default_rng(9).normal(log["u"], 0.01)),
+        lambda log: log.assign(y=log["y"].where(log.index % 4 == 0)),
+    ],
+    ids=["rounded", "noisy", "slow"],
+)
+def test_a_loggers_errors_are_no_excitation(logged):
+    assert "by feedback" in reasons_against(logged(log_under(Integrating(), load=0.02, rows=401)))
+
+
+def test_a_longer_log_with_the_wrong_sign_does_not_displace_a_good_model():
+    subject = controller()
+    first = subject.identify(log_under(at_random, rows=60))
+    with pytest.warns(UserWarning, match="predicts the logs worse"):
+        subject.identify(log_under(at_random, seed=1, gain=-0.3, rows=600))
+    assert subject.model is first
+
+
+@pytest.mark.slow
+def test_a_verdict_on_a_few_rows_of_a_first_trial_does_not_overrule_the_fallback():
+    for seed in range(10):
+        loop, sources = hard_plants.magnet(), set()
+        run = hard_loops.controller_for(loop, loop_rivals.PID(loop), seed).start(explore=True)
+        observation = loop.reset(seed=seed)[0]
+        for _ in range(20):
+            status = run.step({"y0": observation[0], "r0": observation[1]})
+            observation, sources = loop.step([status.inputs["u0"]])[0], sources | {status.source}
+        assert sources == {"fallback"} and not loop.crossed(-1)
