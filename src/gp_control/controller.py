@@ -31,7 +31,7 @@ from gp_control.logs import read_log, with_batch
 from gp_control.loop import ClosedLoop
 from gp_control.model.posterior import NarxPosterior, default_learner
 from gp_control.model.runs import held
-from gp_control.model.verdict import objection
+from gp_control.model.verdict import objection, suits_a_trial
 from gp_control.mpc.design import LONGEST_HORIZON, MPC
 from gp_control.plant import LARGEST_STATE, PlantSpec
 from gp_control.run import Preview, Run
@@ -287,8 +287,11 @@ class Controller:
         return None
 
     def _loop(self, index: int, explores: bool, steps: int = USUAL_STEPS) -> ClosedLoop:
-        identified, plant = self._in_service or self._identified, self._identified.plant
-        if not (self._in_service or explores or plant.fallback):
+        planned_on, plant = self._in_service, self._identified.plant
+        if explores and planned_on is not self._identified and suits_a_trial(plant, self._identified.verdict):
+            planned_on = self._identified
+        identified = planned_on or self._identified
+        if not (planned_on or explores or plant.fallback):
             raise ValueError(
                 f"service needs a model or a fallback, and {self._why_no_model()} Call identify with a log, or run a "
                 "trial with start(explore=True)"
@@ -299,7 +302,7 @@ class Controller:
             entropy=self._entropy,
             index=index,
             explores=explores,
-            can_plan=self._in_service is not None,
+            can_plan=planned_on is not None,
         )
         is_exciting = strategy.policy is None and explores  # so any slow planning is done before the first reading
         excitation = pink_excitation(plant, steps, strategy.generator()) if is_exciting else None

@@ -18,6 +18,7 @@ from gp_control.model.validation import NEGLIGIBLE, Errors, Folds, mean_of_known
 # What a history can gain, in the logarithm of the error, just by filtering a sensor's noise: one step ahead, and in the
 # loss. The estimator does that without one.
 FILTERING_ONE_STEP, FILTERING = math.log(2) / 2, 0.15
+SYMMETRY = 0.3  # how far a mirrored model may be behind in the loss
 FEEDBACK_HORIZON = 10  # steps
 NONLINEARITY = 0.04  # what it must gain one step ahead. On linear plants, fitted kernels gain up to 0.01
 
@@ -54,7 +55,10 @@ def _tried(fit: Fit, folds: Folds) -> Tried:
     errors = folds.errors(model)
     at_readings = mean_of_known(errors.root_mean_square()[: folds.fewest_steps], 0)
     one_step = np.where(is_slow, at_readings, folds.one_step_errors(model))
-    return Tried(errors, float(np.nan_to_num(mean_of_known(np.log(one_step + NEGLIGIBLE), 0))))
+    # A fitted kernel has seen the row that is left out, which flatters it by its hyperparameters per value.
+    flattery = (2 * len(fit.kernel.gains) + len(one_step)) / (len(model.rows) * len(one_step))
+    is_fitted = fit.kernel.is_nonlinear and np.ptp(fit.kernel.lengthscales) > 0
+    return Tried(errors, float(np.nan_to_num(mean_of_known(np.log(one_step + NEGLIGIBLE), 0))) + is_fitted * flattery)
 
 
 def _causal(tried: dict[Fit, Tried], *, has_feedback: bool) -> list[Fit]:
@@ -69,7 +73,13 @@ def _causal(tried: dict[Fit, Tried], *, has_feedback: bool) -> list[Fit]:
     nonlinear = min(one_step[fit] for fit in tried if fit.kernel.is_nonlinear)
     if has_feedback and nonlinear > linear - NONLINEARITY:
         one_step = {fit: each for fit, each in one_step.items() if not fit.kernel.is_nonlinear}
-    return [fit for fit, each in one_step.items() if each <= min(one_step.values()) + FILTERING_ONE_STEP]
+    # A held-out block may be a whole trial in new territory, where a linear model merely fails more gently.
+    shortest = min(fit.history for fit in tried)
+    plain = [each for fit, each in one_step.items() if fit.history == shortest and fit.kernel.is_nonlinear]
+    most_for_linear = min(plain, default=math.inf)
+    most = min(one_step.values()) + FILTERING_ONE_STEP
+    kept = [fit for fit, each in one_step.items() if each <= most]
+    return [fit for fit in kept if fit.kernel.is_nonlinear or one_step[fit] <= most_for_linear]
 
 
 def simplest_adequate(errors: dict[Fit, Errors], horizon: int) -> Fit:
@@ -83,6 +93,8 @@ def simplest_adequate(errors: dict[Fit, Errors], horizon: int) -> Fit:
         allowed = min(standard_error(errors[fit].block_losses(horizon) - of_best), standard_error(of_best))
         if fit.history == (0, 0) != best.history:
             allowed = max(allowed, FILTERING)
+        if fit.is_mirrored:  # the evidence is for it, and it shows its worth only where no run has been
+            allowed = max(allowed, SYMMETRY)
         return fit is best or losses[fit] <= losses[best] + allowed
 
     return min(filter(is_adequate, errors), key=lambda fit: (complexity(fit), losses[fit]))

@@ -12,7 +12,7 @@ from gp_control.data.rows import thinned
 from gp_control.model.correlation import SIGNIFICANT, Correlations
 from gp_control.model.plant_model import PlantModel
 from gp_control.model.validation import Errors, Folds, mean_of_known, standard_error
-from gp_control.plant import Names
+from gp_control.plant import Names, PlantSpec
 
 BETTER = 0.95  # the most that a model's error may be, as a share of a naive prediction's
 FOLLOWS = 0.2  # of an input's variance. If so much is an answer to another signal, it needs a test of its own
@@ -30,9 +30,11 @@ class Verdict:
 
     Attributes:
         reasons: Why not, as sentences that name the signal and the remedy.
+        is_excited: Whether the logs are enough for a model, and move each input by itself.
     """
 
     reasons: list[str]
+    is_excited: bool = True
 
     @property
     def ok(self) -> bool:
@@ -50,13 +52,18 @@ def verdict_on(model: PlantModel, names: Names, reward: BatchFunction | None) ->
     """Of a fitted model. Each output that `reward` reads must be predicted; of the others, one at least."""
     if not (model.exists and model.fit):
         size = len(model.data.log)
-        return Verdict([f"The logs have only {size} transitions, too few for a model. Add a longer log or a trial."])
+        reason = f"The logs have only {size} transitions, too few for a model. Add a longer log or a trial."
+        return Verdict([reason], is_excited=False)
     tests = _Tests(model, Correlations(model.regressors, model.learned_from), names)
     # Each kind of fault would show in the later tests too, whose remedies would then mislead.
-    for reasons in (tests.unexcited_inputs(), tests.missed_effects(), tests.unpredicted_outputs(reward)):
-        if found := list(reasons):
-            return Verdict(found)
-    return Verdict([])
+    if unexcited := list(tests.unexcited_inputs()):
+        return Verdict(unexcited, is_excited=False)
+    return Verdict(list(tests.missed_effects()) or list(tests.unpredicted_outputs(reward)))
+
+
+def suits_a_trial(plant: PlantSpec, verdict: Verdict) -> bool:
+    """With no limit at stake and no fallback to dither, samples of even a poor model explore better than noise does."""
+    return verdict.is_excited and not (plant.has_limits or plant.fallback)
 
 
 def objection(new: PlantModel, verdict: Verdict, present: PlantModel | None) -> str | None:
@@ -222,9 +229,14 @@ class _Tests:
 
 
 def _beats(errors: Errors, rival: Errors) -> Array:
-    """For each output, whether it does so on the steps up to some horizon."""
+    """For each output, whether it does so on the steps up to some horizon.
+
+    Squares show it in a step test that is mostly at rest, and absolute values where a few runs diverge.
+    """
+    ours, theirs = (np.array([each.root_mean_square(), each.mean_absolute()]) for each in (errors, rival))
     with np.errstate(divide="ignore", invalid="ignore"):
-        ratios = np.log(errors.root_mean_square() / rival.root_mean_square())
+        ratios = np.log(ours / theirs)
     ratios[~np.isfinite(ratios)] = np.nan
-    horizons = np.unique(np.geomspace(1, len(ratios), 8).round().astype(int))
-    return np.asarray((np.array([mean_of_known(ratios[:each], 0) for each in horizons]) < np.log(BETTER)).any(0))
+    horizons = np.unique(np.geomspace(1, ratios.shape[1], 8).round().astype(int))
+    means = np.array([mean_of_known(ratios[:, :each], 1) for each in horizons])
+    return np.asarray((means < np.log(BETTER)).any((0, 1)))

@@ -443,7 +443,7 @@ class Agent:
         """
         on_mean = bool(deterministic)
         predictor = self._predictors.get(on_mean)
-        if predictor is None or predictor.episode.strategy.knowledge is not self._planned_on:
+        if predictor is None or predictor.episode.strategy.knowledge is not self._planned_on(on_mean=on_mean):
             entropy = 0 if on_mean else self._entropy
             new_rng = functools.partial(generator, entropy, Stream.PREDICT, len(self._dataset.batches))
             strategy = self._strategy(new_rng, len(self.history) + 1, PlanStart(), on_mean=on_mean, is_live=False)
@@ -536,7 +536,13 @@ class Agent:
         if (commissioning := self._commissioned()).objection and not commissioning.in_service:
             raise ValueError(f"rehearse needs a model that has passed. {commissioning.objection}")
         return analysis.rehearse(
-            self._planned_on, new_episode, observation, steps=steps, preview=preview, runs=runs, foreseen=foreseen
+            self._planned_on(on_mean=True),
+            new_episode,
+            observation,
+            steps=steps,
+            preview=preview,
+            runs=runs,
+            foreseen=foreseen,
         )
 
     # Files.
@@ -640,7 +646,11 @@ class Agent:
 
     def _episode(self, index: int, *, on_mean: bool, is_live: bool = True) -> Episode:
         def draw(step: int, reading: Array | None) -> Strategy:
-            is_state = reading is not None and not self._planned_on.belief.lags.length and np.isfinite(reading).all()
+            is_state = (
+                reading is not None
+                and not self._planned_on(on_mean=on_mean).belief.lags.length
+                and np.isfinite(reading).all()
+            )
             new_rng = functools.partial(generator, self._entropy, Stream.AGENT, index, step)
             start = PlanStart(step, reading if is_state else None)
             return self._strategy(new_rng, index + 1, start, on_mean=on_mean, is_live=is_live)
@@ -650,15 +660,17 @@ class Agent:
     def _strategy(
         self, new_rng: NewGenerator, episode: int, start: PlanStart, *, on_mean: bool, is_live: bool
     ) -> Strategy:
-        knowledge, in_service, objection = self._commissioned()
+        commissioning = self._commissioned()
+        knowledge, planned_on = commissioning.latest, commissioning.planned_on(on_mean=on_mean)
         make = functools.partial(self._planned, new_rng, episode, on_mean=on_mean, is_live=is_live)
-        if on_mean and not in_service:
+        if on_mean and not planned_on:
             self._require_service_without_a_plan(is_live=is_live)
         if is_live and self.settings.plant:
-            self._in_service = in_service
-        self._say_once(objection and f"the new model is not put in service. {objection}")
-        if in_service:
-            return Strategy(knowledge=in_service, make=make).planned_at(in_service, start)
+            self._in_service = commissioning.in_service
+        if commissioning.objection and planned_on is not knowledge:
+            self._say_once(f"the new model is not put in service. {commissioning.objection}")
+        if planned_on:
+            return Strategy(knowledge=planned_on, make=make).planned_at(planned_on, start)
         if on_mean:
             return Strategy(knowledge=knowledge, make=make)
         self._say_once(knowledge.why_no_plan)
@@ -671,9 +683,8 @@ class Agent:
             self._commissioning = Commissioning.of(self.knowledge, self._in_service)
         return self._commissioning
 
-    @property
-    def _planned_on(self) -> Knowledge:
-        return self._commissioned().in_service or self.knowledge
+    def _planned_on(self, *, on_mean: bool) -> Knowledge:
+        return self._commissioned().planned_on(on_mean=on_mean) or self.knowledge
 
     def _planned(
         self,

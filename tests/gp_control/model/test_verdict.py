@@ -216,3 +216,15 @@ def test_a_verdict_on_a_few_rows_of_a_first_trial_does_not_overrule_the_fallback
             status = run.step({"y0": observation[0], "r0": observation[1]})
             observation, sources = loop.step([status.inputs["u0"]])[0], sources | {status.source}
         assert sources == {"fallback"} and not loop.crossed(-1)
+
+
+def test_with_nothing_at_stake_a_trial_explores_on_a_model_that_service_would_not_take():
+    u = np.random.default_rng(0).uniform(-1, 1, 100)
+    log = pd.DataFrame({"y": signal.lfilter([0, 0.1, 0, 0.3], [1, -0.8], u), "r": 0, "u": u})
+    for limits, is_planned in (((None, None), True), ((None, 9), False)):
+        subject = controller(outputs={"y": Output(track="r", limits=limits)})
+        with pytest.warns(UserWarning, match=REFUSED):
+            subject.identify(log)
+        assert subject.start(explore=True).step({"y": 0, "r": 1}).predicted.empty != is_planned
+        with pytest.raises(ValueError, match="service needs a model"):
+            subject.start()
