@@ -19,6 +19,7 @@ from gp_control.controller_file import (
     StoredController,
     StoredSignals,
     read_controller,
+    require_limits_kept,
     require_same_columns,
     write_controller,
 )
@@ -38,7 +39,7 @@ from gp_control.run import Preview, Run
 from gp_control.seeding import entropy_of
 from gp_control.signals import Input, Output, Reading, SampleTime, Signals
 from gp_control.storage import StoredFit, StoredRun, StoredService
-from gp_control.strategy import Identification, MPCStrategy
+from gp_control.strategy import Identification, MPCStrategy, compile_inner_loops
 
 USUAL_STEPS, MOST_STEPS = 100, 100_000  # of a trial, and of a rehearsal
 
@@ -80,7 +81,8 @@ class Controller:
             constraints: `constraints(v)`, values to keep at or below 0: one array, or a list of them.
             physics: `physics(v)`, a dict of rough next outputs. The model learns what it gets wrong.
             fallback: `fallback(step, reading)`, the present controller, from a dict to a dict of inputs. It acts until
-                there is a model, where it is safe and no plan is, and after an alarm. It is called at every step.
+                there is a model, where it is safe and no plan is, and after an alarm. It is called at every step. If it
+                has `track(reading, applied)`, that is called whenever other inputs were applied.
             risk: The accepted chance that one plan crosses a limit or a constraint.
             seed: Of its excitation and its posterior samples.
             history: The NARX order: how many earlier readings and inputs the model reads. By default it is chosen.
@@ -165,12 +167,12 @@ class Controller:
         return Run(loop, index, self._functions)
 
     def resume(self, path: File) -> Run:
-        """Take up a run in service, as after a restart. The fallback counts its steps from 0 again.
+        """Take up a run in service, as after a restart. Its steps count on, for the fallback too.
 
         Args:
             path: What `run.save` wrote, with this controller or with one that it was loaded from.
         """
-        stored = StoredRun(path, self._identified.plant, self._signals)
+        stored = StoredRun(path, self._identified.plant, self._identified.dataset, self._signals)
         index = stored.header.index
         return Run(stored.resumed(self._loop(index, explores=False)), index, self._functions)
 
@@ -248,11 +250,12 @@ class Controller:
             path: What `save` wrote, or a binary file object.
             **changes: The `cost`, `constraints`, `physics` and `fallback` that it had, since a file holds no code; None
                 drops one. `outputs`, `inputs`, `risk` and `prediction_horizon` replace the saved ones, as for a new
-                limit. The signals' names, order and periods must stay.
+                limit. The signals' names, order and periods must stay, and no limit or rate may be left out.
         """
         header, dataset = read_controller(path, changes)
         controller = cls(**{**header.arguments(), **changes})
         require_same_columns(header.signals.restored(), controller._signals)
+        require_limits_kept(header.signals.restored(), controller._signals)
         controller._restore(header, dataset)
         return controller
 
@@ -304,6 +307,8 @@ class Controller:
             explores=explores,
             can_plan=planned_on is not None,
         )
+        if explores and plant.has_limits and not self._in_service:
+            compile_inner_loops()
         is_exciting = strategy.policy is None and explores  # so any slow planning is done before the first reading
         excitation = pink_excitation(plant, steps, strategy.generator()) if is_exciting else None
         return ClosedLoop.start(strategy, excitation=excitation, in_service=not explores)
@@ -348,5 +353,5 @@ def _plant_of(functions: NamedFunctions, risk: float, history: int | Literal["au
         risk=float(risk),
         rate_limit=np.array([each.rate or np.inf for each in inputs]),
         move_cost=np.array([each.move_cost for each in inputs], dtype=float),
-        fallback=functions.fallback_action if functions.fallback else None,
+        fallback=functions.positional_fallback,
     )

@@ -153,3 +153,19 @@ def require_same_columns(stored: Signals, given: Signals) -> None:
     for name, output in stored.outputs.items():
         if name not in given.outputs or given.outputs[name].period != output.period:
             raise ValueError(f"load must keep {name!r} as an output with period={output.period}")
+
+
+def require_limits_kept(stored: Signals, given: Signals) -> None:
+    """Whoever restates a signal to change one field easily forgets another."""
+    lost = [
+        f"the limits {old.limits} of {name!r}"
+        for name, old in stored.outputs.items()
+        if any(a is not None and b is None for a, b in zip(old.limits, given.outputs[name].limits, strict=True))
+    ]
+    lost += [
+        f"the rate {old.rate} of {name!r}"
+        for name, old in stored.inputs.items()
+        if old.rate and not given.inputs[name].rate
+    ]
+    if lost:
+        raise ValueError(f"load would lose {' and '.join(lost)}. State that again; to lift it, give a very wide one")

@@ -1,7 +1,7 @@
 """A user's description by name, as the functions of rows that the rest of the package takes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,19 @@ FORMS = {
     "physics": "physics(v)",
     "fallback": "fallback(step, reading)",
 }
+
+
+@dataclass(frozen=True, eq=False)
+class _ByPosition:
+    fallback: NamedFallback
+    signals: Signals
+
+    def __call__(self, step: int, observation: Array) -> Array:
+        return self.signals.action(self.fallback(step, self.signals.reading_of(observation)), "the fallback's answer")
+
+    def track(self, observation: Array, applied: Array) -> None:
+        if method := getattr(self.fallback, "track", None):
+            method(self.signals.reading_of(observation), self.signals.inputs_of(applied))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,16 +114,16 @@ class NamedFunctions:
             result[:, i] = values / self.signals.units[i]
         return result
 
-    def fallback_action(self, step: int, observation: Array) -> Array:
-        assert self.fallback
-        return self.signals.action(self.fallback(step, self.signals.reading_of(observation)), "the fallback's answer")
+    @property
+    def positional_fallback(self) -> Fallback | None:
+        return _ByPosition(self.fallback, self.signals) if self.fallback else None
 
     def fallback_copy(self) -> Fallback:
         """With a state of its own."""
         copy = independent(self.fallback)
         if copy is None:
             raise ValueError("rehearse plays copies of the fallback, and this one cannot be copied")
-        return replace(self, fallback=copy).fallback_action
+        return _ByPosition(copy, self.signals)
 
     def _call(self, name: str, function: Callable[[Values], object], observations: Array, actions: Array) -> Any:
         """A function that was written for single numbers mostly fails in one of these ways."""

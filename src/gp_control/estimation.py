@@ -154,8 +154,12 @@ class StateEstimate:
         )
 
     @property
+    def disagrees(self) -> bool:
+        return self.disagreement > DISAGREES
+
+    @property
     def alarm(self) -> str | None:
-        if self.disagreement > DISAGREES:
+        if self.disagrees:
             return "the model has stopped agreeing with the plant"
         if self.trusted <= -MOST_REJECTED:
             return f"{-self.trusted} readings in a row were missing, wild or stuck"
@@ -264,7 +268,7 @@ class StateEstimate:
         """A step is wrong if its normalised innovation is large. So is one with an action at its bound and a
         disturbance that is larger than any change in the data: that is how a dead actuator or a stuck sensor ends up.
         """
-        if self.disagreement > DISAGREES:
+        if self.disagrees:
             return self
         is_saturated = ((action <= model.plant.action_low) | (action >= model.plant.action_high)).any()
         is_overcome = is_saturated and (np.abs(self.disturbance.value) > model.data.largest_changes).any()

@@ -33,6 +33,12 @@ def action_of(fallback: Fallback, step: int, observation: Array, plant: PlantSpe
     return plant.allowed(action)
 
 
+def track(fallback: Fallback | None, observation: Array, applied: Array) -> None:
+    """Tell it that another action followed this reading, if it wants to know."""
+    if method := getattr(fallback, "track", None):
+        method(observation.copy(), applied.copy())
+
+
 def independent(function: Function) -> Function | None:
     """A copy that can be called without disturbing a run; or None if it cannot be copied.
 

@@ -10,14 +10,17 @@ import numpy as np
 from gp_control import fallback
 from gp_control.checks import Array
 from gp_control.data.dataset import Transitions
+from gp_control.data.rows import same
 from gp_control.estimation import Sample, StateEstimate
 from gp_control.excitation import dithered
 from gp_control.model.plant_model import PlantModel
 from gp_control.mpc.problem import Decision, InitialCondition, Policy, WarmStart
 from gp_control.plant import Fallback
+from gp_control.recovery import Recovery
 
 FIRST_TRIAL_GROWTH = 1.5  # of its rows, between fits of the model that checks a first trial
 TRUSTED_ROWS = 40  # from which that model may overrule the fallback
+MOST_KEPT = 2000  # steps of a run, for that model or for a file
 Source = Literal["plan", "recovery", "fallback"]
 
 
@@ -68,8 +71,9 @@ class ClosedLoop:
     in_service: bool
     fallback: Fallback | None
     step: int = 0
-    fallback_since: int = 0
-    """The step that the fallback counts as its first."""
+    is_tracking_due: bool = False
+    """Whether the fallback has still to be told of the last action."""
+    recovery: Recovery = field(default_factory=Recovery)
     estimate: StateEstimate | None = None
     reading: Array | None = None
     action: Array | None = None
@@ -89,16 +93,39 @@ class ClosedLoop:
         return cls(first=strategy, strategy=strategy, excitation=excitation, in_service=in_service, fallback=present)
 
     def advance(
-        self, reading: Array, *, reward: float | None = None, preview: Array | None = None, learns: bool = True
+        self,
+        reading: Array,
+        *,
+        reward: float | None = None,
+        preview: Array | None = None,
+        learns: bool = True,
+        manual: Array | None = None,
+        alarm: str | None = None,
     ) -> tuple["ClosedLoop", StepReport]:
-        """`reward` is what the last step paid, if that is being learned."""
+        """`reward` is what the last step paid, if that is being learned. `manual` has the values of the actions that an
+        operator holds, and NaN for the others. `alarm` is one from outside the loop.
+        """
+        if self.is_tracking_due and self.action is not None:
+            fallback.track(self.fallback, reading if self.reading is None else self.reading, self.action)
         loop = self._observing(reading, reward, learns=learns)
-        report, warm_start = loop._decide(preview)
-        return replace(loop, step=self.step + 1, action=report.action, warm_start=warm_start), report
+        report, warm_start, is_safe = loop._decide(preview, manual, alarm)
+        assert loop.reading is not None
+        if report.source != "fallback" or manual is not None:
+            fallback.track(self.fallback, loop.reading, report.action)
+        recovery = self.recovery.after(loop.strategy.model.plant, loop.reading, report.action, is_safe=is_safe)
+        new = replace(loop, step=self.step + 1, action=report.action, warm_start=warm_start)
+        return replace(new, recovery=recovery, is_tracking_due=False), report
+
+    def skipping(self) -> "ClosedLoop":
+        """Past a step at which there was no reading, and the last action held."""
+        assert self.reading is not None
+        loop, plan = self._observing(self.reading * np.nan, None, learns=True), self.warm_start.plan
+        return replace(loop, step=self.step + 1, warm_start=self.warm_start._replace(plan=plan and plan.shifted()))
 
     def applying(self, action: Array) -> "ClosedLoop":
         """With what the last step really played."""
-        return replace(self, action=action)
+        is_other = self.action is None or not same(action, self.action).all()
+        return replace(self, action=action, is_tracking_due=self.is_tracking_due or is_other)
 
     def restarted(self, strategy: Strategy, excitation: Array | None) -> "ClosedLoop":
         """Going on with a strategy that has been given the steps so far already."""
@@ -115,7 +142,7 @@ class ClosedLoop:
         estimate, move = self.estimate.updated(model, self.action, reading, predicts=predicts, filters=filters)
         loop = replace(self, estimate=estimate, reading=_with_estimates(reading, estimate))
 
-        if self._is_first_trial and model.plant.has_limits and not self.in_service:
+        if self._is_first_trial and model.plant.has_limits and not self.in_service and self.step < MOST_KEPT:
             before = self.first_rows[-1][2] if self.first_rows else self.reading
             after = reading if estimate.trusted > 0 else np.where(reading == estimate.observations[0], reading, np.nan)
             loop = replace(loop, first_rows=(*self.first_rows, (before, self.action, after)))
@@ -132,16 +159,21 @@ class ClosedLoop:
         if self.step % every or not (moves or rewards):
             return replace(loop, unlearned=moves, unlearned_rewards=rewards)
         strategy = self.strategy.updated(moves, rewards, self.step, estimate.state(model))
-        return replace(loop, strategy=strategy, learned=self.learned + moves, unlearned=(), unlearned_rewards=())
+        return replace(
+            loop, strategy=strategy, learned=(self.learned + moves)[-MOST_KEPT:], unlearned=(), unlearned_rewards=()
+        )
 
     @property
     def _is_first_trial(self) -> bool:
         return self.first.policy is None
 
     def _trusts_model(self, estimate: StateEstimate, advised: Array) -> bool:
-        """A verdict on a first trial's first rows means little, so it counts only once a limit is close."""
+        """A doubtful model may not veto the fallback.
+
+        A verdict on a first trial's first rows means little, so it counts only once a limit is close.
+        """
         if not self._is_first_trial:
-            return True
+            return not (self.in_service and (estimate.disagrees or self.recovery.alarm))
         has_rows = self.strategy.model.data.dataset.size >= TRUSTED_ROWS
         return self.strategy.is_trusted and (has_rows or self._is_near_a_limit(estimate, advised, 0.5))
 
@@ -160,46 +192,49 @@ class ClosedLoop:
             return None
         return self.first.refitted(Transitions.of(*map(np.array, zip(*self.first_rows, strict=True))), self.step)
 
-    def _decide(self, preview: Array | None) -> tuple[StepReport, WarmStart]:
+    def _decide(
+        self, preview: Array | None, manual: Array | None, alarm: str | None
+    ) -> tuple[StepReport, WarmStart, bool]:
+        """And whether the model takes the action to be safe."""
         estimate, plant, policy = self.estimate, self.strategy.model.plant, self.strategy.policy
         assert estimate is not None and self.reading is not None
         advised = None
         if self.fallback:  # at every step, so that it can keep a state
-            advised = fallback.action_of(self.fallback, self.step - self.fallback_since, self.reading, plant)
-        proposals = self._proposals(estimate, advised)
-        if policy and advised is not None and not self._trusts_model(estimate, advised):
-            # Such a model may hold back the dither, but not the fallback.
-            now = self._initial_condition(estimate, preview)
-            decision = policy.decide(now, self.warm_start, proposals[:1])
-            if not decision.is_safe:
-                decision = policy.decide(now, self.warm_start, [advised])._replace(is_safe=True)
-        elif policy:
-            decision = policy.decide(self._initial_condition(estimate, preview), self.warm_start, proposals)
+            advised = fallback.action_of(self.fallback, self.step, self.reading, plant)
+        alarm = alarm or estimate.alarm or self.recovery.alarm
+        proposals = self._proposals(estimate, advised, has_alarm=bool(alarm))
+        may_veto = advised is None or self._trusts_model(estimate, advised)
+        if policy:
+            now = self._initial_condition(estimate, preview)._replace(manual=manual)
+            decision = policy.decide(now, self.warm_start, proposals if may_veto else proposals[:1])
+            if not (may_veto or decision.is_safe or decision.proposal is advised):
+                decision = policy.decide(now, self.warm_start, [advised])
         else:
             decision = self._unchecked(estimate, proposals[0])
 
         source: Source = "plan"
-        if not decision.is_safe:
+        if may_veto and not decision.is_safe:
             source = "recovery"
         elif advised is not None and decision.proposal is not None:
             source = "fallback"
+        action = plant.allowed(decision.action)
         report = StepReport(
-            action=plant.allowed(decision.action),
+            action=action if manual is None else np.where(np.isnan(manual), action, manual),
             source=source,
             risk=decision.risk,
             reading_used=estimate.trusted > 0 and not np.any(estimate.ages),
-            alarm=estimate.alarm,
+            alarm=alarm,
             predict=lambda: decision.predict()[:, : plant.observation_dim].copy(),
         )
-        return report, decision.warm_start
+        return report, decision.warm_start, decision.is_safe
 
-    def _proposals(self, estimate: StateEstimate, advised: Array | None) -> list[Array | None]:
+    def _proposals(self, estimate: StateEstimate, advised: Array | None, *, has_alarm: bool) -> list[Array | None]:
         """In the order in which they are tried. None stands for the policy's own choice."""
         if self._is_first_trial:
             return [*self._exciting(estimate, advised), None]
         if advised is None:
             return [None]
-        return [advised, None] if estimate.alarm and self.in_service else [None, advised]
+        return [advised, None] if has_alarm and self.in_service else [None, advised]
 
     def _exciting(self, estimate: StateEstimate, advised: Array | None) -> list[Array]:
         """The most informative first."""

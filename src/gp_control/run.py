@@ -1,9 +1,9 @@
 """A controller in a trial or in service, by name."""
 
 import collections
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from gp_control.costs import NamedFunctions
 from gp_control.loop import ClosedLoop, Source
 from gp_control.signals import Reading
 from gp_control.storage import write_run
+from gp_control.timekeeping import Beat, Instant, Time, instant_of
 
 LOGGED = 100_000  # steps
 Preview: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame
@@ -57,50 +58,73 @@ class Run:
         self._loop, self._index, self._functions = loop, index, functions
         self._signals = functions.signals
         self._rows: collections.deque[Array] = collections.deque(maxlen=LOGGED)
+        self._times: collections.deque[Instant | None] = collections.deque(maxlen=LOGGED)
+        self._beat: Beat | None = None
 
-    def step(self, reading: Reading, *, applied: Reading | None = None, preview: Preview | None = None) -> Status:
+    def step(
+        self,
+        reading: Reading,
+        time: Time | None = None,
+        applied: Reading | None = None,
+        preview: Preview | None = None,
+        manual: Iterable[str] = (),
+    ) -> Status:
         """The inputs for the present step. After an error the run is as it was.
 
         Args:
             reading: The outputs, set-points, parameters and disturbances by name. Other names are ignored. A value that
                 is NaN, blank or not valid is replaced by the model's prediction, or with no model by the last value.
                 At the first step it is refused.
+            time: When it was taken: a date-time, a duration, or a number in the step's unit or in seconds. Give it at
+                every step or at none. Steps that were missed are then bridged, and a wrong rate raises the alarm.
             applied: The inputs that the last step really had, if an interlock or an operator changed any. One that is
                 left out was as advised. At the first step it is where all the actuators stand.
             preview: Set-points, parameters and disturbances from the next step on, as a frame or a dict of lists, with
-                a row for each step. The last value holds, and so does a signal that has none.
+                a row for each step. The last value holds, and so does a signal that has none. Given `time`, a frame
+                whose index has date-times or durations is read by them.
+            manual: The inputs that an operator holds, at their values in `applied`. The others are planned around them.
         """
-        start, loop, signals = time.perf_counter(), self._loop, self._signals
-        values = signals.values(reading)
+        start, loop, signals = perf_counter(), self._loop, self._signals
+        values, beat = signals.values(reading), self._beat_at(time)
         if loop.reading is None:
             signals.require_whole(values, "a run's first reading")
         observation, played = values / signals.units, None
         if applied is not None:
             played = signals.action(applied, "applied", otherwise=loop.action)
             signals.warn_of_units("applied", played[None], stacklevel=2)
+            loop = loop.applying(played)
+        held = signals.held_by_hand(manual, loop.action)
+        if preview is not None:
+            preview = signals.preview_at(preview, beat.time, self._with_last(observation)) if beat else preview
         rows = None if preview is None else signals.preview(preview, self._with_last(observation))
         if loop.reading is None:
             self._try_functions(observation)
-        self._loop, report = (loop if played is None else loop.applying(played)).advance(observation, preview=rows)
+        for _ in range(beat.passed - 1 if beat else 0):
+            loop = loop.skipping()
+        alarm = beat.alarm(signals.step) if beat else None
+        self._loop, report = loop.advance(observation, preview=rows, manual=held, alarm=alarm)
+
         if played is not None and self._rows:
             self._rows[-1][len(values) :] = played
         self._rows.append(np.r_[values, report.action])
+        self._times.append(beat.time if beat else None)
+        self._beat = beat
         return Status(
             inputs=signals.inputs_of(report.action),
             source=report.source,
             risk=report.risk,
             alarm=report.alarm,
             reading_used=report.reading_used,
-            seconds=time.perf_counter() - start,
+            seconds=perf_counter() - start,
             _predict=lambda: self._outputs_of(report.predict()),
         )
 
     @property
     def log(self) -> pd.DataFrame:
-        """Its last 100,000 readings, each with the inputs that followed. The index is the time since it began."""
-        names = self._signals.all
-        steps = np.arange(self._loop.step - len(self._rows), self._loop.step)
-        return pd.DataFrame(np.reshape(self._rows, (-1, len(names))), self._signals.step.times(steps), list(names))
+        """Its last 100,000 readings, each with the inputs that followed. The index is `time`, or the time so far."""
+        names, steps = self._signals.all, np.arange(self._loop.step - len(self._rows), self._loop.step)
+        index = pd.Index(list(self._times), name="time") if self._beat else self._signals.step.times(steps)
+        return pd.DataFrame(np.reshape(self._rows, (-1, len(names))), index, list(names))
 
     def save(self, path: File) -> None:
         """Write a run in service, for `Controller.resume`. The controller is saved by itself.
@@ -111,6 +135,14 @@ class Run:
         if not self._loop.in_service or self._loop.estimate is None:
             raise ValueError("save is for a run in service, after its first step")
         write_run(path, self._loop, self._index, self._signals)
+
+    def _beat_at(self, time: Time | None) -> Beat | None:
+        if self._rows and (time is None) != (self._beat is None):
+            raise ValueError(f"time must be given at every step of a run or at none; got {time!r} at this one")
+        if time is None:
+            return None
+        instant = instant_of(time, self._signals.step)
+        return self._beat.following(instant, self._signals.step) if self._beat else Beat(instant)
 
     def _with_last(self, observation: Array) -> Array:
         last = self._loop.reading

@@ -22,6 +22,7 @@ Range = tuple[float | None, float | None]
 Reading: TypeAlias = Mapping[str, float] | pd.Series
 Value = TypeVar("Value")
 ALIKE, LIKELY_TYPO = 0.4, 0.7  # difflib's similarity of two names
+LONGEST_PREVIEW = 2000  # steps, which no plan exceeds
 SLACK = 0.05  # of an input's range, by which a measurement of it may pass a bound
 
 
@@ -197,6 +198,18 @@ class Signals:
             raise ValueError(f"{role} must have a finite number for {names[i]!r}, got {entries[names[i]]!r}")
         return values
 
+    def held_by_hand(self, manual: Iterable[str], standing: Array | None) -> Array | None:
+        """Where those inputs stand, and NaN for the others; or None if there are none."""
+        names = _checked_names("manual", manual)
+        for name in names:
+            if name not in self.inputs:
+                raise UnknownName(f"manual has {name!r}, which is no input{suggestion(name, self.inputs)}")
+        if not names:
+            return None
+        if standing is None:
+            raise ValueError("manual at a run's first step needs applied=, with where all the actuators stand")
+        return np.where(np.isin(list(self.inputs), names), standing, np.nan)
+
     def warn_of_units(self, role: str, actions: Array, *, stacklevel: int) -> None:
         """If any of these rows is well outside the inputs' ranges."""
         for (name, each), values in zip(self.inputs.items(), actions.T, strict=True):
@@ -221,6 +234,25 @@ class Signals:
         ]
         steps = np.arange(max(map(len, parts)))
         return np.column_stack([part.take(steps, mode="clip") for part in parts])
+
+    def preview_at(self, given: Any, now: float | pd.Timestamp | pd.Timedelta, present: Array) -> Any:
+        """A frame with times, as one with a row for each step after `now`. Each value holds until the next."""
+        if not (isinstance(given, pd.DataFrame) and given.index.dtype.kind in "mM" and len(given)):
+            return given
+        try:
+            ahead = pd.TimedeltaIndex(given.index - now).total_seconds().to_numpy() / self.step.value
+        except TypeError:
+            raise ValueError(
+                f"preview must have times of the same kind as time, {now!r}; got {given.index[0]!r}"
+            ) from None
+        if np.isnan(ahead).any():
+            raise ValueError("preview must have a time in each row")
+        steps = np.arange(1, np.clip(np.ceil(ahead.max()), 1, LONGEST_PREVIEW) + 1)
+        order = np.argsort(ahead, kind="stable")
+        rows = np.searchsorted(ahead[order], steps + JITTER, "right") - 1
+        values = self.preview(given.reset_index(drop=True), present)[order]
+        values = np.where(rows[:, None] < 0, present[len(self.outputs) :], values[rows])
+        return pd.DataFrame(values, columns=list(self.exogenous))
 
     def table(self, frame: pd.DataFrame, role: str, names: Sequence[str], time: str | None = None) -> Array:
         """[rows, names] of a user's frame, with angles in radians and NaN for what is missing."""

@@ -167,6 +167,13 @@ class RunHeader(msgspec.Struct, omit_defaults=True):
     disagreement: float
     signals: StoredLoop | None = None
     """An agent's episode has none."""
+    origin: Vector | None = None
+    """The actions' bounds and the first logged transition, which tell one loop from others of its size."""
+
+
+def _origin(plant: PlantSpec, dataset: Dataset) -> Vector:
+    first = [part[0] for part in dataset.batches[0][:3]] if dataset.size else []
+    return np.nan_to_num(np.concatenate([plant.action_low, plant.action_high, *first])).tolist()
 
 
 def write_run(file: File, loop: ClosedLoop, index: int, signals: Signals | None = None) -> None:
@@ -192,12 +199,13 @@ def write_run(file: File, loop: ClosedLoop, index: int, signals: Signals | None 
         trusted=estimate.trusted,
         disagreement=estimate.disagreement,
         signals=StoredLoop.of(signals) if signals else None,
+        origin=_origin(loop.first.model.plant, loop.first.model.data.dataset),
     )
     write_archive(file, RUN, msgspec.to_builtins(header), arrays)
 
 
 class StoredRun:
-    def __init__(self, file: File, plant: PlantSpec, signals: Signals | None = None) -> None:
+    def __init__(self, file: File, plant: PlantSpec, dataset: Dataset, signals: Signals | None = None) -> None:
         fields, arrays = read_archive(file, RUN)
         try:
             self.header = msgspec.convert(fields, RunHeader)
@@ -214,6 +222,9 @@ class StoredRun:
                 f"{file} is of another plant than this one, with {plant.observation_dim} readings and "
                 f"{plant.action_dim} actions"
             )
+        origin = self.header.origin or []  # a run that began with no data has only the bounds
+        if origin != _origin(plant, dataset)[: len(origin)]:
+            raise ValueError(f"{file} is of another loop: its inputs' ranges or its first log are not this one's")
 
     def resumed(self, fresh: ClosedLoop) -> ClosedLoop:
         """What the model had learned in the run is taken over, unless it has had more data since."""
@@ -221,7 +232,7 @@ class StoredRun:
         loop = replace(
             fresh,
             step=step,
-            fallback_since=step,
+            is_tracking_due=True,
             estimate=self._estimate,
             reading=self._estimate.observations[0],
             action=self._action,

@@ -12,7 +12,7 @@ from gp_control.data.log import Log
 from gp_control.estimation import Sample
 from gp_control.model.fit import Fit
 from gp_control.model.plant_model import PlantModel
-from gp_control.model.posterior import NarxPosterior
+from gp_control.model.posterior import NarxPosterior, default_learner
 from gp_control.model.verdict import Verdict, verdict_on
 from gp_control.mpc.design import MPC, SAMPLES, Design
 from gp_control.mpc.policy import MPCPolicy
@@ -121,3 +121,16 @@ class MPCStrategy:
         if not new.narx.has_model:
             return None
         return replace(self, identification=new, narx=new.narx, can_plan=True, is_trusted=new.verdict.ok)
+
+
+@functools.cache
+def compile_inner_loops() -> None:
+    """On a toy plant. A first trial plans on a model of its own steps, and no real step should wait for a compiler."""
+    plant = PlantSpec(observation_dim=1, action_low=-np.ones(1), action_high=np.ones(1), history=0, limits={0: (-9, 9)})
+    states, actions = np.random.default_rng(0).uniform(-1, 1, (2, 8, 1))
+    narx, names = NarxPosterior.empty(default_learner(plant)), Names(("y",), ("u",))
+    empty = Identification(
+        plant, names, lambda states, actions: -np.abs(states[:, 0]), MPC(lookahead=2), Dataset(), narx
+    )
+    toy = empty.caught_up(Dataset().extended(Transitions.of(states, actions, 0.5 * states + actions)))
+    toy.design.policy(toy.problem, toy.model.posterior.mean(), [], toy.model.posterior, np.random.default_rng(0))

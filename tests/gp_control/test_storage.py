@@ -176,12 +176,12 @@ print(run.log.size, *valves(play(run, 4, level=1.0, target=0.9)), run.log.index[
     np.testing.assert_allclose(np.array(printed, float), expected, atol=1e-4)
 
 
-def test_a_run_is_resumed_under_a_new_limit_and_its_fallback_starts_again():
+def test_a_run_is_resumed_under_a_new_limit_and_its_fallback_counts_on():
     run, present = loaded().start(), PI()
     play(run, 5, target=1.0)
     resumed = loaded(outputs={"level": Output("target", limits=(None, 0.8))}, fallback=present).resume(saved(run))
     play(resumed, 6, level=1.0, target=1.0)
-    assert 0.7 < resumed.log["level"].iloc[-1] < 0.8 and present.steps == list(range(6))
+    assert 0.7 < resumed.log["level"].iloc[-1] < 0.8 and present.steps == list(range(5, 11))
 
 
 @pytest.mark.parametrize(

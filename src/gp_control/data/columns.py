@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ def by_label(value: Any) -> dict[str, Any] | None:
         return {name: value[name] for name in value.dtype.names} if value.dtype.names else None
     if hasattr(value, "_asdict"):
         return dict(value._asdict())
+    if isinstance(value, Mapping) and value and all(isinstance(name, str) for name in value):
+        return dict(value)
     if not isinstance(value, pd.Series | pd.DataFrame) or not all(isinstance(name, str) for name in value.axes[-1]):
         return None
     if not value.axes[-1].is_unique:

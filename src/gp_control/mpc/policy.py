@@ -90,6 +90,10 @@ class MPCPolicy:
             rows = np.r_[[now.state[structure.exogenous]], held(now.preview, self.steps)]
             shocks[..., structure.exogenous] = np.diff(rows, axis=0)[:, None]
             states[:, ~np.isin(range(problem.state_dim), structure.endogenous)] += np.ptp(rows) * np.array([[-1], [1]])
+        controls = np.array(problem.control_box)
+        if now.manual is not None:
+            held_ones = np.flatnonzero(~np.isnan(now.manual))
+            controls[:, held_ones] = now.manual[held_ones]
         return Search(
             objective=objective,
             limits=self.limits,
@@ -98,7 +102,7 @@ class MPCPolicy:
             scored=self.scored,
             shocks=shocks,
             start=now.state,
-            bounds=np.concatenate([states, problem.control_box], 1),
+            bounds=np.concatenate([states, controls], 1),
             actuators=actuators,
             unexplored=self.limits.unexplored(now.recent, self.steps),
             extrapolation_cost=self.extrapolation_cost,

@@ -49,6 +49,8 @@ class InitialCondition(NamedTuple):
     """The exogenous coordinates after each step, [steps, coordinates]. The last row holds."""
     is_disturbance_settled: bool = True
     """While it is still being estimated, gentle moves would leave an offset."""
+    manual: Array | None = None
+    """The values of the actions that an operator holds, and NaN for the others."""
 
 
 class Trajectories(NamedTuple):

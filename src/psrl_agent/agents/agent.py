@@ -21,6 +21,7 @@ from gp_control.model.fit import Fit
 from gp_control.model.posterior import REFIT_GROWTH
 from gp_control.seeding import entropy_of
 from gp_control.storage import StoredRun
+from gp_control.strategy import compile_inner_loops
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function
@@ -419,12 +420,12 @@ class Agent:
         return episode
 
     def resume_episode(self, path: File) -> Episode:
-        """Take up an episode in service, as after a restart. The plant's controller counts its steps from 0 again.
+        """Take up an episode in service, as after a restart. Its steps count on, for the plant's controller too.
 
         Args:
             path: What `episode.save` wrote, with this agent or with one that it was loaded from.
         """
-        stored = StoredRun(path, self.knowledge.belief.plant)
+        stored = StoredRun(path, self.knowledge.belief.plant, self._dataset)
         episode = self._episode(stored.header.index, on_mean=True)
         episode.resume(stored)
         return episode
@@ -437,6 +438,7 @@ class Agent:
         Args:
             observation: One [size], or a batch [n, size].
             state: What the last call returned, which carries the episode so far. Without it, this is step 0.
+                Where a plant's limits depend on earlier steps, a second such call in a row needs `episode_start`.
             episode_start: For each observation, whether it begins an episode.
             deterministic: True plans on the posterior mean. Otherwise the agent plans as it would in an episode, on
                 one draw that lasts until it has new data.
@@ -674,6 +676,8 @@ class Agent:
         if on_mean:
             return Strategy(knowledge=knowledge, make=make)
         self._say_once(knowledge.why_no_plan)
+        if knowledge.belief.plant.has_limits:
+            compile_inner_loops()
         excitation = pink_excitation(knowledge.belief.plant, self.task.horizon, new_rng())
         return Strategy(knowledge=knowledge, make=make, excitation=excitation)
 

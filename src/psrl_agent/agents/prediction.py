@@ -12,7 +12,11 @@ from gp_mdp_envs.mdp.planning import act_with_memory
 from psrl_agent.agents.adapters.interface import EnvInterface
 from psrl_agent.agents.episode import Episode
 
-NO_STATE = "a model's history and a rate_limit need the earlier steps: pass back to predict the state that it returned"
+NO_STATE = "a model's history needs the earlier steps: pass back to predict the state that it returned"
+NO_STATE_FOR_LIMITS = (
+    "this plant's limits cannot be kept without the earlier steps: pass back to predict the state that it returned. "
+    "For an observation that begins an episode at rest, pass episode_start=True"
+)
 
 
 @dataclass
@@ -31,8 +35,11 @@ class Predictor:
         if not self.has_warned and (doubt := interface.doubt_of_units(states)):
             warnings.warn(doubt, stacklevel=3)
             self.has_warned = True
-        self.calls_without_state = self.calls_without_state + 1 if state is None else 0
-        if self.calls_without_state == 3 and self._needs_past:
+        is_unsaid = state is None and not (episode_start is not None and np.all(episode_start))
+        self.calls_without_state = self.calls_without_state + 1 if is_unsaid else 0
+        if self.calls_without_state > 1 and self._limits_need_past:
+            raise ValueError(NO_STATE_FOR_LIMITS)
+        if self.calls_without_state == 3 and self._has_history:
             warnings.warn(NO_STATE, stacklevel=3)
         count = len(states)
         steps = np.zeros(count, dtype=np.int64) if state is None else _per_row("state[0]", state[0], count, np.int64)
@@ -49,9 +56,13 @@ class Predictor:
         return interface.playable(actions, count).reshape((*batch, *interface.action_space.shape)), (steps + 1, *after)
 
     @property
-    def _needs_past(self) -> bool:
-        belief = self.episode.strategy.knowledge.belief
-        return bool(belief.lags.length) or belief.plant.rate_limit is not None
+    def _has_history(self) -> bool:
+        return bool(self.episode.strategy.knowledge.belief.lags.length)
+
+    @property
+    def _limits_need_past(self) -> bool:
+        plant = self.episode.strategy.knowledge.belief.plant
+        return plant.rate_limit is not None or (plant.has_limits and self._has_history)
 
     def _together(self, steps: Array, states: Array, before: Array | None) -> tuple[Array, tuple[Array, ...]]:
         actions = np.zeros((len(states), self.interface.task.action_dim))

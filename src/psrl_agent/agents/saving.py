@@ -107,6 +107,8 @@ class Snapshot:
             entropy = entropy_of(Settings(seed=given["seed"]).seed)
         if interface and "horizon" in given:
             interface = interface.with_horizon(given["horizon"])
+        if "plant" in given and self.settings.get("plant"):
+            _require_limits_kept(self.settings["plant"], given["plant"] or Plant())
         settings = _functions_together(self.settings | given)
         return dataclasses.replace(self, settings=settings, entropy=entropy, interface=interface)
 
@@ -163,6 +165,15 @@ def _decoded(header: StoredAgent, arrays: dict[str, Array]) -> Snapshot:
             name.removeprefix(WARM_START): array for name, array in arrays.items() if name.startswith(WARM_START)
         },
     )
+
+
+def _require_limits_kept(saved: Plant, given: Plant) -> None:
+    """Whoever restates a plant to change one field easily forgets another."""
+    lost = {i: ends for i, ends in saved.limits.items() if i not in given.limits and ends != (None, None)}
+    if lost:
+        raise ValueError(f"load would lose the limits {lost}. State them again; to lift one, give it as (None, None)")
+    if saved.rate_limit and not given.rate_limit:
+        raise ValueError(f"load would lose the rate_limit {saved.rate_limit}. State it again, or give a very wide one")
 
 
 def _functions_apart(settings: Arguments) -> Arguments:

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import torch
 
-from gp_control.data.columns import by_label
+from gp_control.data.columns import by_label, spelling
 from gp_control.data.dataset import Transitions
 from gp_control.data.frames import Timing
 from gp_control.data.rows import chained
 from gp_control.plant import Names
+from gp_control.signals import SampleTime
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import Identity
@@ -47,11 +49,13 @@ class Labels:
         """Labels that share nothing with the known ones, as `T1_next` beside `T1`, go by position."""
         if (columns := by_label(value)) is None:
             return [self.in_order(role, row, name) for row in value] if by_label(_first(value)) else value
-        known = self.known.get(role, ())
+        known, found = self.known.get(role, ()), {label.strip(): label for label in columns}
+        spelled = {found[each]: label for label in known if (each := spelling(label, list(found), known))}
+        columns = {spelled.get(label, label): part for label, part in columns.items()}
         order = known if known and set(known) <= set(columns) else tuple(columns)
         if any(label in known and known.index(label) != i for i, label in enumerate(order)):
             raise ValueError(f"{name} has the labels {list(columns)}, but the agent knows {list(known)}")
-        parts = [columns[label] for label in order]
+        parts = [np.nan if columns[label] is pd.NA else columns[label] for label in order]
         are_floats = all(getattr(part, "dtype", "") == "float64" for part in parts)  # a long log is not boxed
         return np.moveaxis(np.array(parts, dtype=float if are_floats else object), 0, -1)
 
@@ -120,6 +124,9 @@ class EnvInterface:
         if not exogenous:
             raise ValueError("preview is of a Plant's setpoints and disturbances, and this agent has neither")
         wanted, columns = [self.names.observations[i] for i in exogenous], by_label(given) or {}
+        if isinstance(given, pd.DataFrame) and given.index.dtype.kind in "mM" and self.labels.timing.period:
+            times = (given.index - given.index.min()).total_seconds().to_numpy()
+            SampleTime(self.labels.timing.period, is_duration=True).require_fit("preview", times)
         if columns and self.names.are_given:
             if lacking := [name for name in wanted if name not in columns]:
                 raise ValueError(f"preview has the labels {list(columns)}, but lacks {lacking}")
