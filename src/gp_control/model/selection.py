@@ -55,10 +55,7 @@ def _tried(fit: Fit, folds: Folds) -> Tried:
     errors = folds.errors(model)
     at_readings = mean_of_known(errors.root_mean_square()[: folds.fewest_steps], 0)
     one_step = np.where(is_slow, at_readings, folds.one_step_errors(model))
-    # A fitted kernel has seen the row that is left out, which flatters it by its hyperparameters per value.
-    flattery = (2 * len(fit.kernel.gains) + len(one_step)) / (len(model.rows) * len(one_step))
-    is_fitted = fit.kernel.is_nonlinear and np.ptp(fit.kernel.lengthscales) > 0
-    return Tried(errors, float(np.nan_to_num(mean_of_known(np.log(one_step + NEGLIGIBLE), 0))) + is_fitted * flattery)
+    return Tried(errors, float(np.nan_to_num(mean_of_known(np.log(one_step + NEGLIGIBLE), 0))))
 
 
 def _causal(tried: dict[Fit, Tried], *, has_feedback: bool) -> list[Fit]:
@@ -75,11 +72,17 @@ def _causal(tried: dict[Fit, Tried], *, has_feedback: bool) -> list[Fit]:
         one_step = {fit: each for fit, each in one_step.items() if not fit.kernel.is_nonlinear}
     # A held-out block may be a whole trial in new territory, where a linear model merely fails more gently.
     shortest = min(fit.history for fit in tried)
-    plain = [each for fit, each in one_step.items() if fit.history == shortest and fit.kernel.is_nonlinear]
+    plain = [one_step[fit] + _flattery(fit) for fit in one_step if fit.history == shortest and fit.kernel.is_nonlinear]
     most_for_linear = min(plain, default=math.inf)
     most = min(one_step.values()) + FILTERING_ONE_STEP
     kept = [fit for fit, each in one_step.items() if each <= most]
     return [fit for fit in kept if fit.kernel.is_nonlinear or one_step[fit] <= most_for_linear]
+
+
+def _flattery(fit: Fit) -> float:
+    """A fitted kernel has seen the row that is left out, which gains it about its hyperparameters per value."""
+    outputs, regressors = fit.kernel.slopes.shape
+    return (2 * regressors + outputs) / (fit.rows * outputs)
 
 
 def simplest_adequate(errors: dict[Fit, Errors], horizon: int) -> Fit:
