@@ -36,6 +36,7 @@ def fitted(seed: int) -> float:
     return -env.regrets.sum()
 
 
+MORE_SEEDS = 4  # times as many for a rate of success. On three seeds, one of 80% would fail one time in ten
 CHECKS = {  # the function, its first arguments, and the floor of its mean
     **{task: (rig, (task, "succeeded"), 0.6) for task in ("cart-pole", "double pendulum", "wall")},
     **{
@@ -62,8 +63,9 @@ def main() -> None:
     parser = parser_for(__doc__, "must_hold", seeds=3)
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
     options = parser.parse_args()
-    calls = [(name, 1000 + seed) for name in options.checks for seed in range(options.seeds)]
-    means = np.reshape(results_of(measured, calls, options), (-1, options.seeds)).mean(1)
+    counts = [options.seeds * (MORE_SEEDS if "succeeded" in CHECKS[name][1] else 1) for name in options.checks]
+    calls = [(name, 1000 + seed) for name, count in zip(options.checks, counts, strict=True) for seed in range(count)]
+    means = [part.mean() for part in np.split(np.array(results_of(measured, calls, options)), np.cumsum(counts)[:-1])]
     holds = [mean >= CHECKS[name][2] for name, mean in zip(options.checks, means, strict=True)]
     for name, mean, is_ok in zip(options.checks, means, holds, strict=True):
         print(f"{'ok   ' if is_ok else 'FAILS'} {name}: {mean:.4g}, with a floor of {CHECKS[name][2]}")
