@@ -185,7 +185,7 @@ TUNED = {
     "unread velocity": lambda: transfer([0.01], [1, 0.02, 0], gains=([0.5], [0.002], [8]), **UP_AND_DOWN),
     "arm": arm,
 }
-# These were first run when it had settled.
+# The MPC was not tuned on these.
 UNSEEN = {
     "late integrator": lambda: transfer([0.06], [1, 0], delay=5, gains=([0.7], [0.005], [0]), **UP_AND_DOWN),
     "four lags": lambda: transfer([1], np.poly([-0.4] * 4) / 0.4**4, gains=([0.3], [0.04], [0]), **UP_AND_DOWN),
