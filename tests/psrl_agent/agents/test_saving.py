@@ -251,7 +251,7 @@ def test_service_goes_on_after_a_restart_as_if_there_had_been_none():
 
     steps = []
     assert flows_with({4, 20}) == pytest.approx(flows_with(()), abs=1e-9)
-    assert steps[:6] == [0, 1, 2, 3, 0, 1]
+    assert steps[:6] == list(range(6))
 
 
 def test_the_first_version_of_a_saved_episode_opens_and_others_are_refused(tmp_path):
