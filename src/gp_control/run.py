@@ -94,8 +94,8 @@ class Run:
             signals.warn_of_units("applied", played[None], stacklevel=2)
             loop = loop.applying(played)
         held = signals.held_by_hand(manual, loop.action)
-        if preview is not None:
-            preview = signals.preview_at(preview, beat.time, self._with_last(observation)) if beat else preview
+        if beat and preview is not None:
+            preview = signals.preview_at(preview, beat.time, self._with_last(observation))
         rows = None if preview is None else signals.preview(preview, self._with_last(observation))
         if loop.reading is None:
             self._try_functions(observation)
