@@ -31,7 +31,7 @@ def names_of(loop: Loop) -> tuple[list[str], list[str]]:
     return readings, [f"u{i}" for i in range(len(loop.usual))]
 
 
-def controller_for(loop: Loop, present: PID, seed: int) -> Controller:
+def controller_for(loop: Loop, present: PID | None, seed: int, **more) -> Controller:
     """It is told the signals, their limits and the present controller."""
     readings, inputs = names_of(loop)
 
@@ -43,7 +43,7 @@ def controller_for(loop: Loop, present: PID, seed: int) -> Controller:
         for i in range(loop.sensors)
     }
     ranges = {name: Input(low, high) for name, low, high in zip(inputs, *loop.box, strict=True)}
-    return Controller(step=1, outputs=outputs, inputs=ranges, fallback=fallback, seed=seed)
+    return Controller(step=1, outputs=outputs, inputs=ranges, fallback=present and fallback, seed=seed, **more)
 
 
 def error_of(run, loop: Loop, seed: int, wait: int = 1) -> float:

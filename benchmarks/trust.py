@@ -1,12 +1,11 @@
-"""Whether what the agent states comes true: the range of a rehearsal, and the risk of crossing a limit."""
+"""Whether a real trial lies within the range of its rehearsal."""
 
 import copy
-from dataclasses import replace
 
 import few_trials
 import numpy as np
 import pandas as pd
-from loop_plants import LOOPS, heater, steps
+from loop_plants import LOOPS
 from loop_rivals import PID
 from resumable import parser_for, results_of
 
@@ -14,11 +13,6 @@ from psrl_agent import GPPSRL, Plant
 
 RIGS = "cart-pole", "wall", "reactor", "servo", "late servo"
 TRIALS = 3
-# name: a loop whose set-point lies beyond its limit
-PRESSED = {
-    "heater": lambda: replace(heater(60, steps((0, [62]))), limits={0: (None, 58.0)}),
-    "cart": lambda: replace(LOOPS["cart, 5 Hz"](), schedule=steps((0, [1.3])), horizon=40),
-}
 
 
 def rehearsal(name: str, seed: int) -> dict:
@@ -55,62 +49,15 @@ def rehearsal(name: str, seed: int) -> dict:
     )
 
 
-def risk(name: str, stated: float, seed: int) -> dict:
-    """In service, after two trials."""
-    loop = PRESSED[name]()
-    timid = PID(loop)
-    inside = np.append(
-        np.zeros(loop.sensors),
-        loop.limits[0][1] - 1.15 * (loop.schedule(0)[0] - loop.limits[0][1]) - loop.schedule(0)[0],
-    )
-    plant = Plant(
-        setpoints=loop.setpoints,
-        limits=loop.limits,
-        risk=stated,
-        controller=lambda step, seen: timid(step, seen + inside),
-    )
-    agent = GPPSRL(seed=seed, horizon=loop.horizon, reward=loop.reward, plant=plant).learn(
-        loop, episodes=2, progress_bar=False
-    )
-    episode, risks = agent.start_episode(deterministic=True), []
-
-    def act(step, seen):
-        action = episode.act(seen)
-        risks.append(episode.status.risk)
-        return action
-
-    loop.error_under(act, seed)
-    room = loop.limits[0][1] - np.array(loop.trials[-1]["seen"])[1:, 0]
-    row = {
-        "task": name,
-        "risk": stated,
-        "steps": len(room),
-        "readings past it": (room < 0).sum(),
-        "runs with one": (room < 0).any(),
-    }
-    return row | {"stated": np.mean(risks), "gap, in noise": np.median(room[-15:]) / loop.noise}
-
-
 def main() -> None:
     parser = parser_for(__doc__, "trust", seeds=3)
-    parser.add_argument("--only", nargs="+", choices=("rehearsal", "risk"), default=("rehearsal", "risk"))
     parser.add_argument("--first-seed", type=int, default=0, help="tune from 1000")
     options = parser.parse_args()
-    if "rehearsal" in options.only:
-        calls = [(name, options.first_seed + seed) for seed in range(options.seeds) for name in (*LOOPS, *RIGS)]
-        rows = pd.DataFrame([row for rows in results_of(rehearsal, calls, options) for row in rows])
-        print(rows[~rows["within"]].round(3).to_string())
-        summary = {"task": "count", "within": "sum", "worse": "sum", "half width": "median"}
-        print(rows.groupby(["player", "kind"]).agg(summary).round(3).to_string(), flush=True)
-    if "risk" in options.only:
-        seeds = range(options.first_seed, options.first_seed + 10 * options.seeds)
-        rows = pd.DataFrame(
-            results_of(
-                risk, [(name, each, seed) for name in PRESSED for each in (0.01, 0.2) for seed in seeds], options
-            )
-        )
-        summary = dict.fromkeys(rows.columns[2:5], "sum") | dict.fromkeys(rows.columns[5:], "mean")
-        print(rows.groupby(["task", "risk"]).agg(summary).round(4).to_string())
+    calls = [(name, options.first_seed + seed) for seed in range(options.seeds) for name in (*LOOPS, *RIGS)]
+    rows = pd.DataFrame([row for rows in results_of(rehearsal, calls, options) for row in rows])
+    print(rows[~rows["within"]].round(3).to_string())
+    summary = {"task": "count", "within": "sum", "worse": "sum", "half width": "median"}
+    print(rows.groupby(["player", "kind"]).agg(summary).round(3).to_string())
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
@@ -19,11 +18,10 @@ from gp_control.controller_file import (
     StoredController,
     StoredSignals,
     read_controller,
-    require_limits_kept,
     require_same_columns,
     write_controller,
 )
-from gp_control.costs import NamedFallback, NamedFunctions, Values
+from gp_control.costs import NamedFallback, NamedFunctions, Values, plant_of
 from gp_control.data.dataset import Dataset, Transitions
 from gp_control.excitation import pink_excitation
 from gp_control.fallback import action_of
@@ -33,12 +31,13 @@ from gp_control.loop import ClosedLoop
 from gp_control.model.posterior import NarxPosterior, default_learner
 from gp_control.model.runs import held
 from gp_control.model.verdict import objection, suits_a_trial
-from gp_control.mpc.design import LONGEST_HORIZON, MPC
-from gp_control.plant import LARGEST_STATE, PlantSpec
+from gp_control.mpc.design import MPC
+from gp_control.plant import LONGEST_HORIZON
 from gp_control.run import Preview, Run
+from gp_control.run_file import StoredRun
 from gp_control.seeding import entropy_of
-from gp_control.signals import Input, Output, Reading, SampleTime, Signals
-from gp_control.storage import StoredFit, StoredRun, StoredService
+from gp_control.signals import Input, Output, Reading, SampleTime, Signals, require_limits_kept
+from gp_control.storage import StoredFit, StoredService
 from gp_control.strategy import Identification, MPCStrategy, compile_inner_loops
 
 USUAL_STEPS, MOST_STEPS = 100, 100_000  # of a trial, and of a rehearsal
@@ -60,6 +59,7 @@ class Controller:
         disturbances: Iterable[str] = (),
         parameters: Iterable[str] = (),
         cost: Callable[[Values], ArrayLike] | None = None,
+        final_cost: Callable[[Values], ArrayLike] | None = None,
         constraints: Callable[[Values], ArrayLike] | None = None,
         physics: Callable[[Values], Mapping[str, ArrayLike]] | None = None,
         fallback: NamedFallback | None = None,
@@ -78,6 +78,7 @@ class Controller:
             disturbances: The names of measured signals that act on the plant, which gives feed-forward.
             parameters: The names of known signals that only costs and constraints read, such as a price.
             cost: `cost(v)`, a further cost for each step.
+            final_cost: `final_cost(v)`, a cost for the end of a batch, whose `steps` are given to `start`.
             constraints: `constraints(v)`, values to keep at or below 0: one array, or a list of them.
             physics: `physics(v)`, a dict of rough next outputs. The model learns what it gets wrong.
             fallback: `fallback(step, reading)`, the present controller, from a dict to a dict of inputs. It acts until
@@ -90,16 +91,16 @@ class Controller:
             screen_outliers: False has the model believe every row of a log.
         """
         self._signals = Signals(outputs, inputs, disturbances, parameters, SampleTime.of(step))
-        self._functions = NamedFunctions(self._signals, cost, constraints, physics, fallback)
+        self._functions = NamedFunctions(self._signals, cost, final_cost, constraints, physics, fallback)
         self._functions.require_known_names()
         self._screens = checks.flag("screen_outliers", screen_outliers)
         self._entropy = entropy_of(None if seed is None else checks.integer("seed", seed, least=0))
         if prediction_horizon is not None:
             prediction_horizon = checks.integer("prediction_horizon", prediction_horizon, least=2, most=LONGEST_HORIZON)
-        plant = _plant_of(self._functions, risk, history)
+        plant = plant_of(self._functions, risk, history)
         narx = NarxPosterior.empty(default_learner(plant, is_robust=self._screens))
         self._identified = Identification(
-            plant, self._signals.names, self._functions.reward, MPC(lookahead=prediction_horizon), Dataset(), narx
+            plant, self._signals.names, self._functions.aims, MPC(lookahead=prediction_horizon), Dataset(), narx
         )
         self._runs_started = 0
         self._time: str | None = None
@@ -158,9 +159,10 @@ class Controller:
 
         Args:
             explore: True is a trial, whose log is to improve the model. It excites the plant, within the limits.
-            steps: The length of the run, if it is known. A first trial's excitation repeats after that many, or 100.
+            steps: The length of the run, if it is known. With a `final_cost` it is a batch, of up to 2,000 steps, and
+                plans reach to its end. A first trial's excitation repeats after that many, or 100.
         """
-        steps = USUAL_STEPS if steps is None else checks.integer("steps", steps)
+        steps = None if steps is None else checks.integer("steps", steps)
         index = self._runs_started
         loop = self._loop(index, checks.flag("explore", explore), steps)
         self._runs_started += 1
@@ -173,8 +175,10 @@ class Controller:
             path: What `run.save` wrote, with this controller or with one that it was loaded from.
         """
         stored = StoredRun(path, self._identified.plant, self._identified.dataset, self._signals)
-        index = stored.header.index
-        return Run(stored.resumed(self._loop(index, explores=False)), index, self._functions)
+        index, steps = stored.header.index, stored.header.batch_steps
+        run = Run(stored.resumed(self._loop(index, False, steps)), index, self._functions)
+        run._retune(*stored.tuned(self._signals, self._identified.plant.risk))
+        return run
 
     def rehearse(
         self,
@@ -207,7 +211,7 @@ class Controller:
         exogenous = held(exogenous, checks.integer("steps", steps, most=MOST_STEPS))
         announced = exogenous if checks.flag("foreseen", foreseen) and preview is not None else None
         players: dict[str, Callable[[int], Player]] = {
-            "mpc": functools.partial(self._rehearsed, checks.flag("explore", explore), announced)
+            "mpc": functools.partial(self._rehearsed, checks.flag("explore", explore), len(exogenous), announced)
         }
         if self._functions.fallback:
             copy = self._functions.fallback_copy
@@ -216,6 +220,11 @@ class Controller:
         played = rehearse(
             identified.model, players, first, exogenous, runs=runs, reward=lambda _: self._functions.reward
         )
+        if final := identified.aims.final_reward:
+            played = {
+                name: each._replace(returns=each.returns + final(each.observations[:, -1], each.actions[:, -1]))
+                for name, each in played.items()
+            }
         played = {name: each._replace(observations=each.observations * signals.units) for name, each in played.items()}
         return Rehearsal(played, signals.names, dict(enumerate(each.limits for each in signals.outputs.values())))
 
@@ -248,14 +257,14 @@ class Controller:
 
         Args:
             path: What `save` wrote, or a binary file object.
-            **changes: The `cost`, `constraints`, `physics` and `fallback` that it had, since a file holds no code; None
+            **changes: The functions that it had, such as `cost` and `fallback`, since a file holds no code; None
                 drops one. `outputs`, `inputs`, `risk` and `prediction_horizon` replace the saved ones, as for a new
                 limit. The signals' names, order and periods must stay, and no limit or rate may be left out.
         """
         header, dataset = read_controller(path, changes)
         controller = cls(**{**header.arguments(), **changes})
         require_same_columns(header.signals.restored(), controller._signals)
-        require_limits_kept(header.signals.restored(), controller._signals)
+        require_limits_kept(header.signals.restored(), controller._signals, "load")
         controller._restore(header, dataset)
         return controller
 
@@ -277,7 +286,7 @@ class Controller:
     def _try_functions(self, rows: Transitions) -> None:
         if (rows := rows.whole()).size:
             self._identified.plant.try_functions(rows.states, rows.actions)
-            self._functions.reward(rows.states, rows.actions)
+            self._identified.any_reward(rows.states, rows.actions)
 
     def _why_no_model(self) -> str:
         if not self._identified.dataset.size:
@@ -289,7 +298,10 @@ class Controller:
             return StoredService.of(self._in_service.dataset, {"posterior": fit})
         return None
 
-    def _loop(self, index: int, explores: bool, steps: int = USUAL_STEPS) -> ClosedLoop:
+    def _loop(self, index: int, explores: bool, steps: int | None) -> ClosedLoop:
+        is_batch = self._identified.plant.is_batch
+        if is_batch and not (steps and steps <= LONGEST_HORIZON):
+            raise ValueError(f"a final_cost needs the batch's steps=, up to {LONGEST_HORIZON:,}; got {steps!r}")
         planned_on, plant = self._in_service, self._identified.plant
         if explores and planned_on is not self._identified and suits_a_trial(plant, self._identified.verdict):
             planned_on = self._identified
@@ -306,15 +318,16 @@ class Controller:
             index=index,
             explores=explores,
             can_plan=planned_on is not None,
+            batch_steps=steps if is_batch else None,
         )
-        if explores and plant.has_limits and not self._in_service:
+        if explores or planned_on:
             compile_inner_loops()
         is_exciting = strategy.policy is None and explores  # so any slow planning is done before the first reading
-        excitation = pink_excitation(plant, steps, strategy.generator()) if is_exciting else None
+        excitation = pink_excitation(plant, steps or USUAL_STEPS, strategy.generator()) if is_exciting else None
         return ClosedLoop.start(strategy, excitation=excitation, in_service=not explores)
 
-    def _rehearsed(self, explores: bool, preview: Array | None, run: int) -> Player:
-        loop = self._loop(self._runs_started + 1 + run, explores)
+    def _rehearsed(self, explores: bool, steps: int, preview: Array | None, run: int) -> Player:
+        loop = self._loop(self._runs_started + 1 + run, explores, steps)
         if loop.fallback:
             loop = dataclasses.replace(loop, fallback=self._functions.fallback_copy())
 
@@ -324,34 +337,3 @@ class Controller:
             return report.action
 
         return act
-
-
-def _plant_of(functions: NamedFunctions, risk: float, history: int | Literal["auto"]) -> PlantSpec:
-    signals, inputs = functions.signals, functions.signals.inputs.values()
-    if not 0 < checks.number("risk", risk) <= 0.5:
-        raise ValueError(f"risk must be a chance above 0 and up to 0.5, such as 0.01; got {risk!r}")
-    if history != "auto":
-        size = len(signals.observed)
-        most = (LARGEST_STATE - size) // (size + len(inputs))
-        history = checks.integer('history, unless it is "auto",', history, least=0, most=most)
-    limits = {}
-    for i, output in enumerate(signals.outputs.values()):
-        low, high = (None if end is None else end / signals.units[i] for end in output.limits)
-        if output.limits != (None, None):
-            limits[i] = low, high
-    return PlantSpec(
-        observation_dim=len(signals.observed),
-        action_low=np.array([each.low for each in inputs]),
-        action_high=np.array([each.high for each in inputs]),
-        angles=signals.positions(name for name, output in signals.outputs.items() if output.period),
-        setpoints=signals.positions([*signals.setpoints, *signals.parameters]),
-        disturbances=signals.positions(signals.disturbances),
-        history=history,
-        physics=functions.next_observations if functions.physics else None,
-        limits=limits,
-        constraints=functions.constraint_values if functions.constraints else None,
-        risk=float(risk),
-        rate_limit=np.array([each.rate or np.inf for each in inputs]),
-        move_cost=np.array([each.move_cost for each in inputs], dtype=float),
-        fallback=functions.positional_fallback,
-    )

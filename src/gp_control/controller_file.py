@@ -10,12 +10,11 @@ from gp_control.archive import File, Format, damaged, read_archive, write_archiv
 from gp_control.checks import suggestion
 from gp_control.costs import FORMS
 from gp_control.data.dataset import Dataset
-from gp_control.mpc.design import LONGEST_HORIZON
-from gp_control.plant import LARGEST_STATE
+from gp_control.plant import LARGEST_STATE, LONGEST_HORIZON
 from gp_control.signals import Input, Output, Range, SampleTime, Signals
 from gp_control.storage import StoredFit, StoredService, arrays_of, dataset_from
 
-CONTROLLER = Format("gp-control-controller", 2, "a saved controller")
+CONTROLLER = Format("gp-control-controller", 3, "a saved controller")
 CHANGEABLE = (*FORMS, "outputs", "inputs", "risk", "prediction_horizon")  # as it is loaded
 
 
@@ -39,13 +38,15 @@ class StoredInput(msgspec.Struct):
     high: float
     rate: float | None
     move_cost: float | None
+    integer: bool = False
+    hold: int = 1
 
     @classmethod
     def of(cls, given: Input) -> "StoredInput":
-        return cls(given.low, given.high, given.rate, given.move_cost)
+        return cls(given.low, given.high, given.rate, given.move_cost, given.integer, given.hold)
 
     def restored(self) -> Input:
-        return Input(self.low, self.high, rate=self.rate, move_cost=self.move_cost)
+        return Input(self.low, self.high, self.rate, self.move_cost, self.integer, self.hold)
 
 
 class StoredSignals(msgspec.Struct):
@@ -153,19 +154,6 @@ def require_same_columns(stored: Signals, given: Signals) -> None:
     for name, output in stored.outputs.items():
         if name not in given.outputs or given.outputs[name].period != output.period:
             raise ValueError(f"load must keep {name!r} as an output with period={output.period}")
-
-
-def require_limits_kept(stored: Signals, given: Signals) -> None:
-    """Whoever restates a signal to change one field easily forgets another."""
-    lost = [
-        f"the limits {old.limits} of {name!r}"
-        for name, old in stored.outputs.items()
-        if any(a is not None and b is None for a, b in zip(old.limits, given.outputs[name].limits, strict=True))
-    ]
-    lost += [
-        f"the rate {old.rate} of {name!r}"
-        for name, old in stored.inputs.items()
-        if old.rate and not given.inputs[name].rate
-    ]
-    if lost:
-        raise ValueError(f"load would lose {' and '.join(lost)}. State that again; to lift it, give a very wide one")
+    for name, each in stored.inputs.items():
+        if name not in given.inputs or given.inputs[name].integer != each.integer:
+            raise ValueError(f"load must keep {name!r} as an input with integer={each.integer}")

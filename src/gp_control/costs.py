@@ -1,8 +1,9 @@
 """A user's description by name, as the functions of rows that the rest of the package takes."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +11,15 @@ from numpy.typing import ArrayLike
 from gp_control import checks
 from gp_control.checks import Array, NamedError, UnknownName, suggestion
 from gp_control.fallback import independent
-from gp_control.plant import MOST_CONSTRAINTS, Fallback
+from gp_control.mpc.problem import Aims, Tracking
+from gp_control.plant import LARGEST_STATE, MOST_CONSTRAINTS, Fallback, PlantSpec
 from gp_control.signals import Signals
 
 Values = Mapping[str, Array]
 NamedFallback = Callable[[int, Mapping[str, float]], Mapping[str, float]]
 FORMS = {
     "cost": "cost(v)",
+    "final_cost": "final_cost(v)",
     "constraints": "constraints(v)",
     "physics": "physics(v)",
     "fallback": "fallback(step, reading)",
@@ -40,6 +43,7 @@ class _ByPosition:
 class NamedFunctions:
     signals: Signals
     cost: Callable[[Values], ArrayLike] | None
+    final_cost: Callable[[Values], ArrayLike] | None
     constraints: Callable[[Values], ArrayLike] | None
     physics: Callable[[Values], Mapping[str, ArrayLike]] | None
     fallback: NamedFallback | None
@@ -47,7 +51,7 @@ class NamedFunctions:
     def __post_init__(self) -> None:
         for name, function in self.given.items():
             checks.function(function, FORMS[name])
-        if not self.cost and not any(each.track and each.weight for each in self.signals.outputs.values()):
+        if not (self.cost or self.final_cost or self.tracking):
             raise ValueError("the controller has no aim; give an output a set-point with track=, or give cost=")
 
     @property
@@ -58,7 +62,12 @@ class NamedFunctions:
         """On made-up values, at which a function may well fail for other reasons."""
         observations = np.ones((2, len(self.signals.observed)))
         actions = np.tile([(each.low + each.high) / 2 for each in self.signals.inputs.values()], (2, 1))
-        functions = {"cost": self.reward, "constraints": self.constraint_values, "physics": self.next_observations}
+        functions = {
+            "cost": self.other_reward,
+            "final_cost": self.final_reward,
+            "constraints": self.constraint_values,
+            "physics": self.next_observations,
+        }
         for name, function in functions.items():
             if name not in self.given:
                 continue
@@ -70,20 +79,38 @@ class NamedFunctions:
             except Exception:  # real values will show whether it is a fault
                 continue
 
+    @property
+    def aims(self) -> Aims:
+        other, final = self.other_reward if self.cost else None, self.final_reward if self.final_cost else None
+        return Aims(self.reward, self.tracking, other, final)
+
+    @functools.cached_property
+    def tracking(self) -> Tracking | None:
+        signals = self.signals
+        tracked = {name: each for name, each in signals.outputs.items() if each.track and each.weight}
+        if not tracked:
+            return None
+        in_own_units = dict(zip(signals.observed, np.diag(signals.units), strict=True))
+        return Tracking(
+            matrix=np.array([in_own_units[name] - in_own_units[str(each.track)] for name, each in tracked.items()]),
+            weights=np.array([each.weight for each in tracked.values()]),
+            periods=np.array([each.period or 0.0 for each in tracked.values()]),
+        )
+
     def reward(self, observations: Array, actions: Array) -> Array:
         """Minus the cost of each step."""
-        v = self.signals.by_name(observations, actions)
-        total = np.zeros(len(observations))
-        for name, output in self.signals.outputs.items():
-            if output.track:
-                error = v[name] - v[output.track]
-                if output.period:
-                    error = (error + output.period / 2) % output.period - output.period / 2
-                total += output.weight * np.abs(error)
-        if self.cost is not None:
-            given = self._call("cost", self.cost, observations, actions)
-            total += self._for_each_row("cost", given, observations, actions)
-        return -total
+        total = self.other_reward(observations, actions) if self.cost else np.zeros(len(observations))
+        return total - np.abs(self.tracking.errors(observations)) @ self.tracking.weights if self.tracking else total
+
+    def other_reward(self, observations: Array, actions: Array) -> Array:
+        assert self.cost
+        given = self._call("cost", self.cost, observations, actions)
+        return -1.0 * self._for_each_row("cost", given, observations, actions)
+
+    def final_reward(self, observations: Array, actions: Array) -> Array:
+        assert self.final_cost
+        given = self._call("final_cost", self.final_cost, observations, actions)
+        return -1.0 * self._for_each_row("final_cost", given, observations, actions)
 
     def constraint_values(self, observations: Array, actions: Array) -> Array:
         """[n, k]. The user's function may give [n], [n, k] or a list of k arrays [n]."""
@@ -148,3 +175,37 @@ class NamedFunctions:
             place = ", ".join(f"{name} = {value:g}" for name, value in at.items())
             raise NamedError(f"{role} gave {values[row]} at {place}; it must be finite wherever a plan may go")
         return values
+
+
+def plant_of(functions: NamedFunctions, risk: float, history: int | Literal["auto"]) -> PlantSpec:
+    signals, inputs = functions.signals, functions.signals.inputs.values()
+    if not 0 < checks.number("risk", risk) <= 0.5:
+        raise ValueError(f"risk must be a chance above 0 and up to 0.5, such as 0.01; got {risk!r}")
+    if history != "auto":
+        size = len(signals.observed)
+        most = (LARGEST_STATE - size) // (size + len(inputs))
+        history = checks.integer('history, unless it is "auto",', history, least=0, most=most)
+    limits = {}
+    for i, output in enumerate(signals.outputs.values()):
+        low, high = (None if end is None else end / signals.units[i] for end in output.limits)
+        if output.limits != (None, None):
+            limits[i] = low, high
+    return PlantSpec(
+        observation_dim=len(signals.observed),
+        action_low=np.array([each.low for each in inputs]),
+        action_high=np.array([each.high for each in inputs]),
+        is_batch=functions.final_cost is not None,
+        angles=signals.positions(name for name, output in signals.outputs.items() if output.period),
+        setpoints=signals.positions([*signals.setpoints, *signals.parameters]),
+        disturbances=signals.positions(signals.disturbances),
+        history=history,
+        physics=functions.next_observations if functions.physics else None,
+        limits=limits,
+        constraints=functions.constraint_values if functions.constraints else None,
+        risk=float(risk),
+        integers=tuple(i for i, each in enumerate(inputs) if each.integer),
+        hold=np.array([each.hold for each in inputs]),
+        rate_limit=np.array([each.rate or np.inf for each in inputs]),
+        move_cost=np.array([each.move_cost for each in inputs], dtype=float),
+        fallback=functions.positional_fallback,
+    )

@@ -7,20 +7,18 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from gp_control import fallback
+from gp_control import fallback, first_trial
 from gp_control.checks import Array
 from gp_control.data.dataset import Transitions
 from gp_control.data.rows import same
 from gp_control.estimation import Sample, StateEstimate
-from gp_control.excitation import dithered
+from gp_control.excitation import WAIT, trust_region
 from gp_control.model.plant_model import PlantModel
 from gp_control.mpc.problem import Decision, InitialCondition, Policy, WarmStart
 from gp_control.plant import Fallback
 from gp_control.recovery import Recovery
 
-FIRST_TRIAL_GROWTH = 1.5  # of its rows, between fits of the model that checks a first trial
-TRUSTED_ROWS = 40  # from which that model may overrule the fallback
-MOST_KEPT = 2000  # steps of a run, for that model or for a file
+MOST_KEPT = 2000  # steps of a run, for a first trial's model or for a file
 Source = Literal["plan", "recovery", "fallback"]
 
 
@@ -80,6 +78,8 @@ class ClosedLoop:
     """The last, or where the actuator stands."""
     rest: Array | None = None
     """Where it stood at the start, if that is known."""
+    held: Array | None = None
+    """The steps for which each action had stayed the same by the last reading. None is for ever."""
     warm_start: WarmStart = field(default_factory=WarmStart)
     first_rows: tuple[tuple[Array, Array, Array], ...] = ()
     """The transitions of a first trial, with NaN for the readings that were not used."""
@@ -113,8 +113,9 @@ class ClosedLoop:
         if report.source != "fallback" or manual is not None:
             fallback.track(self.fallback, loop.reading, report.action)
         recovery = self.recovery.after(loop.strategy.model.plant, loop.reading, report.action, is_safe=is_safe)
-        new = replace(loop, step=self.step + 1, action=report.action, warm_start=warm_start)
-        return replace(new, recovery=recovery, is_tracking_due=False), report
+        step, action = self.step + 1, report.action
+        new = replace(loop, step=step, action=action, warm_start=warm_start, recovery=recovery, is_tracking_due=False)
+        return new, report
 
     def skipping(self) -> "ClosedLoop":
         """Past a step at which there was no reading, and the last action held."""
@@ -135,80 +136,85 @@ class ClosedLoop:
     def _observing(self, reading: Array, reward: float | None, *, learns: bool) -> "ClosedLoop":
         """Estimate the state, and condition on the last step if that is due."""
         model, every = self.strategy.model, self.strategy.update_every
+        predicts = self.strategy.policy is not None
+        filters = predicts and model.has_mean and model.plant.is_physical and (bool(every) or model.plant.is_described)
         if self.estimate is None or self.action is None or self.reading is None:
-            estimate = StateEstimate.first(model, reading, self.action)
-            return replace(self, estimate=estimate, reading=reading, rest=self.action)
-        predicts, filters = self.strategy.policy is not None, bool(every) and model.plant.is_physical
+            estimate = StateEstimate.first(model, reading, self.action, filters=filters)
+            return replace(self, estimate=estimate, reading=_with_estimates(reading, estimate), rest=self.action)
         estimate, move = self.estimate.updated(model, self.action, reading, predicts=predicts, filters=filters)
-        loop = replace(self, estimate=estimate, reading=_with_estimates(reading, estimate))
+        loop = replace(
+            self, estimate=estimate, reading=_with_estimates(reading, estimate), held=self._held_after(estimate)
+        )
 
         if self._is_first_trial and model.plant.has_limits and not self.in_service and self.step < MOST_KEPT:
             before = self.first_rows[-1][2] if self.first_rows else self.reading
-            after = reading if estimate.trusted > 0 else np.where(reading == estimate.observations[0], reading, np.nan)
+            after = np.where(estimate.is_used, reading, np.nan)
             loop = replace(loop, first_rows=(*self.first_rows, (before, self.action, after)))
-            if refitted := loop._refitted():
+            if first_trial.is_refit_due(self.first.model, model, len(loop.first_rows)) and (
+                refitted := loop._refitted()
+            ):
                 return replace(loop, strategy=refitted, unlearned=(), unlearned_rewards=())
         if not (every and learns):
             return loop
 
         moves, rewards = self.unlearned, self.unlearned_rewards
-        if move:
+        if estimate.sensors.is_stuck.any():
+            moves = ()
+        elif move:
             moves += (move,)
-        if reward is not None and self.estimate.trusted > 0:
+        if reward is not None and self.estimate.whole:
             rewards += (Sample(np.concatenate([self.reading, self.action]), np.array([reward])),)
-        if self.step % every or not (moves or rewards):
-            return replace(loop, unlearned=moves, unlearned_rewards=rewards)
-        strategy = self.strategy.updated(moves, rewards, self.step, estimate.state(model))
+        sound = max(0, len(moves) - estimate.unconfirmed(model))
+        if self.step % every or not (sound or rewards):
+            is_same = moves is self.unlearned and rewards is self.unlearned_rewards
+            return loop if is_same else replace(loop, unlearned=moves, unlearned_rewards=rewards)
         return replace(
-            loop, strategy=strategy, learned=(self.learned + moves)[-MOST_KEPT:], unlearned=(), unlearned_rewards=()
+            loop,
+            strategy=self.strategy.updated(moves[:sound], rewards, self.step, estimate.state(model)),
+            learned=(self.learned + moves[:sound])[-MOST_KEPT:],
+            unlearned=moves[sound:],
+            unlearned_rewards=(),
         )
 
     @property
     def _is_first_trial(self) -> bool:
         return self.first.policy is None
 
-    def _trusts_model(self, estimate: StateEstimate, advised: Array) -> bool:
-        """A doubtful model may not veto the fallback.
-
-        A verdict on a first trial's first rows means little, so it counts only once a limit is close.
-        """
-        if not self._is_first_trial:
-            return not (self.in_service and (estimate.disagrees or self.recovery.alarm))
-        has_rows = self.strategy.model.data.dataset.size >= TRUSTED_ROWS
-        return self.strategy.is_trusted and (has_rows or self._is_near_a_limit(estimate, advised, 0.5))
-
-    def _is_near_a_limit(self, estimate: StateEstimate, action: Array, share: float) -> bool:
-        """Nearer than that share of how far its coordinate has moved in this run."""
-        actions = np.tile(action, (len(estimate.observations), 1))
-        violations = self.strategy.model.plant.violations(estimate.observations, actions)
-        return bool((violations[0] + share * np.ptp(violations, axis=0) >= 0).any())
+    def _held_after(self, estimate: StateEstimate) -> Array | None:
+        plant = self.strategy.model.plant
+        if self.estimate is None or plant.holds.max() == 1:
+            return None
+        has_changed = ~same(estimate.actions[0], self.estimate.actions[0]) if len(self.estimate.actions) else True
+        return np.minimum(plant.holds, np.where(has_changed, 1, plant.holds if self.held is None else self.held + 1))
 
     def _refitted(self) -> Strategy | None:
         """A trial that began with nothing to plan on has its actions checked by a model of its own steps."""
-        first = self.first.model
-        fitted = self.strategy.model.data.dataset.size - first.data.dataset.size
-        fewest = 2 * first.plant.input_dim + 2 if first.exists else 0
-        if len(self.first_rows) < max(FIRST_TRIAL_GROWTH * fitted, fewest):
-            return None
         return self.first.refitted(Transitions.of(*map(np.array, zip(*self.first_rows, strict=True))), self.step)
 
     def _decide(
         self, preview: Array | None, manual: Array | None, alarm: str | None
     ) -> tuple[StepReport, WarmStart, bool]:
         """And whether the model takes the action to be safe."""
-        estimate, plant, policy = self.estimate, self.strategy.model.plant, self.strategy.policy
+        estimate, model, plant = self.estimate, self.strategy.model, self.strategy.model.plant
         assert estimate is not None and self.reading is not None
         advised = None
         if self.fallback:  # at every step, so that it can keep a state
             advised = fallback.action_of(self.fallback, self.step, self.reading, plant)
-        alarm = alarm or estimate.alarm or self.recovery.alarm
-        proposals = self._proposals(estimate, advised, has_alarm=bool(alarm))
-        may_veto = advised is None or self._trusts_model(estimate, advised)
-        if policy:
-            now = self._initial_condition(estimate, preview)._replace(manual=manual)
-            decision = policy.decide(now, self.warm_start, proposals if may_veto else proposals[:1])
-            if not (may_veto or decision.is_safe or decision.proposal is advised):
-                decision = policy.decide(now, self.warm_start, [advised])
+        alarm = alarm or estimate.alarm(model) or self.recovery.alarm
+        proposals, may_veto = self._proposals(estimate, advised, has_alarm=bool(alarm))
+
+        if estimate.is_guess:  # neither a plan nor the fallback has anything to go by
+            standing = model.holding_action(estimate.observations[0]) if self.action is None else self.action
+            decision = self._unchecked(estimate, standing)._replace(proposal=None)
+        elif self.strategy.policy:
+            try:
+                decision = self._solved(
+                    self._initial_condition(estimate, preview), proposals, manual, may_veto=may_veto
+                )
+            except Exception as error:
+                if not plant.is_described:
+                    raise
+                alarm, decision = f"no plan could be made: {error}", self._without_a_plan(estimate, advised)
         else:
             decision = self._unchecked(estimate, proposals[0])
 
@@ -222,58 +228,102 @@ class ClosedLoop:
             action=action if manual is None else np.where(np.isnan(manual), action, manual),
             source=source,
             risk=decision.risk,
-            reading_used=estimate.trusted > 0 and not np.any(estimate.ages),
+            reading_used=estimate.whole > 0,
             alarm=alarm,
             predict=lambda: decision.predict()[:, : plant.observation_dim].copy(),
         )
         return report, decision.warm_start, decision.is_safe
 
-    def _proposals(self, estimate: StateEstimate, advised: Array | None, *, has_alarm: bool) -> list[Array | None]:
-        """In the order in which they are tried. None stands for the policy's own choice."""
-        if self._is_first_trial:
-            return [*self._exciting(estimate, advised), None]
-        if advised is None:
-            return [None]
-        return [advised, None] if has_alarm and self.in_service else [None, advised]
+    def _solved(
+        self, now: InitialCondition, proposals: list[Array | None], manual: Array | None, *, may_veto: bool
+    ) -> Decision:
+        policy, given = self.strategy.policy, [each for each in proposals if each is not None]
+        assert policy is not None
+        bounds = self._action_bounds(given)
+        now = now._replace(action_bounds=bounds if manual is None else np.where(np.isnan(manual), bounds, manual))
+        decision = policy.decide(now, self.warm_start, proposals)
+        if may_veto or decision.is_safe or decision.proposal is given[-1]:
+            return decision
+        return policy.decide(now, self.warm_start, given[-1:])
 
-    def _exciting(self, estimate: StateEstimate, advised: Array | None) -> list[Array]:
-        """The most informative first."""
-        plant = self.strategy.model.plant
+    def _action_bounds(self, proposed: list[Array]) -> Array:
+        """With limits, a trial or a batch keeps to a trust region, as a model may be sure of what it has not seen."""
+        model, estimate = self.strategy.model, self.estimate
+        assert estimate is not None
+        if (self.in_service and not model.plant.is_batch) or not (model.plant.has_limits and len(model.data.log)):
+            return np.array([model.plant.action_low, model.plant.action_high])
+        tried = model.data.action_extremes
+        if not model.plant.is_batch:  # whose effects are seen only at its end
+            tried = np.r_[tried, estimate.actions[WAIT - 1 :]]
+        return trust_region(model.plant, tried, np.reshape([*proposed, *estimate.actions[:1]], (-1, tried.shape[1])))
+
+    def _proposals(
+        self, estimate: StateEstimate, advised: Array | None, *, has_alarm: bool
+    ) -> tuple[list[Array | None], bool]:
+        """In the order in which they are tried, with None for the policy's own choice; and whether the model may veto
+        them all, and recover by itself. A doubtful one may not.
+        """
+        if self._is_first_trial:
+            return self._first_proposals(estimate, advised)
+        if advised is None:
+            return [None], True
+        if not (has_alarm and (self.in_service or self.strategy.model.plant.has_limits)):
+            return [None, advised], not estimate.doubts_model
+        if estimate.disagrees or self.recovery.alarm:
+            return [advised], False
+        return [advised, None], not estimate.doubts_model
+
+    def _first_proposals(self, estimate: StateEstimate, advised: Array | None) -> tuple[list[Array | None], bool]:
+        """A verdict on the first rows means little, so it counts only once a limit is close."""
+        model, plant = self.strategy.model, self.strategy.model.plant
         usual = next(each for each in (advised, self.rest, plant.resting_action) if each is not None)
         if self.excitation is None:
-            return [usual]
+            return [usual], False
+        has_passed = self.strategy.policy is not None and self.strategy.is_trusted
         at_random = self.excitation[self.step % len(self.excitation)]
-        with_dither = dithered(plant, usual, at_random, self.step)
-        if self.strategy.policy or not plant.has_limits:
-            return [at_random, with_dither] if advised is None else [with_dither, advised]
-        return [usual if self._is_near_a_limit(estimate, with_dither, 1) else with_dither]  # no model can check it
+        excited = first_trial.excited(self.first.model, estimate, usual, at_random, self.step)
+        if has_passed and (
+            first_trial.has_enough_rows(model) or first_trial.is_near_a_limit(plant, estimate, usual, 0.5)
+        ):
+            return [excited, usual, None], advised is None or not estimate.doubts_model
+        return [excited], False
+
+    def _without_a_plan(self, estimate: StateEstimate, advised: Array | None) -> Decision:
+        """With no fallback, the last plan goes on."""
+        plan, model = self.warm_start.plan and self.warm_start.plan.shifted(), self.strategy.model
+        action = next(each for each in (advised, self.action, model.plant.resting_action) if each is not None)
+        if advised is None and plan and plan.x.shape[-1] == model.regressors.input_dim:
+            action = plan.x[0, 0, model.lags.state_dim :]
+        return self._unchecked(estimate, action)._replace(warm_start=self.warm_start._replace(plan=plan))
 
     def _unchecked(self, estimate: StateEstimate, proposal: Array | None) -> Decision:
-        """With no model, only a rate limit can be kept."""
+        """With no model, only the actuators' rates and holds can be kept."""
         plant, action = self.strategy.model.plant, proposal
         assert action is not None
-        if len(estimate.actions) and plant.rate_limit is not None:
-            action = action.clip(estimate.actions[0] - plant.rate_limit, estimate.actions[0] + plant.rate_limit)
+        if len(estimate.actions):
+            action = plant.reachable(action, estimate.actions[0], plant.holds if self.held is None else self.held)
         risk = math.nan if plant.has_limits else 0.0
         return Decision(action, proposal, True, risk, lambda: np.zeros((0, plant.observation_dim)), self.warm_start)
 
     def _initial_condition(self, estimate: StateEstimate, preview: Array | None) -> InitialCondition:
         model = self.strategy.model
+        observer = estimate.observer if estimate.observer and estimate.observer.suits(model) else None
         previous = estimate.actions[0] if len(estimate.actions) else None
         standing = model.plant.resting_action if previous is None else previous
-        actions = np.tile(standing, (len(estimate.observations), 1))
+        actions = standing[None].repeat(len(estimate.observations), 0)
         return InitialCondition(
             step=self.step,
             state=estimate.state(model),
             previous=previous,
-            disturbance=estimate.disturbance.value,
-            surprise=estimate.disturbance.surprise,
+            disturbance=estimate.disturbance,
             recent=np.concatenate([model.lags.at_rest(estimate.observations, actions), actions], 1),
+            uncertainty=observer.uncertainty(model, estimate.sensors.ages) if observer else None,
+            held=self.held,
             preview=preview,
-            is_disturbance_settled=estimate.disturbance.has_settled,
+            is_disturbance_settled=not observer or observer.has_settled(model),
         )
 
 
 def _with_estimates(reading: Array, estimate: StateEstimate) -> Array:
-    """In place of the values that are missing, or of all if some were not believed."""
-    return np.where(np.isfinite(reading) & (estimate.trusted > 0), reading, estimate.observations[0])
+    """In place of the values that are missing, or were not believed."""
+    return np.where(estimate.is_used, reading, estimate.observations[0])

@@ -12,6 +12,7 @@ from gp_control import checks
 from gp_control.checks import Array, BatchFunction, Box
 
 MOST_CONSTRAINTS = 64
+LONGEST_HORIZON = 2000  # steps of a plan
 LARGEST_STATE = 64  # numbers, with the history
 Fallback = Callable[[int, Array], ArrayLike]
 """The plant's present controller, from a step and an observation to an action."""
@@ -41,10 +42,18 @@ class PlantSpec:
     action_low: Array
     action_high: Array
     discrete: bool = False
-    """Whether actions are whole numbers."""
+    """Whether the one action is a choice among whole numbers, which need have no order."""
+    integers: tuple[int, ...] = ()
+    """The actions that are whole numbers with an order."""
+    hold: Array | None = None
+    """The fewest steps between two changes of each action."""
     observation_bounds: Box | None = None
     is_physical: bool = True
     """False for a simulation whose observations are its exact state, and whose episodes do not continue a log."""
+    is_described: bool = True
+    """False for an environment of which a user has said nothing, and which may be no plant at all."""
+    is_batch: bool = False
+    """Whether its runs have a known length, and a cost at their end."""
     angles: tuple[int, ...] = ()
     setpoints: tuple[int, ...] = ()
     """Exogenous coordinates that only costs and constraints read."""
@@ -79,7 +88,24 @@ class PlantSpec:
         return np.clip(0, self.action_low, self.action_high)
 
     def allowed(self, action: Array) -> Array:
-        return (action.round() if self.discrete else action).clip(self.action_low, self.action_high)
+        return np.where(self.is_integer, action.round(), action).clip(self.action_low, self.action_high)
+
+    def reachable(self, action: Array, previous: Array, held: Array) -> Array:
+        """The nearest within the rates and holds, after `previous` has stayed for `held` steps."""
+        return np.where(held < self.holds, previous, action.clip(previous - self.rates, previous + self.rates))
+
+    @functools.cached_property
+    def is_integer(self) -> Array:
+        return np.isin(range(self.action_dim), self.integers) | self.discrete
+
+    @functools.cached_property
+    def rates(self) -> Array:
+        rates = np.full(self.action_dim, np.inf if self.rate_limit is None else self.rate_limit)
+        return np.where(np.isin(range(self.action_dim), self.integers), np.floor(rates), rates)
+
+    @functools.cached_property
+    def holds(self) -> Array:
+        return np.full(self.action_dim, 1 if self.hold is None else self.hold)
 
     @functools.cached_property
     def bounds(self) -> tuple[Bound, ...]:

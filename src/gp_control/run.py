@@ -2,20 +2,22 @@
 
 import collections
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from gp_control import tuning
 from gp_control.archive import File
 from gp_control.checks import Array
-from gp_control.costs import NamedFunctions
+from gp_control.costs import NamedFunctions, plant_of
 from gp_control.loop import ClosedLoop, Source
-from gp_control.signals import Reading
-from gp_control.storage import write_run
+from gp_control.run_file import write_run
+from gp_control.signals import Reading, Signals
+from gp_control.strategy import MPCStrategy
 from gp_control.timekeeping import Beat, Instant, Time, instant_of
 
 LOGGED = 100_000  # steps
@@ -56,7 +58,8 @@ class Run:
 
     def __init__(self, loop: ClosedLoop, index: int, functions: NamedFunctions) -> None:
         self._loop, self._index, self._functions = loop, index, functions
-        self._signals = functions.signals
+        self._signals = self._untuned_signals = functions.signals
+        self._untuned_plant = loop.first.model.plant
         self._rows: collections.deque[Array] = collections.deque(maxlen=LOGGED)
         self._times: collections.deque[Instant | None] = collections.deque(maxlen=LOGGED)
         self._beat: Beat | None = None
@@ -106,7 +109,7 @@ class Run:
 
         if played is not None and self._rows:
             self._rows[-1][len(values) :] = played
-        self._rows.append(np.r_[values, report.action])
+        self._rows.append(np.concatenate([values, report.action]))
         self._times.append(beat.time if beat else None)
         self._beat = beat
         return Status(
@@ -118,6 +121,15 @@ class Run:
             seconds=perf_counter() - start,
             _predict=lambda: self._outputs_of(report.predict()),
         )
+
+    def tune(self, **changes: Any) -> None:
+        """Change settings of this run from its next step on. Its estimate, its plan and its inputs carry on.
+
+        Args:
+            **changes: `limits`, `weights` and `move_costs` are dicts by name, as in `limits={"T": (None, 55)}`.
+                `outputs` and `inputs` are dicts that replace whole signals, as for a rate. `risk` is a number.
+        """
+        self._retune(tuning.tuned(self._signals, changes), changes.get("risk", self._loop.first.model.plant.risk))
 
     @property
     def log(self) -> pd.DataFrame:
@@ -134,7 +146,21 @@ class Run:
         """
         if not self._loop.in_service or self._loop.estimate is None:
             raise ValueError("save is for a run in service, after its first step")
-        write_run(path, self._loop, self._index, self._signals)
+        first, plant = self._loop.first, self._untuned_plant
+        assert isinstance(first, MPCStrategy)
+        changes = tuning.changes_between((self._untuned_signals, plant.risk), (self._signals, first.model.plant.risk))
+        write_run(path, self._loop, self._index, plant, self._untuned_signals, changes, first.batch_steps)
+
+    def _retune(self, signals: Signals, risk: float) -> None:
+        loop, functions = self._loop, replace(self._functions, signals=signals)
+        if not tuning.changes_between((self._signals, loop.first.model.plant.risk), (signals, risk)):
+            return
+        assert isinstance(loop.first, MPCStrategy) and isinstance(loop.strategy, MPCStrategy)
+        plant = plant_of(functions, risk, self._untuned_plant.history)
+        first, strategy = (each.retuned(plant, functions.aims) for each in (loop.first, loop.strategy))
+        _ = strategy.policy  # now, so that no step has to wait for it
+        self._loop = replace(loop, first=first, strategy=strategy)
+        self._signals, self._functions = signals, functions
 
     def _beat_at(self, time: Time | None) -> Beat | None:
         if self._rows and (time is None) != (self._beat is None):
@@ -153,7 +179,8 @@ class Run:
         rows = np.tile(np.r_[observation, plant.resting_action], (plant.input_dim + 1, 1))
         observations, actions = np.split(rows, [plant.observation_dim], axis=1)
         plant.try_functions(observations, actions)
-        self._functions.reward(observations, actions)
+        for reward in filter(None, (self._functions.reward, self._functions.aims.final_reward)):
+            reward(observations, actions)
 
     def _outputs_of(self, observations: Array) -> pd.DataFrame:
         names = list(self._signals.outputs)

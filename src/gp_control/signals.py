@@ -1,5 +1,6 @@
 """A plant's signals by name. This is the one place where names become positions, and positions names."""
 
+import functools
 import math
 import reprlib
 import warnings
@@ -16,13 +17,12 @@ from gp_control.checks import Array, UnknownName, nearest_name, suggestion
 from gp_control.data.columns import by_label, column, misread_header, numbers_in, spelling
 from gp_control.data.segments import JITTER, usual_interval
 from gp_control.data.times import duration
-from gp_control.plant import LARGEST_STATE, Names
+from gp_control.plant import LARGEST_STATE, LONGEST_HORIZON, Names
 
 Range = tuple[float | None, float | None]
 Reading: TypeAlias = Mapping[str, float] | pd.Series
 Value = TypeVar("Value")
 ALIKE, LIKELY_TYPO = 0.4, 0.7  # difflib's similarity of two names
-LONGEST_PREVIEW = 2000  # steps, which no plan exceeds
 SLACK = 0.05  # of an input's range, by which a measurement of it may pass a bound
 
 
@@ -64,12 +64,16 @@ class Input:
         high: Its highest. Equal bounds hold it fixed.
         rate: The most that it may change in a step.
         move_cost: Of a squared change. By default it is small in a transient, and large once the plant has settled.
+        integer: Whether it takes only whole numbers, as a relay or a number of pumps does.
+        hold: The fewest steps between two changes.
     """
 
     low: float
     high: float
     rate: float | None = None
     move_cost: float | None = None
+    integer: bool = False
+    hold: int = 1
 
     def __post_init__(self) -> None:
         vars(self).update(
@@ -77,9 +81,15 @@ class Input:
             high=checks.number("high", self.high),
             rate=None if self.rate is None else checks.positive("rate", self.rate),
             move_cost=None if self.move_cost is None else checks.positive("move_cost", self.move_cost, or_zero=True),
+            integer=checks.flag("integer", self.integer),
+            hold=checks.integer("hold", self.hold, most=LONGEST_HORIZON),
         )
         if self.low > self.high:
             raise ValueError(f"an input's low must not be above its high, got {self.low:g} and {self.high:g}")
+        if self.integer and (self.low % 1 or self.high % 1):
+            raise ValueError(f"an integer input's low and high must be whole, got {self.low:g} and {self.high:g}")
+        if self.integer and (self.rate or 1) < 1:
+            raise ValueError(f"an integer input's rate must be 1 at least, got {self.rate:g}; use hold= to slow it")
 
 
 class SampleTime(NamedTuple):
@@ -158,6 +168,9 @@ class Signals:
         """What one unit of each coordinate is in the signal's own."""
         self.units[: len(self.outputs)] = [(each.period or math.tau) / math.tau for each in self.outputs.values()]
 
+    def restated(self, outputs: Mapping[str, Output], inputs: Mapping[str, Input]) -> "Signals":
+        return Signals(outputs, inputs, self.disturbances, self.parameters, self.step)
+
     @property
     def names(self) -> Names:
         return Names(self.observed, tuple(self.inputs))
@@ -178,10 +191,13 @@ class Signals:
     def values(self, reading: Any) -> Array:
         """Of a user's reading, in the signals' own units, and NaN where one is missing."""
         values = self._numbers("the reading", self._entries("the reading", reading), self.observed)
-        is_valid = np.isfinite(values)
-        for i, output in enumerate(self.outputs.values()):
-            is_valid[i] &= _is_within(values[i], output.valid)
-        return np.where(is_valid, values, np.nan)
+        lowest, highest = self._valid_ranges
+        return np.where(np.isfinite(values) & (values >= lowest) & (values <= highest), values, np.nan)
+
+    @functools.cached_property
+    def _valid_ranges(self) -> Array:
+        ranges = np.array([each.valid for each in self.outputs.values()] + [(None, None)] * len(self.exogenous), float)
+        return np.where(np.isnan(ranges), [-np.inf, np.inf], ranges).T
 
     def require_whole(self, values: Array, role: str) -> None:
         for i in np.flatnonzero(np.isnan(values)):
@@ -247,7 +263,7 @@ class Signals:
             ) from None
         if np.isnan(ahead).any():
             raise ValueError("preview must have a time in each row")
-        steps = np.arange(1, np.clip(np.ceil(ahead.max()), 1, LONGEST_PREVIEW) + 1)
+        steps = np.arange(1, np.clip(np.ceil(ahead.max()), 1, LONGEST_HORIZON) + 1)
         order = np.argsort(ahead, kind="stable")
         rows = np.searchsorted(ahead[order], steps + JITTER, "right") - 1
         values = self.preview(given.reset_index(drop=True), present)[order]
@@ -335,12 +351,35 @@ def _is_within(values: Array, limits: Range) -> Array:
 
 def _number(role: str, name: str, given: Any) -> float:
     """NaN for all that is blank in a log."""
+    if isinstance(given, float):
+        return given
     if given is pd.NA or given is np.ma.masked or (isinstance(given, str) and not given.strip()):
         return math.nan
     try:
         return float(np.asarray(given, dtype=float).item())
     except (OverflowError, TypeError, ValueError):
         raise ValueError(f"{role} must have one number for {name!r}, or NaN if it is missing; got {given!r}") from None
+
+
+def require_limits_kept(stored: Signals, given: Signals, method: str) -> None:
+    """Whoever restates a signal to change one field easily forgets another."""
+    lost = [
+        f"the limits {old.limits} of {name!r}"
+        for name, old in stored.outputs.items()
+        if any(a is not None and b is None for a, b in zip(old.limits, given.outputs[name].limits, strict=True))
+    ]
+    lost += [
+        f"the rate {old.rate} of {name!r}"
+        for name, old in stored.inputs.items()
+        if old.rate and not given.inputs[name].rate
+    ]
+    lost += [
+        f"the hold {old.hold} of {name!r}"
+        for name, old in stored.inputs.items()
+        if old.hold > 1 == given.inputs[name].hold
+    ]
+    if lost:
+        raise ValueError(f"{method} would lose {' and '.join(lost)}. State that again; to lift it, give a loose one")
 
 
 def _future(name: str, given: Any, present: float) -> Array:

@@ -16,7 +16,7 @@ from gp_control.model.posterior import NarxPosterior, default_learner
 from gp_control.model.verdict import Verdict, verdict_on
 from gp_control.mpc.design import MPC, SAMPLES, Design
 from gp_control.mpc.policy import MPCPolicy
-from gp_control.mpc.problem import ControlProblem
+from gp_control.mpc.problem import Aims, Batch, ControlProblem, Reward
 from gp_control.plant import Names, PlantSpec
 from gp_control.seeding import Stream, generator
 
@@ -27,7 +27,7 @@ class Identification:
 
     plant: PlantSpec
     names: Names
-    reward: BatchFunction
+    aims: Aims
     settings: MPC
     dataset: Dataset
     narx: NarxPosterior
@@ -51,7 +51,7 @@ class Identification:
 
     @functools.cached_property
     def verdict(self) -> Verdict:
-        return verdict_on(self.model, self.names, self.reward)
+        return verdict_on(self.model, self.names, self.any_reward)
 
     @functools.cached_property
     def problem(self) -> ControlProblem:
@@ -60,20 +60,25 @@ class Identification:
             action_dim=self.plant.action_dim,
             control_box=(self.plant.action_low, self.plant.action_high),
             noise_std=self.model.noise_std,
-            reward=self._reward_of_rows,
+            reward=self.of_rows(self.aims.reward),
+            tracking=self.aims.tracking,
+            other_reward=self.of_rows(self.aims.other_reward) if self.aims.other_reward else None,
         )
 
     @functools.cached_property
     def design(self) -> Design:
         model = self.model
-        seen = np.asarray(self.reward(model.data.log.observations, model.data.log.actions))
-        return Design(
-            settings=self.settings, data=model.data, fit=model.fit, reward=self.problem.reward, rewards_seen=seen
-        )
+        seen = np.asarray(self.aims.reward(model.data.log.observations, model.data.log.actions))
+        return Design(settings=self.settings, model=model, reward=self.problem.reward, rewards_seen=seen)
 
-    def _reward_of_rows(self, x: Array) -> Array:
+    def any_reward(self, observations: Array, actions: Array) -> Array:
+        """Of a step that may be a batch's last."""
+        rewards = (self.aims.reward, self.aims.final_reward)
+        return np.sum([np.asarray(each(observations, actions)) for each in rewards if each], 0)
+
+    def of_rows(self, reward: BatchFunction) -> Reward:
         lags = self.model.lags
-        return np.asarray(self.reward(x[:, : lags.observation_dim], x[:, lags.state_dim :]))
+        return lambda x: np.asarray(reward(x[:, : lags.observation_dim], x[:, lags.state_dim :]))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -86,6 +91,7 @@ class MPCStrategy:
     """Of the run. With `entropy` it decides the random numbers."""
     explores: bool
     can_plan: bool
+    batch_steps: int | None = None
     is_trusted: bool = True
 
     @functools.cached_property
@@ -101,7 +107,10 @@ class MPCStrategy:
         # An agent draws its reward from the first stream. In service it takes the mean with the second.
         _, *streams = rng.spawn(1 + (SAMPLES if self.explores else 1))
         scored = [posterior.sample(each) for each in streams] if self.explores else []
-        return self.identification.design.policy(self.identification.problem, posterior.mean(), scored, posterior, rng)
+        known, problem = self.identification, self.identification.problem
+        if self.batch_steps and known.aims.final_reward:
+            problem = replace(problem, batch=Batch(self.batch_steps, known.of_rows(known.aims.final_reward)))
+        return known.design.policy(problem, posterior.mean(), scored, posterior, rng)
 
     @property
     def update_every(self) -> int | None:
@@ -116,6 +125,9 @@ class MPCStrategy:
         x, targets = map(np.array, zip(*moves, strict=True))
         return replace(self, narx=self.narx.updated(x, targets))
 
+    def retuned(self, plant: PlantSpec, aims: Aims) -> "MPCStrategy":
+        return replace(self, identification=replace(self.identification, plant=plant, aims=aims))
+
     def refitted(self, transitions: Transitions, step: int) -> "MPCStrategy | None":
         new = self.identification.caught_up(self.identification.dataset.extended(transitions))
         if not new.narx.has_model:
@@ -125,12 +137,12 @@ class MPCStrategy:
 
 @functools.cache
 def compile_inner_loops() -> None:
-    """On a toy plant. A first trial plans on a model of its own steps, and no real step should wait for a compiler."""
+    """By a plan on a toy plant, since no real step should wait for a compiler."""
     plant = PlantSpec(observation_dim=1, action_low=-np.ones(1), action_high=np.ones(1), history=0, limits={0: (-9, 9)})
     states, actions = np.random.default_rng(0).uniform(-1, 1, (2, 8, 1))
     narx, names = NarxPosterior.empty(default_learner(plant)), Names(("y",), ("u",))
-    empty = Identification(
-        plant, names, lambda states, actions: -np.abs(states[:, 0]), MPC(lookahead=2), Dataset(), narx
-    )
+    aims = Aims(lambda states, actions: -np.abs(states[:, 0]))
+    empty = Identification(plant, names, aims, MPC(lookahead=2), Dataset(), narx)
     toy = empty.caught_up(Dataset().extended(Transitions.of(states, actions, 0.5 * states + actions)))
-    toy.design.policy(toy.problem, toy.model.posterior.mean(), [], toy.model.posterior, np.random.default_rng(0))
+    posterior = toy.model.posterior
+    toy.design.policy(toy.problem, posterior.mean(), [], posterior, np.random.default_rng(0)).path_from(0, states[0])

@@ -1,4 +1,4 @@
-"""A `Controller` and an agent with a `Plant` give the same actions."""
+"""A `Controller` and an agent with a `Plant` give the same actions, if they are given the cost in the same form."""
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,9 @@ SCHEDULE = pd.DataFrame({"target": np.repeat([1.0, -0.5], 10), "feed": 0.3 * np.
 
 def doors(log=None):
     controller = described(
-        outputs={"level": Output(track="target", limits=(None, 1.1))},
+        outputs={"level": Output(limits=(None, 1.1))},
+        parameters=["target"],
+        cost=lambda v: abs(v["level"] - v["target"]),
         inputs={"valve": Input(-1, 1, rate=0.8)},
         fallback=PI(),
         history="auto",

@@ -43,12 +43,30 @@ def with_field(path, value):
     return with_member("header.json", json.dumps(header))
 
 
+def as_version_3(header):
+    for each in header["signals"]["inputs"].values():
+        each.update(integer=False, hold=1)
+    return header | {"version": 3}
+
+
 def test_a_version_2_file_keeps_its_earlier_model_in_service(monkeypatch):
     monkeypatch.setattr(posterior, "select", None)
     controller = Controller.load(FIXTURES / "controller-v2.zip", fallback=FUNCTIONS["fallback"])
     expected = json.loads((FIXTURES / "controller-v2.json").read_text())
     assert controller.model.gains().iloc[0, 0] == pytest.approx(expected["gain"], rel=1e-6)
-    assert members(saved(controller)) == members(FIXTURES / "controller-v2.zip")
+    old, new = members(FIXTURES / "controller-v2.zip"), members(saved(controller))
+    assert json.loads(new.pop("header.json")) == as_version_3(json.loads(old.pop("header.json"))) and old == new
+
+
+def test_a_version_3_file_and_its_run_of_version_2_keep_a_relay_a_batch_and_a_tuned_limit():
+    expected = json.loads((FIXTURES / "controller-v3.json").read_text())
+    controller = Controller.load(FIXTURES / "controller-v3.zip", final_cost=lambda v: -v["level"])
+    assert members(saved(controller)) == members(FIXTURES / "controller-v3.zip")
+    run = controller.resume(FIXTURES / "episode-v2.zip")
+    assert members(saved(run)) == members(FIXTURES / "episode-v2.zip")
+    status = run.step(expected["reading"])
+    assert status.inputs == pytest.approx(expected["inputs"], abs=0.02) and len(status.predicted) == 30 - 11
+    assert 0.75 < status.predicted["level"].iloc[-1] < 0.8
 
 
 def test_a_version_1_file_opens_whole_on_its_stored_fit(monkeypatch):
@@ -64,7 +82,7 @@ def test_a_version_1_file_opens_whole_on_its_stored_fit(monkeypatch):
     assert (header["format"], header["version"]) == ("gp-control-controller", 1)
     written = json.loads(new.pop("header.json"))
     assert written.pop("in_service")["fits"] == {"posterior": header["fit"]}
-    assert written == header | {"version": 2} and old.items() < new.items()
+    assert written == as_version_3(header) and old.items() < new.items()
     status = controller.start().step(AT_REST | {"target": 1, "price": 1}, applied={"valve": 0})
     assert status.inputs["valve"] == pytest.approx(0.5, abs=0.01)  # its rate limit
 
@@ -151,8 +169,8 @@ def test_a_flipped_byte_or_a_cut_is_noticed_or_harmless(place, cut):
 
 
 def test_newer_files_and_pickles_are_refused():
-    with pytest.raises(ValueError, match="version 3, newer than 2; upgrade"):
-        Controller.load(with_field("version", 3), **FUNCTIONS)
+    with pytest.raises(ValueError, match="version 4, newer than 3; upgrade"):
+        Controller.load(with_field("version", 4), **FUNCTIONS)
     np.save(pickled := io.BytesIO(), np.array([{}], dtype=object))
     with pytest.raises(ValueError, match="not numbers"):
         Controller.load(with_member("states.npy", pickled.getvalue()), **FUNCTIONS)

@@ -1,17 +1,20 @@
 """A run's clock, an operator's inputs, and handing the plant to the fallback."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
+from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
 from named_tank import AT_REST, GAIN, POLE, described, loaded, next_level, play, saved, tank_log, valves
-from training import fed_tank_agent, reloaded, tank_agent
+from training import acting, fed_tank_agent, predicting, reloaded, tank_agent
 
 from gp_control import Controller, Input, Output
 from gp_control.signals import SampleTime
 from gp_control.timekeeping import Beat
-from psrl_agent import Plant
+from psrl_agent import GPPSRL, Plant
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 NOON, STEP = pd.Timestamp("2025-03-04 12:00", tz="UTC"), pd.Timedelta("15s")
@@ -175,3 +178,39 @@ def test_an_agent_reads_dicts_and_rows_as_it_read_the_log():
     (episode := agent.start_episode(True)).act([0.1, 0.3, 0.5])
     episode.act(pd.Series({"level": pd.NA, "inflow": 0.3, "target": 0.5}, dtype="Float64"))
     assert not episode.status.reading_used
+
+
+def test_in_a_trial_too_a_model_that_is_wrong_leaves_the_plant_to_the_fallback():
+    outputs, rng = {"level": Output(track="target", limits=(-1, 1))}, np.random.default_rng(0)
+    run = loaded(outputs=outputs, fallback=lambda step, reading: {"valve": 0.3 * reading["level"]}).start(explore=True)
+    levels, sources = [0.0], []
+    for _ in range(40):
+        status = run.step(AT_REST | {"level": levels[-1], "target": 0.3})
+        levels.append(next_level(levels[-1], -status.inputs["valve"], 0) + 0.005 * rng.normal())  # wired backwards
+        sources.append(status.source)
+    assert sources.count("recovery") <= 3 and np.abs(levels[-10:]).max() < 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("door", ["act", "predict"])
+def test_the_grid_works_off_a_load_and_rejects_a_glitch(door):
+    rng = np.random.default_rng(0)
+
+    def swung(state, torque):
+        speed = 0.9 * state[1] + 0.3 * torque - 0.15 * np.sin(state[0])
+        return np.array([(state[0] + 0.3 * speed + np.pi) % (2 * np.pi) - np.pi, speed]) + 0.003 * rng.normal(size=2)
+
+    torques = rng.uniform(-1, 1, 60).repeat(3)
+    states = np.array(list(itertools.accumulate(torques, swung, initial=np.zeros(2))))
+    agent = GPPSRL(seed=0, horizon=30, reward=lambda s, a: -abs(s[:, 0] - 0.8), plant=Plant(angles=[0]), planner="grid")
+    agent.setup(
+        observation_space=Box(-np.array([np.pi, 4]), np.array([np.pi, 4]), dtype=float), action_space=Box(-1, 1)
+    )
+    agent.observe(states[:-1], torques[:, None], states[1:])
+    act, states = acting(agent.start_episode(True)) if door == "act" else predicting(agent), [np.zeros(2)]
+    for step in range(60):
+        torque = act(step, states[-1] - np.array([2.5 * (step == 45), 0]))[0]
+        states.append(swung(states[-1], torque - 0.4 * (step > 10)))
+    assert (
+        np.abs(np.array(states)[35:, 0] - 0.8).max() < 0.025
+    )  # the grid's own resolution; the load alone would leave 0.04

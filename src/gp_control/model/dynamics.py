@@ -48,6 +48,12 @@ class Dynamics(ABC):
 
         return FromRows(blend, input_dim=self.input_dim, output_dim=self.output_dim)
 
+    def averaged_with(self, others: Sequence["Dynamics"]) -> "Dynamics":
+        def average(x: Array) -> Array:
+            return np.asarray(np.mean([each(x) for each in (self, *others)], 0))
+
+        return FromRows(average, input_dim=self.input_dim, output_dim=self.output_dim) if others else self
+
     def beside(self, others: Sequence["Dynamics"]) -> Ensemble:
         """This function and those, to be evaluated together."""
         return OneByOne([self, *others])
@@ -80,8 +86,8 @@ class Posterior(Protocol):
     def has_std(self) -> bool: ...
 
     @property
-    def smoothing(self) -> Array | float:
-        """For each modelled coordinate, the share of a small innovation that is put down to the sensor."""
+    def sensor_share(self) -> Array | float:
+        """For each modelled coordinate, the share of the residuals' variance that is put down to the sensor."""
 
     def mean(self) -> Dynamics: ...
 

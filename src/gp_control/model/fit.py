@@ -19,7 +19,7 @@ from gp_control.model.regression import Basis, Regression
 from gp_control.model.regressors import Regressors
 
 MOST_ROWS = 10_000  # that a regression rests on
-MOST_SMOOTHING = 0.6  # more would slow the response to a real disturbance
+MOST_OF_SENSOR = 0.8  # more would slow the response to a real disturbance
 
 
 class TimeScales(NamedTuple):
@@ -116,8 +116,8 @@ class FittedModel:
     mode_weights: Array
     frequencies: int
     """In a sample."""
-    smoothing: Array
-    """For each output, the share of a small innovation that is put down to the sensor and not to the plant."""
+    sensor_share: Array
+    """For each output, the share of the residuals' variance that is put down to the sensor and not to the plant."""
     is_robust: bool
     has_mean = has_std = True
 
@@ -133,9 +133,9 @@ class FittedModel:
         last = np.flatnonzero(active_modes == -1)[-2000:]
         residuals = y[last] - regression.basis.features(u[last]) @ regression.means.T
         correlations = (residuals[1:] * residuals[:-1]).sum(0) / (np.square(residuals).sum(0) + 1e-300)
-        smoothing = (-1.5 * (correlations + 1 / math.sqrt(len(last) + 1))).clip(0, MOST_SMOOTHING)
+        of_sensor = (-2 * (correlations + 1 / math.sqrt(len(last) + 1))).clip(0, MOST_OF_SENSOR)
         frequencies = frequencies if fit.kernel.is_nonlinear else 0
-        return cls(fit, regressors, regression, fit.mode_weights(u, y, active_modes), frequencies, smoothing, is_robust)
+        return cls(fit, regressors, regression, fit.mode_weights(u, y, active_modes), frequencies, of_sensor, is_robust)
 
     def with_noises(self, noises: Array, x: Array, targets: Array) -> "FittedModel":
         """With the same mean, and the spread that it would have if its rows had that much noise."""

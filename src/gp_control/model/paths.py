@@ -43,8 +43,12 @@ class Paths(Dynamics):
         return out[0]
 
     def advance(self, x: Array, out: Array) -> None:
-        tables = *self.regressors.tables, *self.shared, self.weights, self.linear, self.fourier
-        compiled.advance(x, self.regressors.expected(x), out, *tables)
+        compiled.advance(x, self.regressors.expected(x), out, *self.tables)
+
+    @property
+    def tables(self) -> tuple[Array, ...]:
+        """As the compiled loops take it."""
+        return *self.regressors.tables, *self.shared, self.weights, self.linear, self.fourier
 
     @functools.cached_property
     def difference_steps(self) -> Array:
@@ -59,6 +63,15 @@ class Paths(Dynamics):
         fourier[:, -self.linear.shape[1] :] *= share
         weights = mean.weights + share * (self.weights - mean.weights)
         linear = mean.linear + share * (self.linear - mean.linear)
+        return replace(self, weights=weights, linear=linear, fourier=fourier)
+
+    def averaged_with(self, others: Sequence[Dynamics]) -> Dynamics:
+        members = self.beside(others)
+        if not (others and isinstance(members, Paths)):
+            return super().averaged_with(others)
+        fourier = np.concatenate(members.fourier[::-1], 1)[None]  # `advance` looks at the first, and a mean has none
+        fourier[:, -self.linear.shape[1] :] /= len(members.fourier)
+        weights, linear = (each.mean(0, keepdims=True) for each in (members.weights, members.linear))
         return replace(self, weights=weights, linear=linear, fourier=fourier)
 
     def beside(self, others: Sequence[Dynamics]) -> Ensemble:

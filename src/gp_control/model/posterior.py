@@ -50,6 +50,8 @@ class Learner(ABC):
     is_robust: bool
     """Whether a row can get a noise of its own."""
     chooses_history: bool = False
+    only_nonlinear: bool = False
+    """For a batch, whose best recipe a linear model would always put at the inputs' bounds."""
     frequencies: int = FREQUENCIES
     needs_fit = True
 
@@ -108,7 +110,13 @@ class NarxLearner(Learner):
 
     def fit(self, log: Log) -> Fit:
         regressors, credible = self.credible(log)
-        fit = select(regressors, credible, chooses_history=self.chooses_history, is_robust=self.is_robust)
+        fit = select(
+            regressors,
+            credible,
+            chooses_history=self.chooses_history,
+            is_robust=self.is_robust,
+            only_nonlinear=self.only_nonlinear,
+        )
         if regressors.is_reward:
             return fit
         return replace(fit, time_scales=time_scales(self._regressed(fit, log), credible, self.half_ranges))
@@ -137,7 +145,8 @@ class NarxLearner(Learner):
 def default_learner(plant: PlantSpec, *, is_robust: bool = True) -> NarxLearner:
     """A simulation's observation is its whole state, so only a physical plant has its history chosen."""
     chooses_history = plant.history == "auto" and plant.is_physical
-    return replace(NarxLearner.of(plant, is_robust=is_robust), chooses_history=chooses_history)
+    learner = NarxLearner.of(plant, is_robust=is_robust)
+    return replace(learner, chooses_history=chooses_history, only_nonlinear=plant.is_batch)
 
 
 @dataclass

@@ -46,7 +46,7 @@ class Basis:
         return np.column_stack([with_ones(self.kernel.slopes), np.tile(self.kernel.signals[:, None], len(self.points))])
 
     def features(self, u: Array) -> Array:
-        return np.column_stack([u, np.ones(len(u)), self.kernel.nonlinear(u, self.points) @ self.whitening.T])
+        return np.concatenate([u, np.ones((len(u), 1)), self.kernel.nonlinear(u, self.points) @ self.whitening.T], 1)
 
     def missed(self, u: Array, features: Array) -> Array:
         """The variance of `nonlinear` that the features do not hold."""
@@ -87,7 +87,7 @@ class Regression:
         """[n, outputs], without the noise."""
         features = self.basis.features(u)
         missed = self.basis.missed(u, features)[:, None] * self.basis.kernel.signals**2
-        return np.asarray(np.transpose([np.square(features @ root).sum(1) for root in self.roots]) + missed)
+        return np.asarray(np.square(features @ self.roots).sum(2).T + missed)
 
     def updated(self, u: Array, y: Array, *, surprise: float) -> "Regression":
         """With one more row, by Potter's square-root update. A residual larger than the output's own spread

@@ -51,7 +51,7 @@ class Lags(NamedTuple):
 
     def at_rest(self, observation: Array, action: Array) -> Array:
         """The state after both have held for long."""
-        return np.concatenate([np.tile(observation, self.observations + 1), np.tile(action, self.actions)], -1)
+        return np.concatenate([observation] * (self.observations + 1) + [action] * self.actions, -1)
 
     def state(self, observations: Array, actions: Array) -> Array:
         """From those so far, the newest first. Before the oldest, the plant is taken to have been at rest."""

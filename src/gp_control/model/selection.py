@@ -29,7 +29,9 @@ class Tried(NamedTuple):
     """The mean logarithm of the leave-one-out errors."""
 
 
-def select(regressors: Regressors, log: Log, *, chooses_history: bool, is_robust: bool) -> Fit:
+def select(
+    regressors: Regressors, log: Log, *, chooses_history: bool, is_robust: bool, only_nonlinear: bool = False
+) -> Fit:
     candidates = Candidates(regressors, log)
     if regressors.is_reward:
         return candidates.nonlinear((0, 0), candidates.boundaries)
@@ -41,7 +43,11 @@ def select(regressors: Regressors, log: Log, *, chooses_history: bool, is_robust
         tried |= {fit: _tried(fit, folds) for fit in candidates.longer()}
 
     has_feedback = Correlations(regressors, log).has_feedback
-    errors = {fit: tried[fit].errors for fit in _causal(tried, has_feedback=has_feedback)}
+    if only_nonlinear:
+        eligible = _about_as_good({fit: each.one_step for fit, each in tried.items() if fit.kernel.is_nonlinear})
+    else:
+        eligible = _causal(tried, has_feedback=has_feedback)
+    errors = {fit: tried[fit].errors for fit in eligible}
     horizon = folds.useful_horizon(errors[simplest_adequate(errors, folds.fewest_steps)])
     if has_feedback:
         horizon = min(horizon, max(FEEDBACK_HORIZON, folds.fewest_steps))
@@ -74,9 +80,11 @@ def _causal(tried: dict[Fit, Tried], *, has_feedback: bool) -> list[Fit]:
     shortest = min(fit.history for fit in tried)
     plain = [one_step[fit] + _flattery(fit) for fit in one_step if fit.history == shortest and fit.kernel.is_nonlinear]
     most_for_linear = min(plain, default=math.inf)
-    most = min(one_step.values()) + FILTERING_ONE_STEP
-    kept = [fit for fit, each in one_step.items() if each <= most]
-    return [fit for fit in kept if fit.kernel.is_nonlinear or one_step[fit] <= most_for_linear]
+    return [fit for fit in _about_as_good(one_step) if fit.kernel.is_nonlinear or one_step[fit] <= most_for_linear]
+
+
+def _about_as_good(one_step: dict[Fit, float]) -> list[Fit]:
+    return [fit for fit, each in one_step.items() if each <= min(one_step.values()) + FILTERING_ONE_STEP]
 
 
 def _flattery(fit: Fit) -> float:

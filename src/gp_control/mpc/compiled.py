@@ -1,11 +1,11 @@
-"""The two recursions over a plan's steps. With x = (state, action), feedback acts on (state, previous action)."""
+"""The recursions over a plan's steps. With x = (state, action), feedback acts on (state, previous action)."""
 
 import math
 
 import numpy as np
 
 from gp_control.checks import Array
-from gp_control.model.compiled import compiled
+from gp_control.model.compiled import advance, compiled
 
 LARGEST_CURVATURE = 1e6
 
@@ -18,7 +18,7 @@ def steer(
     """Complete step t of x [steps + 1, members, plans, inputs]: add the shocks to its states, and choose its actions.
 
     Plan n plays its parent's reference action, plus its offset, plus the parent's feedback if `parents[n, 1]`.
-    `actuators` has rows for the previous action, the largest change, a fixed first action, and whether to round.
+    The rows of `actuators` are the fields of `Actuators`.
     """
     ds, da, steps = len(wraps), offsets.shape[2], len(offsets)
     gap = np.zeros(ds + da)
@@ -42,8 +42,101 @@ def steer(
                     action = actuators[2, a]
                 if not math.isnan(before):
                     action = min(max(action, before - actuators[1, a]), before + actuators[1, a])
+                if actuators[4, a] > 1 and not math.isnan(before):
+                    held = 0
+                    while held < min(t, actuators[4, a]) and x[t - 1 - held, m, n, ds + a] == before:
+                        held += 1
+                    earlier = actuators[5, a] if held == t and before == actuators[0, a] else 0.0
+                    if held + earlier < actuators[4, a]:
+                        action = before
                 action = min(max(action, bounds[0, ds + a]), bounds[1, ds + a])
                 x[t, m, n, ds + a] = np.rint(action) if actuators[3, a] else action
+
+
+@compiled
+def roll(
+    x: Array, reference: Array, gains: Array, parents: Array, offsets: Array, shocks: Array, bounds: Array,
+    wraps: Array, actuators: Array, table: Array, sources: Array, modelled: Array, ranges: Array, units: Array,
+    points: Array, boundaries: Array, mode_weights: Array, weights: Array, linear: Array, fourier: Array,
+) -> None:  # fmt: skip
+    """`steer` and the learned model's `advance` in turns, with no return to Python between the steps."""
+    for t in range(len(x)):
+        if t:
+            advance(
+                x[t - 1], x[t - 1], x[t], table, sources, modelled, ranges, units, points, boundaries, mode_weights,
+                weights, linear, fourier,
+            )  # fmt: skip
+        steer(x, t, reference, gains, parents, offsets, shocks, bounds, wraps, actuators)
+
+
+@compiled
+def sensitivities(jacobians: Array, actions: Array) -> Array:
+    """[steps + 1, inputs, n]: the changes of x that n changes of the actions [steps + 1, da, n] make."""
+    steps, ds, dx = jacobians.shape
+    changes = np.zeros((steps + 1, dx, actions.shape[2]))
+    for t in range(steps + 1):
+        for a in range(dx - ds):
+            for n in range(actions.shape[2]):
+                changes[t, ds + a, n] = actions[t, a, n]
+        for i in range(ds if t else 0):
+            for j in range(dx):
+                entry = jacobians[t - 1, i, j]
+                if entry != 0:  # most of a history only shifts
+                    for n in range(actions.shape[2]):
+                        changes[t, i, n] += entry * changes[t - 1, j, n]
+    return changes
+
+
+@compiled
+def upper_deviations(
+    jacobians: Array, gains: Array, normals: Array, start: Array, shocks: Array, outputs: Array, room: Array,
+    moves: Array, rates: Array,
+) -> Array:  # fmt: skip
+    """[steps + 1, limits]: the root of twice the mean square of each violation's rise, over runs about a plan.
+
+    Runs start `start` [ds, runs] from it, and get `shocks` [steps, outputs, runs]. After the first step their actions
+    differ by feedback, within the `room` [2, steps, da] that the plan leaves, and the `rates` that its `moves` do.
+    That is not held against a limit, since each later action will be chosen within its constraints.
+    """
+    (steps, _, runs), (_, ds, dx) = shocks.shape, jacobians.shape
+    x, reached, total = np.zeros((dx, runs)), np.zeros((dx, runs)), np.zeros(runs)
+    stds = np.zeros((steps + 1, normals.shape[1]))
+    for i in range(ds):
+        for n in range(runs):
+            x[i, n] = start[i, n]
+    for t in range(steps + 1):
+        for k in range(normals.shape[1]):
+            _combine(normals[t, k], x, ds, total)
+            squares = 0.0
+            for n in range(runs):
+                squares += max(total[n], 0.0) ** 2
+            stds[t, k] = math.sqrt(2 * squares / runs)
+        if t == steps:
+            break
+        for a in range(dx - ds if t else 0):
+            _combine(gains[t, a], x, ds, total)
+            for n in range(runs):
+                still = reached[ds + a, n] - moves[t, a]
+                wanted = min(max(total[n], still - rates[a]), still + rates[a])
+                x[ds + a, n] = min(max(wanted, room[0, t, a]), room[1, t, a])
+        for i in range(ds):
+            _combine(jacobians[t, i], x, dx, reached[i])
+        for o in range(len(outputs)):
+            for n in range(runs):
+                reached[outputs[o], n] += shocks[t, o, n]
+        x, reached = reached, x
+    return stds
+
+
+@compiled
+def _combine(weights: Array, rows: Array, count: int, total: Array) -> None:
+    """Write the weighted sum of the first `count` rows to `total`."""
+    for n in range(len(total)):
+        total[n] = 0.0
+    for i in range(count):
+        if weights[i] != 0:
+            for n in range(len(total)):
+                total[n] += weights[i] * rows[i, n]
 
 
 @compiled

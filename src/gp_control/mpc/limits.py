@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -41,8 +41,9 @@ class Limits:
     """x [..., inputs] -> violations [..., limits]."""
     columns: Array
     """Those of x that it may read."""
+    state_dim: int
     reads_action: Array
-    """For each limit. Such a one binds a plan from its first step, and any other from the state after that."""
+    """For each limit, at the present state. Such a one binds a plan from its first step, and any other after that."""
     seen: Array
     """Each one's lowest and highest violation in the data, as two rows; or no rows."""
     risk: float
@@ -52,6 +53,36 @@ class Limits:
     @property
     def count(self) -> int:
         return len(self.reads_action)
+
+    @property
+    def allowance(self) -> float:
+        """The chance of crossing that each limit may have at each step. Some is spare, for the solver's errors."""
+        return min(0.25, 0.8 * self.risk / (self.steps * max(1, self.count)))
+
+    def at(self, x: Array, bounds: Array) -> "Limits":
+        """For plans from this row. `bounds` has the lowest and highest x, and any further controls."""
+        actions = self.columns[self.columns >= self.state_dim]
+        if not len(actions):
+            return self
+        points = np.tile(x, (2, len(actions) + 1, 1))
+        points[:, range(len(actions)), actions] = bounds[:, actions]
+        values = self.function(points)
+        return replace(self, reads_action=(values != values[0, -1]).any((0, 1)))
+
+    def linearised(self, x: Array, scales: Array, domain: Array) -> tuple[Array, Array]:
+        """Violations [..., limits], and their gradients [..., limits, inputs] in scales, by forward differences."""
+        normals = np.zeros((*x.shape[:-1], self.count, x.shape[-1]))
+        if not self.count:
+            return normals[..., 0], normals
+        sizes = DIFFERENCE_STEP * scales[self.columns]
+        signs = np.where(x[..., self.columns] + sizes > domain[1, self.columns], -1, 1)
+        points = np.repeat(x[..., None, :], len(self.columns) + 1, -2)
+        points[..., np.arange(1, len(self.columns) + 1), self.columns] += signs * sizes
+        values = self.function(points)
+        normals[..., self.columns] = (values[..., 1:, :] - values[..., :1, :]).mT * (signs / DIFFERENCE_STEP)[
+            ..., None, :
+        ]
+        return values[..., 0, :], normals
 
     def violations(self, x: Array) -> Array:
         """[steps + 1, ..., inputs] -> [steps, ..., limits]."""
@@ -84,19 +115,18 @@ class Limits:
         infeasibilities = np.where(chances > self.risk, excess(centre, back_offs).sum(0) + chances, 0.0)
         return Risks(chances, infeasibilities, back_offs.take(np.arange(len(nominal)), 0, mode="clip"))
 
-    def penalise(self, x: Array, scales: Array, back_offs: Array, g: Array, G: Array) -> None:
+    def penalise(self, x: Array, scales: Array, domain: Array, back_offs: Array, g: Array, G: Array) -> None:
         """Add a stiff penalty near the back-offs to the gradients g and the negated Hessians G of plans x.
 
         Farther off, add the curvature with which a step that the reward pulls towards a back-off ends there.
         """
-        offsets = np.eye(x.shape[-1])[self.columns] * scales * DIFFERENCE_STEP
-        near = self.function(x[:, :, None] + np.concatenate([0 * offsets[:1], offsets]))
+        violations, normals = self.linearised(x, scales, domain)
         controls = g.shape[-1] - x.shape[-1]
         in_z = self.columns + controls * (self.columns >= x.shape[-1] - controls)
         for i, reads_action in enumerate(self.reads_action):
             rows = np.s_[:-1] if reads_action else np.s_[1:]
-            depth = near[rows, :, 0, i] + back_offs[..., i] + CLEARANCE
-            normal = (near[rows, :, 1:, i] - near[rows, :, :1, i]) / DIFFERENCE_STEP
+            depth = violations[rows, :, i] + back_offs[..., i] + CLEARANCE
+            normal = normals[rows, :, i][..., self.columns]
             pull = np.maximum(0, (g[rows, :, in_z] * normal).sum(-1)) / (np.square(normal).sum(-1) + 1e-12)
             stiffness = np.where(depth > 0, STIFFNESS, pull / (CLEARANCE + np.abs(depth)))
             G[rows, :, in_z[:, None], in_z] += stiffness[..., None, None] * normal[..., None] * normal[..., None, :]
@@ -113,8 +143,8 @@ def limits_of(data: PlantData, *, scales: Array, steps: int) -> Limits:
     plant, rows, lags = data.plant, data.log, data.regressors.lags
     limited = [bound.coordinate for bound in plant.bounds]
     observations = np.resize(thinned(rows.targets, PROBES), (PROBES, plant.observation_dim))
-    actions = np.random.default_rng(0).uniform(plant.action_low, plant.action_high, (2, PROBES, plant.action_dim))
-    first, second = (plant.violations(observations, each) for each in actions)
+    actions = np.random.default_rng(0).uniform(plant.action_low, plant.action_high, (PROBES, plant.action_dim))
+    first = plant.violations(observations, plant.allowed(actions))
     units = spread(first, np.maximum(1e-2 * np.abs(first[0]), 1e-2))
     units[: len(limited)] = scales[limited]
     seen = first[:0]
@@ -124,7 +154,8 @@ def limits_of(data: PlantData, *, scales: Array, steps: int) -> Limits:
     return Limits(
         function=functools.partial(_violations, plant, lags, units),
         columns=lags.present if plant.constraints else np.unique(limited).astype(int),
-        reads_action=(first != second).any(0),
+        state_dim=lags.state_dim,
+        reads_action=np.zeros(len(units), dtype=bool),
         seen=seen,
         risk=plant.risk,
         steps=steps,

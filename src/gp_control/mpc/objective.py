@@ -2,17 +2,14 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gp_control.checks import Array
+from gp_control.model.bounds import or_infinite
+from gp_control.mpc import differences
 from gp_control.mpc.problem import ControlProblem
-
-# Finite-difference steps, in scales: for the reward's Hessian, its gradient, and the width of a kink.
-DIFFERENCE_STEPS = np.array([0.05, 0.01, 0.3])
-TRUST_RADIUS = 2.0  # scales, the most over which a gradient of the reward is taken to hold
-MOST_CROSS_TERMS = 12  # of the reward's inputs; with more, only the diagonal of its Hessian is found
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,6 +35,8 @@ class Structure:
     rises_when_settled: Array
     """Whether an action's does."""
     rate_limits: Array
+    is_integer: Array
+    holds: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +62,26 @@ class Objective:
         half = np.ptp(self.problem.control_box, axis=0) / 2
         return np.concatenate([self.structure.scales, np.where(half > 0, half, 1)])
 
+    @functools.cached_property
+    def domain(self) -> Array:
+        """The lowest and highest x at which a user's function may be called."""
+        problem = self.problem
+        return np.column_stack([or_infinite(problem.state_bounds, problem.state_dim), problem.control_box])
+
+    @functools.cached_property
+    def noisy_coordinates(self) -> tuple[Array, Array]:
+        """The observed ones that the reward reads, if all have noise; and offsets of x by that much, up and down."""
+        read = np.intersect1d(self.structure.read, self.structure.observed)
+        read = read if self.problem.noise_std[read].all() else read[:0]
+        offsets = np.eye(len(self.scales))[read] * self.problem.noise_std[read, None]
+        return read, np.concatenate([offsets, -offsets])
+
+    def with_move_costs(self, move_costs: Array) -> "Objective":
+        """It keeps all that has been cached, none of which depends on them."""
+        new = object.__new__(Objective)
+        vars(new).update(vars(self), structure=replace(self.structure, move_costs=move_costs))
+        return new
+
     def gap(self, states: Array, others: Array) -> Array:
         """states − others, the short way round."""
         gap, wraps = states - others, self.structure.wraps
@@ -85,8 +104,12 @@ class Objective:
             rewards[1:] -= cost * np.maximum(0, turns - math.pi / 2).sum(-1)
         if self.problem.continuation:  # a terminal state pays once
             rewards[2:] *= self.problem.continuation(states[1:-1]).cumprod(0)
-        rewards -= _squared_norm(self._moves(x, previous))
+        rewards -= self.move_costs(x, previous)
         return np.einsum("t,t...", self.discount ** np.arange(len(x)), rewards)
+
+    def move_costs(self, x: Array, previous: Array) -> Array:
+        """[steps + 1, ..., inputs] -> [steps + 1, ...]."""
+        return _squared_norm(self._moves(x, previous))
 
     def expansion(self, x: Array, previous: Array, jacobians: Array) -> tuple[Array, Array]:
         """Along plans x, each step's gradient g and negated Hessian G in z = (state, previous action, action).
@@ -97,7 +120,9 @@ class Objective:
         ds, dx, read = self.problem.state_dim, x.shape[-1], self.structure.read
         g, G = self._move_expansion(x, previous)
 
-        rewards, gradient, hessian = self._reward_expansion(x)
+        rewards, gradient, hessian = differences.expansion(
+            self.rewards, x, read, scales=self.scales, domain=self.domain, best=self.structure.reward_range[1]
+        )
         in_z = read + (dx - ds) * (read >= ds)
         g[..., in_z] += gradient
         G[:, :, in_z[:, None], in_z] += hessian
@@ -147,45 +172,6 @@ class Objective:
         above_lowest = np.maximum(0, rewards[1:] - self.structure.reward_range[0])
         return (above_lowest.T * lateness).T
 
-    def _reward_expansion(self, x: Array) -> tuple[Array, Array, Array]:
-        """The reward, its gradient and its negated Hessian, by central differences.
-
-        The Hessian is made that of a peak, and its diagonal is the largest over several steps. For −|e| that gives
-        about 1 / |e|, with which the solver's steps are those of iteratively reweighted least squares.
-        """
-        read, count, sizes = self.structure.read, len(self.structure.read), len(DIFFERENCE_STEPS)
-        stencil, pairs = _stencil(count)
-        values = self.rewards(x[:, :, None] + stencil @ np.diag(self.scales)[read])
-        here, up, down = np.split(values, [1, 1 + len(stencil) // 2], axis=-1)
-        gradient = (up - down)[..., count : 2 * count] / (2 * DIFFERENCE_STEPS[1])
-
-        second = up + down - 2 * here
-        along_axes = second[..., : sizes * count].reshape(*x.shape[:2], sizes, count) / DIFFERENCE_STEPS[:, None] ** 2
-        along_diagonals = second[..., sizes * count :].reshape(*x.shape[:2], 2, len(pairs[0]))
-        mixed = along_diagonals[:, :, 0] - along_diagonals[:, :, 1]
-        hessian = along_axes[:, :, 0, :, None] * np.eye(count)
-        if np.abs(mixed).max(initial=0) > 1e-9 * np.abs(values).max():
-            hessian[:, :, pairs[0], pairs[1]] = mixed / (4 * DIFFERENCE_STEPS[0] ** 2)
-            eigenvalues, vectors = np.linalg.eigh(hessian, UPLO="U")
-            hessian = (vectors * np.abs(eigenvalues)[..., None, :]) @ vectors.mT
-
-        # A gradient is taken to hold until it would reach the best reward seen.
-        to_best = (self.structure.reward_range[1] - here) / (np.abs(gradient).sum(-1, keepdims=True) + 1e-300)
-        radius = np.where(to_best > 0, to_best.clip(DIFFERENCE_STEPS[-1], TRUST_RADIUS), TRUST_RADIUS)
-        least = np.maximum(-along_axes.min(2), np.abs(gradient) / radius)
-        diagonal = np.arange(count)
-        hessian[..., diagonal, diagonal] = np.maximum(np.abs(hessian[..., diagonal, diagonal]), least)
-        return here[..., 0], gradient, hessian
-
 
 def _squared_norm(vectors: Array) -> Array:
     return np.einsum("...i,...i", vectors, vectors)
-
-
-@functools.cache
-def _stencil(dim: int) -> tuple[Array, tuple[Array, ...]]:
-    """The centre, the offsets and their negatives; and the pairs of axes that have a mixed derivative."""
-    axes, pairs = np.eye(dim), np.triu_indices(dim, 1 if dim <= MOST_CROSS_TERMS else dim)
-    diagonals = np.concatenate([axes[pairs[0]] + axes[pairs[1]], axes[pairs[0]] - axes[pairs[1]]])
-    half = np.concatenate([*(step * axes for step in DIFFERENCE_STEPS), DIFFERENCE_STEPS[0] * diagonals])
-    return np.concatenate([np.zeros((1, dim)), half, -half]), pairs

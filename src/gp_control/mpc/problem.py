@@ -4,10 +4,45 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from gp_control.checks import Array, Box
+import numpy as np
+
+from gp_control.checks import Array, BatchFunction, Box
+from gp_control.observer import Uncertainty
 
 Reward = Callable[[Array], Array]
 """From rows x [n, state and action] to [n]: minus the cost of a step."""
+
+
+class Tracking(NamedTuple):
+    """A step's cost Σ weight · |error|. The errors are linear in the observation, but for whole periods."""
+
+    matrix: Array
+    weights: Array
+    periods: Array
+    """0 for none."""
+
+    def errors(self, observations: Array) -> Array:
+        errors = observations @ self.matrix.T
+        if self.periods.any():
+            errors -= self.periods * np.round(errors / np.where(self.periods, self.periods, np.inf))
+        return np.asarray(errors)
+
+
+class Aims(NamedTuple):
+    """A `Controller`'s rewards, of observations and actions."""
+
+    reward: BatchFunction
+    """Of a step. The next two are its parts."""
+    tracking: Tracking | None = None
+    other_reward: BatchFunction | None = None
+    final_reward: BatchFunction | None = None
+
+
+class Batch(NamedTuple):
+    """A run of known length, with a reward at its end."""
+
+    steps: int
+    final_reward: Reward
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -18,7 +53,13 @@ class ControlProblem:
     """Of the actions, and then of any further controls that only the dynamics read."""
     noise_std: Array
     reward: Reward
+    tracking: Tracking | None = None
+    """The part of the reward that is known to have this form."""
+    other_reward: Reward | None = None
+    """With `tracking`, all the rest of it."""
+    batch: Batch | None = None
     discrete: bool = False
+    """Whether the one action's values are whole numbers, in no order."""
     state_bounds: Box | None = None
     continuation: Callable[[Array], Array] | None = None
     """From states [..., ds] to the weight of all that is paid after them, where a run can end."""
@@ -41,16 +82,18 @@ class InitialCondition(NamedTuple):
     """The last action, or where the actuator stands."""
     disturbance: Array
     """The estimated unmeasured disturbance on each observed coordinate, which plans take to last."""
-    surprise: Array
-    """The part of the last innovation that the model had ruled out. Risks are judged with that much more noise."""
     recent: Array
     """The run's latest rows x, the present one first."""
     preview: Array | None = None
     """The exogenous coordinates after each step, [steps, coordinates]. The last row holds."""
+    uncertainty: Uncertainty | None = None
+    """Of the state and the disturbance, if they are filtered."""
+    held: Array | None = None
+    """The steps for which each of the previous actions has stayed the same."""
     is_disturbance_settled: bool = True
     """While it is still being estimated, gentle moves would leave an offset."""
-    manual: Array | None = None
-    """The values of the actions that an operator holds, and NaN for the others."""
+    action_bounds: Array | None = None
+    """The lowest and highest actions for now, as two rows. They are equal for one that an operator holds."""
 
 
 class Trajectories(NamedTuple):
@@ -64,9 +107,18 @@ class Trajectories(NamedTuple):
     def first(self, count: int) -> "Trajectories":
         return Trajectories(*(part[:, :count] for part in self))
 
-    def shifted(self) -> "Trajectories":
-        """One step later."""
-        return Trajectories(*(part.take([*range(1, len(part)), -1], 0) for part in self))
+    def shifted(self, steps: int | None = None) -> "Trajectories":
+        """One step later, and by default as long. The last step repeats."""
+        rows = np.arange(1, (steps or len(self.gains)) + 2)
+        x, gains, back_offs = (part.take(rows, 0, mode="clip") for part in self)
+        return Trajectories(x, gains[:-1], back_offs[:-1])
+
+
+class Solution(NamedTuple):
+    plan: Trajectories
+    infeasibility: float
+    """0 if the plan is safe."""
+    risk: float
 
 
 class WarmStart(NamedTuple):

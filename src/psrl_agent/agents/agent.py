@@ -19,8 +19,8 @@ from gp_control.data.frames import Timing
 from gp_control.excitation import pink_excitation
 from gp_control.model.fit import Fit
 from gp_control.model.posterior import REFIT_GROWTH
+from gp_control.run_file import StoredRun
 from gp_control.seeding import entropy_of
-from gp_control.storage import StoredRun
 from gp_control.strategy import compile_inner_loops
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array

@@ -64,7 +64,7 @@ class Belief:
         fits = fits or {}
         if settings.plant:
             settings.plant.require_fit(stated)
-        plant = (settings.plant or Plant()).spec(stated)
+        plant = replace((settings.plant or Plant()).spec(stated), is_described=settings.plant is not None)
         known = replace(
             stated,
             reward=settings.reward or stated.reward,

@@ -14,7 +14,7 @@ from gp_control.archive import File
 from gp_control.fallback import independent
 from gp_control.loop import ClosedLoop, StepReport
 from gp_control.mpc.problem import WarmStart
-from gp_control.storage import StoredRun, write_run
+from gp_control.run_file import StoredRun, write_run
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.mdp.planning import Policy
@@ -192,7 +192,7 @@ class Episode:
         """
         if self._service is None or isinstance(self._actor, Feedback) or self._actor.estimate is None:
             raise ValueError("save is for a plant's episode with deterministic=True, after its first action")
-        write_run(path, self._actor, self._service)
+        write_run(path, self._actor, self._service, self._actor.first.model.plant)
 
     def resume(self, stored: StoredRun) -> None:
         self._actor = stored.resumed(self._closed_loop(self.strategy))

@@ -12,6 +12,7 @@ from gp_control.model import bounds
 from gp_control.model.candidates import is_sparse
 from gp_control.model.regressors import Regressors
 from gp_control.mpc.design import MPC, SAMPLES, Design
+from gp_control.strategy import compile_inner_loops
 from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.functions.base import Function, Sum, as_function
 from gp_mdp_envs.mdp.planning import Planner, Policy
@@ -144,6 +145,7 @@ class Problem:
             return regulator
         problem, model = control_problem(mdp, belief.model.noise_std), belief.model
         nominal, others = to_numpy(mdp.dynamics), [to_numpy(each) for each in scored]
+        compile_inner_loops()
         return MPCFeedback(self._design.policy(problem, nominal, others, model.posterior, rng))
 
     def starts(self) -> Array:
@@ -205,8 +207,7 @@ class Problem:
         assert isinstance(self._planner, MPC)
         return Design(
             settings=self._planner,
-            data=self._belief.data,
-            fit=self._belief.fit,
+            model=self._belief.model,
             reward=NumPyReward(self.task.reward) if self.task.reward else None,
             rewards_seen=self.payoffs.rewards,
         )

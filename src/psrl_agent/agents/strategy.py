@@ -125,7 +125,10 @@ class Unchecked:
 
     def decide(self, now: InitialCondition, last: WarmStart, proposals: Sequence[Array | None]) -> Decision:
         if proposals[0] is None:
-            return self.play(now.step, now.state, last, now.preview)
+            decision = self.play(now.step, now.state, last, now.preview)
+            if not (self.belief.plant.is_described and now.disturbance.any()):
+                return decision
+            return decision._replace(action=self.belief.model.cancelling(now.disturbance, now.state, decision.action))
         return Decision(proposals[0], proposals[0], True, 0.0, lambda: np.zeros((0, len(now.state))), last)
 
     def play(self, step: int, state: Array, last: WarmStart, preview: Array | None) -> Decision:
@@ -191,7 +194,8 @@ class Strategy:
         """Whether the policy alone gives the actions, from the present observations."""
         if self.planned is None or self.planned.is_mpc:
             return False
-        return not (self.update_every or self.knowledge.belief.lags.length)
+        belief = self.knowledge.belief
+        return not (self.update_every or belief.lags.length or (belief.plant.is_described and belief.plant.is_physical))
 
     def updated(self, moves: Sequence[Sample], rewards: Sequence[Sample], step: int, state: Array | None) -> "Strategy":
         knowledge = self.knowledge._replace(belief=self.knowledge.belief.updated(moves, rewards))

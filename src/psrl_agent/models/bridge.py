@@ -72,7 +72,7 @@ class NumPyPosterior:
     """Those that it has."""
     input_dim: int
     output_dim: int
-    smoothing = 0.0
+    sensor_share = 0.0
 
     @property
     def has_mean(self) -> bool:

@@ -120,7 +120,7 @@ class OnRegressors:
     inner: Posterior
     methods: Collection[str]
     regressors: Regressors
-    smoothing = 0.0
+    sensor_share = 0.0
 
     def conditioned(self, x: Array, targets: Array) -> "OnRegressors":
         regressors, is_free = self.regressors, self.regressors.is_free(targets)

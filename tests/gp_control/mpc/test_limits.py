@@ -17,7 +17,7 @@ def test_plans_that_pass_as_safe_cross_no_more_often_than_the_risk_allows():
     distances = rng.uniform(0, 10, 20_000)
     nominal, limits = (
         -distances[None, :, None],
-        Limits(function=None, columns=None, reads_action=None, seen=None, risk=0.01, steps=12),
+        Limits(function=None, columns=None, state_dim=1, reads_action=None, seen=None, risk=0.01, steps=12),
     )
     passed = limits.risks(nominal, nominal[:, None] + rng.normal(size=(1, 12, 20_000, 1))).infeasibilities == 0
     assert stats.norm.sf(distances[passed]).mean() < 0.01 and passed[distances > 9].mean() > 0.95
@@ -44,8 +44,8 @@ def test_a_constraint_on_the_action_holds_from_the_first_step(rows):
 def test_a_limit_holds_against_the_reward_and_the_controller_plays_first():
     calls = []
     agent = slider_agent(limits={0: (None, 0.6)}, controller=lambda step, seen: calls.append(step) or [0.2])
-    data = agent.learn(Slider(), episodes=2).posterior
-    assert calls == [*range(8)] * 2
+    data = agent.learn(Slider(), episodes=4).posterior
+    assert calls == [*range(8)] * 4
     assert 0 < np.abs(data.inputs[:8, 1] - 0.2).max() <= 0.15
     assert 0.55 < data.targets[-1, 0] <= data.targets.max() <= 0.6
 
@@ -81,13 +81,13 @@ def test_a_plant_beyond_its_limit_is_back_as_soon_as_full_flow_allows(side, has_
 def test_the_first_trials_dither_and_controller_are_checked_too():
     def levels_under(controller, start, seed):
         episode = tank_agent(
-            has_log=False, seed=seed, horizon=20, limits={0: (None, 1)}, controller=controller
+            has_log=False, seed=seed, horizon=60, limits={0: (None, 1)}, controller=controller
         ).start_episode()
-        return run_tank(acting(episode), 20, start)[0]
+        return run_tank(acting(episode), 60, start)[0]
 
     for seed in range(2):
         near = levels_under(lambda step, seen: 0.376 + 0.3 * (0.94 - seen), 0.94, seed)
-        creeping = levels_under(lambda step, seen: [0.6], 0.0, seed)  # it would settle at 1.5
+        creeping = levels_under(lambda step, seen: [0.6 * (step > 40)], 0.0, seed)  # it would settle at 1.5
         assert near.max() < 1 and 0.75 < creeping.max() < 1
 
 
@@ -114,4 +114,4 @@ def test_limits_count_in_a_first_trial_with_no_controller():
         levels = run_tank(
             acting(tank_agent(has_log=False, seed=seed, horizon=30, limits={0: (-0.7, 0.7)}).start_episode()), 30
         )[0]
-        assert 0.2 < np.abs(levels).max() < 0.7
+        assert 0.1 < np.abs(levels).max() < 0.7

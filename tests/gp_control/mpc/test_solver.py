@@ -1,4 +1,4 @@
-"""The MPC's backward pass and objective, against plain calculations."""
+"""The search's backward pass and objective, against plain calculations."""
 
 import numpy as np
 import pytest
@@ -107,6 +107,8 @@ def objective_with(velocity_cost):
         move_costs=np.full(1, MOVE_COST),
         rises_when_settled=np.zeros(1, bool),
         rate_limits=np.full(1, np.inf),
+        is_integer=np.zeros(1, bool),
+        holds=np.ones(1),
     )
     return Objective(problem, structure, DISCOUNT, velocity_cost, angular_rate_cost=0.0)
 

@@ -6,7 +6,7 @@ import pytest
 from systems import Slider, slider_log, slider_reward, small
 from training import playing
 
-from gp_control.mpc.search import Search
+from gp_control.mpc.sqp import SQP
 from gp_mdp_envs import solve
 from gp_mdp_envs.mdp import rollout
 from psrl_agent import GPPSRL, GPBestDraw, Plant
@@ -113,7 +113,7 @@ def test_the_best_of_several_draws_solves_one_problem_for_each_and_one_for_the_a
 
     agent = on_slider(GPBestDraw(seed=0, horizon=8, reward=slider_reward, plant=Plant(), candidates=4))
     agent.start_episode(deterministic=True).act([0.0])  # a process's first plan also solves once to compile
-    calls, original = [], Search.solve
-    monkeypatch.setattr(Search, "solve", counted)
+    calls, original = [], SQP.solve
+    monkeypatch.setattr(SQP, "solve", counted)
     assert agent.start_episode().act([0.0]) > 0.5
     assert len(calls) == 4 + 1

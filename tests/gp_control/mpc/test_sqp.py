@@ -1,0 +1,153 @@
+"""SQP against `scipy.optimize` and plain algebra, and what it does when it cannot solve."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from named_tank import AT_REST, GAIN, POLE, described, loaded, play, tank_log, valves
+from scipy import optimize
+
+from gp_control import Controller, Input, Output
+from gp_control.mpc import qp
+from gp_control.mpc.compiled import sensitivities
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+
+
+@given(st.integers(1, 2000), st.integers(1, 9), st.integers(0, 8))
+def test_blocked_moves_span_a_plan_and_keep_a_hold(steps, hold, wait):
+    wait = min(wait, hold - 1)
+    blocking = qp.blocking(steps, (hold,), (wait,), 1.0)
+    values = np.random.default_rng(steps).permutation(len(blocking.steps))
+    actions = blocking.basis[:, 0] @ values
+    assert len(values) <= qp.KNOTS + 1 and np.allclose(actions[blocking.steps], values)
+    assert values @ blocking.move_hessian @ values / 2 == pytest.approx(np.square(np.diff(actions)).sum())
+    if hold > 1:
+        changes = 1 + np.flatnonzero(np.diff(actions))
+        assert (np.diff(changes) >= hold).all() and (changes >= (wait or hold)).all()
+
+
+@given(st.integers(0, 10**6), st.integers(1, 4), st.integers(1, 3))
+def test_sensitivities_are_the_responses_of_the_linear_system(seed, ds, da):
+    rng, state = np.random.default_rng(seed), np.zeros((ds, 2))
+    jacobians, actions = (
+        rng.normal(size=(5, ds, ds + da)) * (rng.random((ds, ds + da)) < 0.7),
+        rng.normal(size=(6, da, 2)),
+    )
+    for t, found in enumerate(sensitivities(jacobians, actions)):
+        np.testing.assert_allclose(found, np.r_[state, actions[t]], atol=1e-9)
+        state = jacobians[t % 5] @ np.r_[state, actions[t]]
+
+
+@given(st.integers(0, 10**6))
+def test_limits_that_cannot_be_kept_are_missed_by_least_squares(seed):
+    rng, box = np.random.default_rng(seed), np.ones(3)
+    matrix, room = rng.normal(size=(5, 3)), rng.normal(size=5) - 2
+    matrix[1], room[:2] = -matrix[0], -1
+    z = qp.Programme(
+        np.eye(3), rng.normal(size=3), np.zeros((0, 3)), -box, box, qp.Rows(matrix, room, np.arange(5))
+    ).solve()[0]
+
+    def missed(z):
+        return np.square(np.maximum(0, matrix @ z - room)).sum()
+
+    assert missed(z) == pytest.approx(optimize.minimize(missed, 0 * box, bounds=[(-1, 1)] * 3).fun, rel=1e-3)
+
+
+def curved(level, valve):
+    return 0.8 * level + 0.5 * np.tanh(1.5 * valve)
+
+
+def test_a_plan_with_active_bounds_rates_limits_and_constraints_is_slsqps():
+    """A batch has no discount, and with the physics given the model is exact."""
+    steps, rng, levels = 12, np.random.default_rng(0), [0.0]
+    for valve in (log := rng.uniform(-1, 1, 100)):
+        levels.append(curved(levels[-1], valve) + 1e-6 * rng.normal())
+    controller = Controller(
+        step=1,
+        outputs={"level": Output(limits=(None, 1.0))},
+        inputs={"valve": Input(-0.5, 0.7, rate=0.4, move_cost=0.3)},
+        cost=lambda v: (v["level"] - 1.5) ** 2,
+        final_cost=lambda v: 20 * (v["level"] + 0.5) ** 2,
+        constraints=lambda v: v["valve"] + 0.5 * v["level"] ** 2 - 0.85,
+        physics=lambda v: {"level": curved(v["level"], v["valve"])},
+        history=0,
+        seed=0,
+    )
+    log = pd.DataFrame({"level": levels[:-1], "valve": log})
+    with pytest.warns(UserWarning, match="outside its range"):
+        controller.identify(log)
+    run, level = controller.start(steps=steps), -1.0
+    for step in range(steps):
+        level = curved(level, run.step({"level": level}, applied=None if step else {"valve": 0}).inputs["valve"])
+
+    def path(plan):
+        return np.array(list(itertools.accumulate(plan, curved, initial=-1.0)))
+
+    def cost(plan):
+        levels, moves = path(plan), np.diff(plan, prepend=0)
+        return np.square(levels[:-1] - 1.5).sum() + 20 * (levels[-1] + 0.5) ** 2 + 0.3 * np.square(moves).sum()
+
+    def rooms(plan):
+        levels, moves = path(plan), np.diff(plan, prepend=0)
+        return np.array([1 - levels[1:], 0.85 - plan - 0.5 * levels[:-1] ** 2, 0.4 - np.abs(moves)])
+
+    rows = {"type": "ineq", "fun": lambda plan: rooms(plan).ravel()}
+    best = optimize.minimize(cost, np.zeros(steps), bounds=[(-0.5, 0.7)] * steps, constraints=rows, method="SLSQP")
+    played = run.log["valve"].to_numpy()
+    assert (rooms(best.x).min(1) < 1e-4).all() and best.x.max() > 0.6999 and rooms(played).min() > -1e-9
+    np.testing.assert_allclose(played, best.x, atol=0.02)
+    assert cost(played) == pytest.approx(best.fun, rel=2e-3)
+
+
+def test_tracking_and_the_same_cost_by_differences_agree():
+    by_hand = described(
+        outputs={"level": Output()}, parameters=["target"], cost=lambda v: abs(v["level"] - v["target"])
+    )
+    by_hand.identify(tank_log(), time="Time")
+    targets = np.repeat([1.0, -0.5], 10)
+    exact, differenced = (valves(play(each.start(), 20, target=targets)) for each in (loaded(), by_hand))
+    np.testing.assert_allclose(exact, differenced, atol=0.06)
+
+
+def test_sampling_finds_the_better_of_two_minima():
+    def cost(v):
+        return -np.exp(-(((v["level"] - 0.2) / 0.2) ** 2)) - 3 * np.exp(-(((v["level"] + 1.5) / 0.5) ** 2))
+
+    run = loaded(outputs={"level": Output("target", weight=0)}, cost=cost).start()
+    play(run, 15)
+    assert run.log["level"].iloc[-1] == pytest.approx(-1.5, abs=0.1)
+
+
+def test_a_cost_or_constraint_that_the_log_never_switched_on_counts():
+    def valve_with(**functions):
+        return loaded(**functions).start().step(AT_REST | {"target": 50.0}).inputs["valve"]
+
+    assert valve_with() == pytest.approx(1)
+    assert valve_with(constraints=lambda v: (v["target"] > 9) * (v["valve"] - 0.3)) == pytest.approx(0.3, abs=0.005)
+    assert valve_with(cost=lambda v: (v["target"] > 9) * 1000 * v["valve"] ** 2) == pytest.approx(0, abs=0.01)
+
+
+def test_functions_are_called_only_within_the_inputs_ranges():
+    functions = {
+        "cost": lambda v: 0.01 * np.sqrt(1 - v["valve"] ** 2),
+        "constraints": lambda v: np.sqrt(1 - v["valve"]) - 9,
+    }
+    statuses = play(loaded(**functions).start(), 8, target=2.4)
+    assert valves(statuses)[0] == pytest.approx(1) and not any(each.alarm for each in statuses)
+
+
+@pytest.mark.parametrize("fallback", [None, lambda *_: {"valve": 0.1}])
+def test_a_failed_solve_falls_back_and_raises_the_alarm(fallback):
+    is_broken = [False]
+    run = loaded(cost=lambda v: v["valve"] * (np.nan if is_broken[0] else 0), fallback=fallback).start()
+    play(run, 8, target=1)
+    is_broken[0] = True
+    status = run.step(AT_REST | {"level": 1.001, "target": 1})
+    assert "no plan could be made: cost gave nan" in status.alarm
+    assert status.inputs["valve"] == pytest.approx(0.1 if fallback else (1 - POLE) / GAIN, abs=0.03)
+    is_broken[0] = False
+    assert run.step(AT_REST | {"level": 0.99, "target": 1}).alarm is None
