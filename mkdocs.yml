@@ -32,7 +32,8 @@ nav:
       - Controlling a plant: control.md
       - Logs: logs.md
       - Identification: identification.md
-      - The model and the MPC: learner.md
+      - The model: learner.md
+      - The estimator and the MPC: mpc.md
   - Research:
       - Tutorial: tutorial_researchers.md
       - Environments: environments.md

@@ -119,7 +119,9 @@ class StateEstimate:
         x, is_read = np.concatenate([self.state(model), action]), np.isfinite(reading)
         predicts = predicts and model.has_mean
         if predicts and filters:
-            return self._filtered(model, x, reading)
+            if (believed := self._believing_disturbances(model, action, reading)) is not self:
+                x = np.concatenate([believed.state(model), action])
+            return believed._filtered(model, x, reading)
         expected = self.observations[0]
         if predicts and not is_read.all():
             expected = model.posterior.mean().at(x)[: len(reading)]
@@ -144,6 +146,28 @@ class StateEstimate:
             is_guess=bool(is_lacking.any()),
         )
 
+    def _believing_disturbances(self, model: PlantModel, action: Array, reading: Array) -> "StateEstimate":
+        """With the measured disturbances that were too far from the data to be used, if the outputs bear them out."""
+        if self.whole or not model.plant.disturbances:
+            return self
+        sensors, outputs = self.sensors, model.regressors.modelled
+        is_doubted = ~self.is_used & faults.are_far(sensors.last, sensors.extremes)
+        is_doubted[outputs] = False
+        if not is_doubted.any():
+            return self
+        observation = np.where(is_doubted, sensors.last, self.observations[0])
+        believed = replace(
+            self,
+            observations=np.r_[[observation], self.observations[1:]],
+            sensors=sensors.judged(is_doubted | self.is_used, sensors.is_stuck, observation)._replace(
+                ages=sensors.ages
+            ),
+        )
+        x = np.array([np.r_[each.state(model), action] for each in (self, believed)])
+        residuals = model.regressors.gap(reading - self.disturbance, model.posterior.mean()(x)[:, : len(reading)])
+        without, with_them = np.linalg.norm(np.nan_to_num(residuals[:, outputs]) / model.output_noise, axis=1)
+        return believed if without > max(SURPRISE, 2 * with_them) else self
+
     def _filtered(self, model: PlantModel, x: Array, reading: Array) -> tuple["StateEstimate", Sample | None]:
         outputs, gap, size = model.regressors.modelled, model.regressors.gap, len(reading)
         observer = self.observer if self.observer and self.observer.suits(model) else Observer.at_rest(model)
@@ -159,6 +183,7 @@ class StateEstimate:
         if stuck := _stuck_outputs(model, sensors, shadows, np.where(is_read, residual, np.nan)[outputs]):
             prior, is_stuck[outputs[stuck]] = shadows[stuck[-1]], True  # which undoes what they taught
             shadows = {i: each for i, each in shadows.items() if i not in stuck}
+            observer = observer.forgetting(stuck)
         innovation, std = residual.copy(), np.zeros(size)
         innovation[outputs] -= prior.mean[: len(outputs)]
         variances = prior.covariance.diagonal()[: len(outputs)] + prediction.sensor_variances
@@ -174,6 +199,13 @@ class StateEstimate:
         if earlier:
             past[: len(earlier), outputs] += earlier[: len(past)]
         disturbance[outputs] += of_disturbance
+        if not self.whole:
+            # Unread, an unstable plant's estimate runs away. It is held near the data, and begins anew at a reading.
+            is_lost = (std > model.data.scales) & (self.sensors.ages > 1)
+            low, high = sensors.extremes + 10 * np.ptp(sensors.extremes, axis=0) * np.array([[-1], [1]])
+            observation = np.where(is_lost, np.where(is_used, reading, observation.clip(low, high)), observation)
+            if (is_found := is_lost & is_used).any():
+                past[:, is_found], disturbance, observer = reading[is_found], self.disturbance, Observer.at_rest(model)
 
         action = x[model.lags.state_dim :]
         new = self._appending(

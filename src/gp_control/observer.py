@@ -13,6 +13,7 @@ import numpy as np
 
 from gp_control.checks import Array
 from gp_control.kalman import Gaussian, cusum
+from gp_control.model.noise import SURPRISE
 from gp_control.model.plant_model import PlantData, PlantModel
 
 DRIFT = 0.05  # of the disturbance in a step, in standard deviations of the noise. It is about the filter's gain
@@ -75,9 +76,11 @@ class Uncertainty(NamedTuple):
     sensor_share: Array | float
     """Of the noise's variance."""
     recent_variances: Array
-    """Of the latest innovations, less what the model's uncertainty explains."""
+    """Of the innovations before the last, less what the model's uncertainty explains."""
     is_unread: Array
     """Whether no feedback on it can be counted on, as it is slow or has been lacking."""
+    alternatives: list[Array]
+    """Where the filter's state lies from its estimate, if a reading that has jumped or that repeats is wrong."""
 
 
 class Observer(NamedTuple):
@@ -109,11 +112,27 @@ class Observer(NamedTuple):
         return bool((self.covariance.diagonal()[-len(self.sums[0]) :] < (SETTLED * model.output_noise) ** 2).all())
 
     def uncertainty(self, model: PlantModel, ages: Array) -> Uncertainty:
-        is_unread = ((ages > 1) | (model.data.log.waits > 1))[model.regressors.modelled]
-        # A reading that repeats may be stuck. With back-offs of three deviations, its shadow keeps to the limits.
-        covariance = sum((np.outer(each.mean, each.mean) / 9 for each in self.shadows.values()), self.covariance)
-        share = model.posterior.sensor_share
-        return Uncertainty(covariance, self.sensor_variances, share, self.recent_variances, is_unread)
+        outputs = model.regressors.modelled
+        alternatives = [each.mean for each in self.shadows.values()]
+        if self.uncorrected and (np.abs(self.innovations) > SURPRISE * model.output_noise)[ages[outputs] == 0].any():
+            alternatives.append(self.uncorrected.mean)
+        return Uncertainty(
+            covariance=self.covariance,
+            sensor_variances=self.sensor_variances,
+            sensor_share=model.posterior.sensor_share,
+            recent_variances=self.recent_variances - FORGETTING * self.innovations**2,  # which may yet prove wrong
+            is_unread=((ages > 1) | (model.data.log.waits > 1))[outputs],
+            alternatives=alternatives,
+        )
+
+    def forgetting(self, outputs: list[int]) -> "Observer":
+        """Without the innovations of sensors that have been found out."""
+        is_kept = ~np.isin(range(len(self.innovations)), outputs)
+        return self._replace(
+            recent_variances=self.recent_variances * is_kept,
+            sums=self.sums * is_kept,
+            innovations=self.innovations * is_kept,
+        )
 
     def predicted(
         self, model: PlantModel, prediction: Prediction, is_flat: Array
@@ -159,7 +178,9 @@ class Observer(NamedTuple):
         is_moving = is_used.copy()
         is_moving[list(shadows)] = False
         shadows = {i: updated(each, is_moving) for i, each in shadows.items()}
-        unexplained = np.maximum(0, innovation**2 - DOUBT * prediction.model_variances)
+        of_a_step = prediction.process_variances + prediction.model_variances + sensor
+        of_a_gap = np.maximum(1, stds**2 / (DOUBT * of_a_step))  # over which an innovation has built up
+        unexplained = np.maximum(0, innovation**2 / of_a_gap - DOUBT * prediction.model_variances)
         recent = self.recent_variances + FORGETTING * is_used * (unexplained - self.recent_variances)
         relative = {i: Gaussian(each.mean - posterior.mean, each.covariance) for i, each in shadows.items()}
         uncorrected = Gaussian(prior.mean - posterior.mean, prior.covariance)

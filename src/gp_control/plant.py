@@ -1,6 +1,7 @@
 """What is known of a plant before any data, by position. `Controller` and the agents each make one at their edge."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -123,14 +124,22 @@ class PlantSpec:
 
     def violations(self, observations: Array, actions: Array) -> Array:
         """[..., size], [..., actions] -> [..., limits]: how far each bound is passed, and then each constraint."""
-        parts = [sign * (observations[..., i, None] - value) for i, sign, value in self.bounds]
+        parts = [sign * (self._limited(observations, i)[..., None] - value) for i, sign, value in self.bounds]
         if self.constraints:
             rows = observations.reshape(-1, observations.shape[-1]), actions.reshape(-1, actions.shape[-1])
             parts.append(_constraint_values(self.constraints, *rows).reshape(*observations.shape[:-1], -1))
         return np.concatenate(parts or [observations[..., :0]], -1)
 
     def is_past_a_limit(self, observation: Array) -> bool:
-        return any(sign * (observation[i] - value) > 0 for i, sign, value in self.bounds)
+        return any(sign * (self._limited(observation, i) - value) > 0 for i, sign, value in self.bounds)
+
+    def _limited(self, observations: Array, coordinate: int) -> Array:
+        """An angle whose limits lie within one turn is taken in that turn, wherever its sensor wraps."""
+        values, (low, high) = observations[..., coordinate], self.limits[coordinate]
+        if coordinate not in self.angles or low is None or high is None or high - low >= math.tau:
+            return values
+        start = (low + high - math.tau) / 2
+        return np.asarray(start + (values - start) % math.tau)
 
     def try_functions(self, observations: Array, actions: Array) -> None:
         """Call the user's functions as a plan would, so that a mistake in them costs no trial."""

@@ -11,8 +11,8 @@ PROGRESS = 0.02  # of the violation
 
 
 class Recovery(NamedTuple):
-    stalled: int = 0
-    """Unsafe steps since the violation last fell."""
+    stalled: float = 0
+    """Unsafe steps since the violation last fell. They count for less if an input must hold."""
     violation: float = -math.inf
     """The largest over the limits: at its peak, and then the least since."""
     has_turned: bool = False
@@ -33,7 +33,7 @@ class Recovery(NamedTuple):
         if 0 < violation < (1 - PROGRESS) * self.violation:
             return Recovery(0, violation, has_turned=True)
         reference = self.violation if self.has_turned else max(violation, self.violation)
-        return self._replace(stalled=self.stalled + 1, violation=reference)
+        return self._replace(stalled=self.stalled + PATIENCE / (PATIENCE + plant.holds.max() - 1), violation=reference)
 
     @property
     def _has_stalled(self) -> bool:

@@ -85,3 +85,30 @@ def test_a_start_far_from_the_data_is_believed_at_the_second_reading():
     run = Controller.load(_fitted(0.0)).start()
     first, second = (run.step({"level": level, "other": 0, "feed": 0, "target": 1}) for level in (-40.0, -38.0))
     assert not first.reading_used and second.reading_used and second.predicted["level"].iloc[0] < -30
+
+
+@pytest.mark.parametrize("wrong", [0.0, 0.6])
+def test_a_sensor_that_drops_to_a_plausible_value_takes_the_plant_neither_over_its_limit_nor_there(wrong):
+    levels, statuses = served(40, lambda step: {"level": wrong} if step >= 15 else {})
+    assert levels.max() < LIMIT and levels[-10:].mean() == pytest.approx(1, abs=0.1) and "stuck" in statuses[-1].alarm
+
+
+def test_a_far_disturbance_is_believed_once_the_outputs_bear_it_out():
+    statuses = served(20, lambda step: {"feed": 8.0 * (step >= 10)}, load=lambda step: 0.8 * (step >= 10))[1]
+    assert [step for step, each in enumerate(statuses) if not each.reading_used] == [10]
+
+
+@pytest.mark.parametrize("gap", [20, 60, 990])
+def test_an_unstable_plant_is_taken_up_at_once_after_an_outage(gap):
+    rng, levels, valves = np.random.default_rng(0), [0.0], []
+    for wanted in rng.uniform(-0.5, 0.5, 200):
+        valves.append(wanted - levels[-1])
+        levels.append(1.1 * levels[-1] + 0.5 * valves[-1] + 0.005 * rng.normal())
+    outputs = {"level": Output("target", limits=(-1, 1))}
+    controller = Controller(step=1, outputs=outputs, inputs={"valve": Input(-1, 1)}, history=0, seed=0)
+    controller.identify(pd.DataFrame({"level": levels[:-1], "valve": valves, "target": 0}))
+    run, level = controller.start(), 0.0
+    for time in [*range(10), *range(10 + gap, 30 + gap)]:  # an interlock has held it meanwhile
+        status = run.step({"level": level, "target": 0}, time=time)
+        level = 1.1 * level + 0.5 * status.inputs["valve"] + 0.005 * rng.normal()
+        assert abs(level) < 0.05 and status.source == "plan" and not status.alarm

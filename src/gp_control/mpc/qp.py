@@ -12,8 +12,8 @@ from gp_control.checks import Array
 
 KNOTS, SINGLE_STEPS = 16, 4  # of each action; and those of them that are one step apart
 DAMPING = 1e-7  # of the largest curvature. An action that nothing depends on then stays where it is
-# A slack of this share of the largest row costs as much as the stiffest variable. With less, or with less damping
-# beside it, the solver would take rows for parallel.
+# A slack of this share of the largest row or violation costs as much as the stiffest variable. With less, or with
+# less damping beside it, the solver would take rows for parallel.
 SLACK, DAMPING_WITH_SLACKS = 1e-3, 1e-3
 
 
@@ -103,18 +103,40 @@ class Programme(NamedTuple):
 
     def solve(self) -> tuple[Array, float]:
         """And the sum of the limits' multipliers. If they cannot be kept, their squared slacks come before the cost."""
+        size = len(self.gradient)
+        is_free = self.highest[:size] - self.lowest[:size] > 1e-12
+        if is_free.all():
+            return self._solved()
+        z, multipliers = np.where(is_free, 0, self.lowest[:size]), 0.0
+        if is_free.any():  # with equal bounds the solver may cycle
+            z[is_free], multipliers = self._in(is_free, z)._solved()
+        return z, multipliers
+
+    def _in(self, is_free: Array, z: Array) -> "Programme":
+        """In some variables, with the others at their values in z."""
+        is_kept = np.concatenate([is_free, self.rates[:, is_free].any(1)])
+        shifts, (matrix, room, slacks) = np.concatenate([z, self.rates @ z]), self.limits
+        return Programme(
+            hessian=self.hessian[is_free][:, is_free],
+            gradient=(self.gradient + self.hessian @ z)[is_free],
+            rates=self.rates[is_kept[len(z) :]][:, is_free],
+            lowest=(self.lowest - shifts)[is_kept],
+            highest=(self.highest - shifts)[is_kept],
+            limits=Rows(matrix[:, is_free], room - matrix @ z, slacks),
+        )
+
+    def _solved(self) -> tuple[Array, float]:
         size, limits = len(self.gradient), self.limits
         unit = max(self.hessian.diagonal().max(), 1e-3 * np.abs(self.gradient).max()) or 1.0
-        hessian, gradient = self.hessian / unit, self.gradient / unit
+        hessian, gradient = np.ascontiguousarray(self.hessian / unit), self.gradient / unit
         hessian.flat[:: size + 1] += DAMPING
-        rows = np.concatenate([self.rates, limits.matrix])
+        rows = np.ascontiguousarray(np.concatenate([self.rates, limits.matrix]))
         highest = np.concatenate([self.highest, limits.room])
         lowest = np.concatenate([self.lowest, np.full(len(limits.room), -np.inf)])
         z, _, flag, info = daqp.solve(hessian, gradient, rows, highest, lowest)
         if flag < 0 and len(limits.room):
-            slacks = np.equal.outer(limits.slacks, np.unique(limits.slacks)) * (
-                SLACK * np.abs(limits.matrix).max() or 1.0
-            )
+            slack = SLACK * max(np.abs(limits.matrix).max(), -limits.room.min())
+            slacks = slack * np.equal.outer(limits.slacks, np.unique(limits.slacks))
             count = slacks.shape[1]
             hessian = linalg.block_diag(hessian + DAMPING_WITH_SLACKS * np.eye(size), np.eye(count))
             rows = np.column_stack([rows, np.pad(-slacks, ((len(self.rates), 0), (0, 0)))])

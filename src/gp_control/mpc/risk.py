@@ -1,6 +1,7 @@
 """How far the plant may stray from a plan, and so how far a plan must back off from each limit."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -81,30 +82,43 @@ class Scenarios:
 
     def stds(self, shooting: Shooting, plan: Linearised, uncertainty: Uncertainty | None, steps: int) -> Array:
         """[steps + 1, limits]: of each violation, on its upper side."""
-        ds, scales, count = len(shooting.start), shooting.objective.scales, len(self.outputs)
+        scales, count = shooting.objective.scales[self.outputs], len(self.outputs)
         size, sensor, process = len(self.filtered) + count, np.zeros(count), self.tail_noise**2
         first, noises = _normals(size, steps, count)
-        errors, gains = np.zeros((size, RUNS)), plan.gains.copy()
+        errors = np.zeros((size, RUNS))
         if uncertainty:
             errors = _root(uncertainty.covariance, np.resize(self.noise, size)) @ first
             sensor = uncertainty.sensor_variances
             process = process - uncertainty.sensor_share * self.noise**2 + surprise(uncertainty, self.tail_noise)
-            gains[..., self.filtered.reshape(-1, count)[:, uncertainty.is_unread]] = 0
-        start = np.zeros((ds, RUNS))
-        start[self.filtered] = errors[:-count] / scales[self.filtered, None]
 
         knots, segments = qp.knots(shooting.steps), qp.segments(shooting.steps)[:steps]
         shocks = self._model_errors(shooting, plan.x[knots[: segments[-1] + 1]])[segments]
-        shocks += noises * np.sqrt(process)[:, None] + errors[-count:]
-        shocks /= scales[self.outputs, None]
-        actions = plan.x[:steps, ds:]
+        stds = self._deviations(shooting, plan, uncertainty, errors, shocks + noises * np.sqrt(process)[:, None])
+        of_sensor = plan.normals[: steps + 1, :, self.outputs] ** 2 @ (sensor / scales**2)
+        return np.asarray(np.sqrt(stds**2 + of_sensor))
+
+    def shifts(self, shooting: Shooting, plan: Linearised, uncertainty: Uncertainty | None, steps: int) -> Array:
+        """Likewise, how much higher each violation is if a doubtful reading is wrong."""
+        shifts, no_shocks = np.zeros((steps + 1, plan.normals.shape[1])), np.zeros((steps, len(self.outputs), 1))
+        for error in uncertainty.alternatives if uncertainty else ():
+            shifts = np.maximum(shifts, self._deviations(shooting, plan, uncertainty, error[:, None], no_shocks))
+        return shifts / math.sqrt(2)
+
+    def _deviations(
+        self, shooting: Shooting, plan: Linearised, uncertainty: Uncertainty | None, errors: Array, shocks: Array
+    ) -> Array:
+        """Of runs with these `errors` of the filter's state, and `shocks` [steps, outputs, runs]."""
+        ds, scales, count = len(shooting.start), shooting.objective.scales, len(self.outputs)
+        start, gains, actions = np.zeros((ds, errors.shape[1])), plan.gains.copy(), plan.x[: len(shocks), ds:]
+        start[self.filtered] = errors[:-count] / scales[self.filtered, None]
+        if uncertainty:
+            gains[..., self.filtered.reshape(-1, count)[:, uncertainty.is_unread]] = 0
+        shocks = (shocks + errors[-count:]) / scales[self.outputs, None]
         room = (shooting.bounds[:, None, ds:] - actions) / scales[ds:]
         moves = np.diff(actions, axis=0, prepend=actions[:1]) / scales[ds:]
         rates = shooting.actuators.rates / scales[ds:]
         arrays = plan.jacobians, gains, plan.normals, start, shocks, self.outputs, room, moves, rates
-        stds = upper_deviations(*map(np.ascontiguousarray, arrays))
-        of_sensor = plan.normals[: steps + 1, :, self.outputs] ** 2 @ (sensor / scales[self.outputs] ** 2)
-        return np.asarray(np.sqrt(stds**2 + of_sensor))
+        return upper_deviations(*map(np.ascontiguousarray, arrays))
 
     def _model_errors(self, shooting: Shooting, x: Array) -> Array:
         """[points, outputs, RUNS]: how far each run's sample is from the function that is planned on."""

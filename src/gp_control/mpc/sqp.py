@@ -22,7 +22,7 @@ STEP_SHARES = np.array([1, 2, 0.5, 0.2, 0.05, 0])
 SMALL_STEP = 0.05  # in scales, within which a linearisation and its back-offs still hold
 CLEARANCE = 1e-4  # from a limit, in its scale, for the solver's tolerance
 EFFORT = 0.2  # the feedback on a deviation of one standard deviation of the noise towards a limit, in scales
-AUTHORITY = 0.25  # the share of the actions' largest effect on a limit from which a stage always counts
+AUTHORITY = 0.05  # the share of the actions' largest effect on a limit from which a stage always counts
 BISECTIONS = 3
 INTEGER_ROUNDS = 3  # of sampling
 
@@ -237,9 +237,10 @@ class _Problem:
         if not self.sqp.scenarios:
             return Iterate(plan, knot_values, responses, violations, violations, violations)
 
-        stds = self.sqp.scenarios.stds(shooting, plan, self.now.uncertainty, self.window)
+        deviations, arguments = -special.ndtri(limits.allowance), (shooting, plan, self.now.uncertainty, self.window)
+        stds = self.sqp.scenarios.stds(*arguments) + self.sqp.scenarios.shifts(*arguments) / deviations
         stds = stds.take(np.arange(steps + 1), 0, mode="clip")
-        back_offs = CLEARANCE - special.ndtri(limits.allowance) * stds
+        back_offs = CLEARANCE + deviations * stds
         # To ask for more than the actions can give would only slam them, on a coefficient that may be noise.
         authority = np.abs(normals @ responses[..., 1:]) @ self._ranges
         binds = authority > np.minimum(back_offs, AUTHORITY * authority.max(0))

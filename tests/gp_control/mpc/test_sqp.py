@@ -151,3 +151,27 @@ def test_a_failed_solve_falls_back_and_raises_the_alarm(fallback):
     assert status.inputs["valve"] == pytest.approx(0.1 if fallback else (1 - POLE) / GAIN, abs=0.03)
     is_broken[0] = False
     assert run.step(AT_REST | {"level": 0.99, "target": 1}).alarm is None
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1e-9, 1.0, 1e4]))
+def test_a_programme_with_fixed_variables_and_hopeless_limits_of_any_size_is_solved(seed, size):
+    rng, is_fixed = np.random.default_rng(seed), np.arange(12) % 2 == 0
+    root, lowest = rng.normal(size=(12, 6)), np.where(is_fixed, 0.3, -1)
+    limits = qp.Rows(size * rng.normal(size=(20, 12)), rng.normal(size=20) - 3, np.arange(20) // 2)
+    highest = np.where(is_fixed, 0.3, 1)
+    z = qp.Programme(root @ root.T, rng.normal(size=12), np.zeros((0, 12)), lowest, highest, limits).solve()[0]
+    assert (z[is_fixed] == 0.3).all() and np.abs(z).max() < 1 + 1e-5
+
+
+@pytest.mark.parametrize("limits", [(-30, 30), (330, 390)])
+def test_an_angles_limits_hold_across_its_sensors_wrap(limits):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"turn": rng.uniform(-1, 1, 150), "goal": 0.0})
+    log["heading"] = (np.cumsum(10 * log["turn"] + 0.1 * rng.normal(size=150)).shift(fill_value=0)) % 360
+    outputs = {"heading": Output("goal", limits=limits, period=360)}
+    controller = Controller(step=1, outputs=outputs, inputs={"turn": Input(-1, 1)}, history=0, seed=0)
+    controller.identify(log)
+    run, heading = controller.start(), 20.0
+    for _ in range(25):
+        heading = (heading + 10 * run.step({"heading": heading, "goal": 300}).inputs["turn"] + 0.1 * rng.normal()) % 360
+    assert 330 < heading < 335
