@@ -17,7 +17,7 @@ from gp_control.mpc.risk import Linearised, Scenarios
 from gp_control.mpc.shooting import Shooting
 from gp_control.mpc.terms import Cost
 
-MOST_ITERATIONS = 4  # at one step. The next goes on from there
+MOST_ITERATIONS, OF_TRACKING = 4, 3  # at one step, and with no limits and no other cost. The next goes on from there
 STEP_SHARES = np.array([1, 2, 0.5, 0.2, 0.05, 0])
 SMALL_STEP = 0.05  # in scales, within which a linearisation and its back-offs still hold
 CLEARANCE = 1e-4  # from a limit, in its scale, for the solver's tolerance
@@ -114,10 +114,11 @@ class _Problem:
         """The last safe iterate from x, or else the least infeasible."""
         iterate = self._iterate(x)
         found = [(x, iterate)]
-        for iteration in range(0 if self.is_integer.all() else MOST_ITERATIONS):
+        most = MOST_ITERATIONS if self.limits.count or self.sqp.samples_plans else OF_TRACKING
+        for iteration in range(0 if self.is_integer.all() else most):
             x, last = self._searched(iterate), x
             is_small = np.abs((x - last)[:, self.ds :] / self.scales[self.ds :]).max() < SMALL_STEP
-            if not is_small and (self.limits.count or iteration + 1 < MOST_ITERATIONS):
+            if not is_small and (self.limits.count or iteration + 1 < most):
                 # A bolder plan is less certain, so if back-offs could fall again the iterates would alternate.
                 iterate = self._iterate(x, least_back_offs=iterate.back_offs if iteration else -np.inf)
             found.append((x, iterate))
