@@ -19,6 +19,7 @@ from gp_control.plant import Fallback
 from gp_control.recovery import Recovery
 
 MOST_KEPT = 2000  # steps of a run, for a first trial's model or for a file
+NO_PLAN = "no plan could be made"
 Source = Literal["plan", "recovery", "fallback"]
 
 
@@ -214,7 +215,7 @@ class ClosedLoop:
             except Exception as error:
                 if not plant.is_described:
                     raise
-                alarm, decision = f"no plan could be made: {error}", self._without_a_plan(estimate, advised)
+                alarm, decision = f"{NO_PLAN}: {error}", self._without_a_plan(estimate, advised)
         else:
             decision = self._unchecked(estimate, proposals[0])
 

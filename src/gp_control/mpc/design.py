@@ -17,12 +17,14 @@ from gp_control.mpc.limits import SCENARIOS, Limits, limits_of
 from gp_control.mpc.objective import Objective, Structure
 from gp_control.mpc.policy import MPCPolicy, Optimizer
 from gp_control.mpc.problem import Batch, ControlProblem, Reward
+from gp_control.mpc.qp import KNOTS
 from gp_control.mpc.risk import Scenarios, tail_noise
 from gp_control.mpc.search import Search
 from gp_control.mpc.sqp import SQP
 from gp_control.mpc.terms import Cost, DifferencedCost, TrackingCost
 from gp_control.plant import LONGEST_HORIZON
 
+MOST_SENSITIVITIES = 2**26
 SAMPLES = 6  # from the posterior, that a trial's plans are scored on
 # By default, of moving an action by half its range, as a share of the rewards' range. The search damps its own steps.
 MOVE_COST, MOVE_COST_OF_SEARCH = 0.035, 0.02
@@ -86,6 +88,7 @@ class Design:
 
         optimizer: Optimizer
         if self._suits_sqp(problem):
+            _require_size(steps, problem)
             objective = replace(objective, structure=self._structure_for_sqp(problem.batch))
             optimizer, nominal = self._sqp(objective, scenarios), nominal.averaged_with(scored)
         else:
@@ -228,3 +231,12 @@ class Design:
         shuffled = np.where(np.eye(x.shape[1], dtype=bool)[columns, None], np.random.default_rng(0).permutation(x), x)
         differs = (self.reward(shuffled.reshape(-1, x.shape[1])).reshape(-1, len(x)) != self.reward(x)).any(1)
         return columns[differs | (np.ptp(x, axis=0) == 0)[columns]]
+
+
+def _require_size(steps: int, problem: ControlProblem) -> None:
+    most = MOST_SENSITIVITIES // (problem.input_dim * KNOTS * problem.action_dim)
+    if steps > most:
+        raise ValueError(
+            f"with {problem.action_dim} inputs and a state of {problem.state_dim}, a plan may have {most:,} steps at "
+            f"most; got {steps:,}. Give a shorter prediction horizon, or a longer step"
+        )

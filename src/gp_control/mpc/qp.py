@@ -50,7 +50,7 @@ class Blocking:
     """[variables, variables]: each less the one before of the same action, or a row of zeros."""
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=16)
 def blocking(steps: int, holds: tuple[int, ...], waits: tuple[int, ...], discount: float) -> Blocking:
     """`waits` are the steps until each action may change."""
     each_knots = [_held_knots(steps, hold, wait) for hold, wait in zip(holds, waits, strict=True)]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from gp_control.archive import File
 from gp_control.fallback import independent
-from gp_control.loop import ClosedLoop, StepReport
+from gp_control.loop import NO_PLAN, ClosedLoop, StepReport
 from gp_control.mpc.problem import WarmStart
 from gp_control.run_file import StoredRun, write_run
 from gp_mdp_envs import checks
@@ -67,7 +67,7 @@ class Feedback:
         self, reading: Array, *, reward: float | None, preview: Array | None, learns: bool
     ) -> tuple["Feedback", StepReport]:
         assert isinstance(self.strategy.policy, Unchecked)
-        decision = self.strategy.policy.play(self.step, reading, self.warm_start, preview)
+        decision = self.strategy.policy.play(self.step, reading, self.warm_start)
         report = StepReport(decision.action, "plan", 0.0, True, None, decision.predict)
         return Feedback(self.strategy, self.step + 1, decision.action, decision.warm_start), report
 
@@ -167,12 +167,16 @@ class Episode:
         actor = self._redrawn(reading) if redraws else self._actor
         if applied is not None:
             actor = actor.applying(applied)
+        if preview is not None and isinstance(actor.strategy.policy, Unchecked):
+            raise ValueError('preview needs the MPC, so planner must be "auto" or "mpc"')
         paid = reward if knowledge.belief.rewards else None
         actor, report = actor.advance(reading, reward=paid, preview=preview, learns=not redraws)
         action: Array = self._interface.playable(report.action, 1)[0]
         played = np.ravel(action).astype(float)
         if self.step == 0:
             knowledge.try_functions(np.r_[reading, played][None])
+        if (report.alarm or "").startswith(NO_PLAN) and not (self.status and self.status.alarm):
+            warnings.warn(f"the agent falls back, as {report.alarm}", stacklevel=3)  # `learn` shows no status
         self._actor = actor.applying(played)
         self.status = Status(
             source="controller" if report.source == "fallback" else report.source,

@@ -125,16 +125,14 @@ class Unchecked:
 
     def decide(self, now: InitialCondition, last: WarmStart, proposals: Sequence[Array | None]) -> Decision:
         if proposals[0] is None:
-            decision = self.play(now.step, now.state, last, now.preview)
+            decision = self.play(now.step, now.state, last)
             if not (self.belief.plant.is_described and now.disturbance.any()):
                 return decision
             return decision._replace(action=self.belief.model.cancelling(now.disturbance, now.state, decision.action))
         return Decision(proposals[0], proposals[0], True, 0.0, lambda: np.zeros((0, len(now.state))), last)
 
-    def play(self, step: int, state: Array, last: WarmStart, preview: Array | None) -> Decision:
+    def play(self, step: int, state: Array, last: WarmStart) -> Decision:
         task = self.belief.known
-        if preview is not None:
-            raise ValueError('preview needs the MPC, so planner must be "auto" or "mpc"')
         step = step if step < task.horizon else 0  # which is the one that looks farthest ahead
         actions, memory = act_with_memory(self.policy, step, state[None].copy(), last.memory)
         action = checks.vectors("the policy's actions", actions, task.action_dim).reshape(task.action_dim)

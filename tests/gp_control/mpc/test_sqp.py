@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from named_tank import AT_REST, GAIN, POLE, described, loaded, play, tank_log, valves
 from scipy import optimize
+from training import tank_agent
 
 from gp_control import Controller, Input, Output
-from gp_control.mpc import qp
+from gp_control.mpc import compiled, design, qp
 from gp_control.mpc.compiled import sensitivities
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -175,3 +176,30 @@ def test_an_angles_limits_hold_across_its_sensors_wrap(limits):
     for _ in range(25):
         heading = (heading + 10 * run.step({"heading": heading, "goal": 300}).inputs["turn"] + 0.1 * rng.normal()) % 360
     assert 330 < heading < 335
+
+
+def test_an_agent_that_falls_back_says_so_since_learn_shows_no_status():
+    agent = tank_agent(target=0.5, constraints=lambda s, a: np.where(s[:, 0] > 5, np.nan, -1))
+    (episode := agent.start_episode(True)).act([0.0])
+    with pytest.warns(UserWarning, match="falls back, as no plan could be made: constraints"):
+        for level in (5.5, 5.6):
+            episode.act([level])
+
+
+def test_a_plan_that_is_too_large_is_refused(monkeypatch):
+    monkeypatch.setattr(design, "MOST_SENSITIVITIES", 1000)
+    with pytest.raises(ValueError, match="may have 15 steps at most; got 16"):
+        loaded(prediction_horizon=16).start()
+
+
+def test_no_kind_of_plan_needs_another_compilation():
+    limited = {"level": Output("target", limits=(0, 1))}
+    relay = described(
+        outputs=limited, inputs={"valve": Input(-1, 1, integer=True, hold=2)}, final_cost=lambda v: v["level"]
+    )
+    angle = described(outputs={"level": Output("target", limits=(0, 1), period=360)}, physics=lambda v: {"level": 0})
+    for controller in (relay, angle):
+        controller.identify(tank_log(), time="Time")
+        play(controller.start(explore=True, steps=5), 3, target=0.5)
+    loops = compiled.roll, compiled.steer, compiled.riccati, compiled.sensitivities, compiled.upper_deviations
+    assert [len(each.signatures) for each in loops] == [1] * 5
