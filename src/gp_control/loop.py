@@ -275,7 +275,7 @@ class ClosedLoop:
         return [advised, None], not estimate.doubts_model
 
     def _first_proposals(self, estimate: StateEstimate, advised: Array | None) -> tuple[list[Array | None], bool]:
-        """A verdict on the first rows means little, so it counts only once a limit is close."""
+        """A verdict on the first rows means little, so it counts only if a limit is close and nothing else acts."""
         model, plant = self.strategy.model, self.strategy.model.plant
         usual = next(each for each in (advised, self.rest, plant.resting_action) if each is not None)
         if self.excitation is None:
@@ -283,9 +283,8 @@ class ClosedLoop:
         has_passed = self.strategy.policy is not None and self.strategy.is_trusted
         at_random = self.excitation[self.step % len(self.excitation)]
         excited = first_trial.excited(self.first.model, estimate, usual, at_random, self.step)
-        if has_passed and (
-            first_trial.has_enough_rows(model) or first_trial.is_near_a_limit(plant, estimate, usual, 0.5)
-        ):
+        is_urgent = has_passed and advised is None and first_trial.is_near_a_limit(plant, estimate, usual, 0.5)
+        if is_urgent or (has_passed and first_trial.has_enough_rows(model)):
             return [excited, usual, None], advised is None or not estimate.doubts_model
         return [excited], False
 

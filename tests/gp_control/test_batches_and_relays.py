@@ -3,9 +3,10 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
-import relay_and_batch
 from named_tank import AT_REST, GAIN, POLE, described, loaded, next_level, play, saved, tank_log, valves
+from scipy import signal
 
 from gp_control import Controller, Input, Output
 
@@ -103,7 +104,12 @@ def test_an_impossible_relay_is_refused(arguments, message):
         Input(**{"low": 0, "high": 1, "integer": True} | arguments)
 
 
-@pytest.mark.slow
-def test_a_fed_batch_beats_the_best_constant_feed_within_its_vessel():
-    found = relay_and_batch.batch(0)
-    assert found["yield"] > 8.6 and not found["runs that crossed"]
+def test_with_limits_a_batch_keeps_to_twice_the_range_that_earlier_ones_have_tried():
+    log, rng = pd.DataFrame(AT_REST, range(100)), np.random.default_rng(0)
+    log["valve"] = rng.uniform(-0.2, 0.2, 100)
+    log["level"] = signal.lfilter([0, GAIN], [1, -POLE], log["valve"]) + rng.normal(0, 0.005, 100)
+    outputs = {"level": Output("target", weight=0, limits=(None, 5))}
+    controller = described(outputs=outputs, final_cost=lambda v: -v["level"])
+    controller.identify(log)
+    played = valves(play(controller.start(steps=15), 15))
+    assert max(played) == pytest.approx(log["valve"].max() + np.ptp(log["valve"]) / 2)

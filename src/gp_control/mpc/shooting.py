@@ -1,7 +1,7 @@
 """The dynamics of one step's problem: rollouts of plans within the actuators' rules, and Jacobians along them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +47,12 @@ class Shooting:
     @property
     def steps(self) -> int:
         return len(self.disturbances)
+
+    def relaxed(self) -> "Shooting":
+        """With integer actions free to lie between their values, and to change at any step."""
+        actuators = self.actuators
+        holds = np.where(actuators.is_integer, 1, actuators.holds)
+        return replace(self, actuators=actuators._replace(is_integer=0 * holds, holds=holds))
 
     def rollouts(self, plans: Trajectories, parents: Array, offsets: Array) -> Array:
         """x [steps + 1, plans, inputs] on the nominal function. `steer` explains the arguments."""

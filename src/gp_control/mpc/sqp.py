@@ -70,7 +70,7 @@ class SQP:
         best = problem.refined(_continued(shooting, guess))
         has_integers = shooting.actuators.is_integer.any()
         if has_integers:
-            relaxed = problem.step(best.near, relaxes=True)[0] + best.near.plan.x
+            relaxed = _Problem(self, shooting.relaxed(), limits, now, guess).refined(best.x).x
             best = _better(best, problem.refined(sampling.rounded(shooting, relaxed)))
         for _ in range(INTEGER_ROUNDS if has_integers else self.samples_plans):
             if (challenger := problem.challenger(best, sampling.plans_about(shooting, best.x, rng))) is not None:
@@ -151,12 +151,10 @@ class _Problem:
         winner = np.lexsort((self._costs(x), intrusions))[0]
         return x[:, winner] if winner else None
 
-    def step(self, iterate: Iterate, *, relaxes: bool = False) -> tuple[Array, float]:
+    def _step(self, iterate: Iterate) -> tuple[Array, float]:
         """The QP's change of x, and the weight at which a violation's penalty is exact."""
-        if relaxes:
-            iterate = iterate._replace(responses=self._responses(iterate.plan, relaxes=True)[1])
         hessian, gradient = self._quadratic(iterate)
-        rates, lowest, highest = self._actuator_rows(iterate, self.is_fixed | (self.is_integer & (not relaxes)))
+        rates, lowest, highest = self._actuator_rows(iterate, self.is_fixed | self.is_integer)
         z, multipliers = qp.Programme(hessian, gradient, rates, lowest, highest, self._limit_rows(iterate)).solve()
         return iterate.responses @ np.concatenate([[1], z]) * self.scales, 2 * multipliers + np.abs(gradient).sum()
 
@@ -170,7 +168,7 @@ class _Problem:
 
     def _searched(self, iterate: Iterate) -> Array:
         """The best plan along the QP's step, on the model itself."""
-        change, penalty = self.step(iterate)
+        change, penalty = self._step(iterate)
         x = self._along(iterate.plan, change, STEP_SHARES)
         return np.asarray(x[:, np.argmin(self._costs(x) + penalty * self._intrusions(x, iterate.back_offs))])
 
@@ -258,10 +256,10 @@ class _Problem:
         reach = 2 * self.shooting.actuators.rates[actions] * (self.blocking.steps + 1)
         return np.asarray(np.minimum((high - low)[actions], reach) / self.units)
 
-    def _responses(self, plan: Linearised, *, relaxes: bool = False) -> tuple[Array, Array]:
+    def _responses(self, plan: Linearised) -> tuple[Array, Array]:
         actions, blocking = plan.x[:, self.ds :] / self.scales[self.ds :], self.blocking
         knot_values = actions[blocking.steps, blocking.actions]
-        to_knots = (blocking.basis @ knot_values - actions) * (relaxes | (self.shooting.actuators.is_integer == 0))
+        to_knots = (blocking.basis @ knot_values - actions) * (self.shooting.actuators.is_integer == 0)
         changes = np.concatenate([to_knots[..., None], blocking.basis], 2)
         return knot_values, sensitivities(plan.jacobians, np.ascontiguousarray(changes))
 
