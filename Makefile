@@ -17,7 +17,7 @@ docs: .venv/installed
 lowest:
 	uv venv --clear --python $(PYTHON) build/lowest
 	uv pip install --python build/lowest --resolution lowest-direct --editable '.[dask,mujoco,render,tensorboard,tqc]'
-	uv pip install --python build/lowest control hypothesis 'minari[hdf5]' pytest pytest-xdist pytorch-mppi tclab
+	uv pip install --python build/lowest asyncua control hypothesis 'minari[hdf5]' pytest pytest-xdist pytorch-mppi tclab
 	build/lowest/bin/pytest -n 2 --dist worksteal
 
 quick: .venv/installed

@@ -20,6 +20,7 @@ from gp_control.recovery import Recovery
 
 MOST_KEPT = 2000  # steps of a run, for a first trial's model or for a file
 NO_PLAN = "no plan could be made"
+LIKELY = 0.5  # a chance of crossing
 Source = Literal["plan", "recovery", "fallback"]
 
 
@@ -209,9 +210,11 @@ class ClosedLoop:
             decision = self._unchecked(estimate, standing)._replace(proposal=None)
         elif self.strategy.policy:
             try:
-                decision = self._solved(
-                    self._initial_condition(estimate, preview), proposals, manual, may_veto=may_veto
-                )
+                now = self._initial_condition(estimate, preview)
+                decision = self._solved(now, proposals, manual, may_veto=may_veto)
+                if may_veto and advised is not None and self._is_first_trial and decision.risk > LIKELY:
+                    # So few rows are more likely to be wrong than the plant is to be past saving.
+                    decision, may_veto = self._solved(now, [advised], manual, may_veto=False), False
             except Exception as error:
                 if not plant.is_described:
                     raise
@@ -285,7 +288,7 @@ class ClosedLoop:
         excited = first_trial.excited(self.first.model, estimate, usual, at_random, self.step)
         is_urgent = has_passed and advised is None and first_trial.is_near_a_limit(plant, estimate, usual, 0.5)
         if is_urgent or (has_passed and first_trial.has_enough_rows(model)):
-            return [excited, usual, None], advised is None or not estimate.doubts_model
+            return [excited, usual, None], advised is None or not (estimate.doubts_model or self.recovery.alarm)
         return [excited], False
 
     def _without_a_plan(self, estimate: StateEstimate, advised: Array | None) -> Decision:

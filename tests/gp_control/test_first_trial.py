@@ -45,3 +45,20 @@ def test_it_stays_small_beside_a_limit(held, delay, noise):
 def test_short_trials_go_on_from_the_amplitude_that_the_last_one_reached():
     first, third = (trials(0, 4, delay=0, noise=0.001, count=count)["valve"].abs().max() for count in (1, 3))
     assert third > 2 * first
+
+
+def test_a_first_trials_model_that_expects_a_crossing_anyway_leaves_the_plant_to_the_fallback():
+    controller = Controller(
+        step=1,
+        outputs={"level": Output("target", limits=(None, 1))},
+        inputs={"valve": Input(-1, 1)},
+        fallback=lambda step, reading: {"valve": -0.3 * reading["level"]},
+        seed=0,
+    )
+    run, level, rng = controller.start(explore=True), 0.0, np.random.default_rng(0)
+    for step in range(80):
+        if step == 79:
+            run.tune(limits={"level": (None, -1)})
+        status = run.step({"level": level, "target": 0.0})
+        level = 0.95 * level + 0.3 * status.inputs["valve"] + 0.005 * rng.normal()
+    assert (status.source, status.risk) == ("fallback", 1)

@@ -71,8 +71,7 @@ def _causal(tried: dict[Fit, Tried], *, has_feedback: bool) -> list[Fit]:
     can also learn that the output returns to its set-points. Neither helps with one step.
     """
     one_step = {fit: each.one_step for fit, each in tried.items()}
-    orders = {fit.history for fit in tried if fit.kernel.is_nonlinear}
-    linear = min(one_step[fit] for fit in tried if not fit.kernel.is_nonlinear and fit.history in orders)
+    linear = min(one_step[fit] for fit in tried if not fit.kernel.is_nonlinear)
     nonlinear = min(one_step[fit] for fit in tried if fit.kernel.is_nonlinear)
     if has_feedback and nonlinear > linear - NONLINEARITY:
         one_step = {fit: each for fit, each in one_step.items() if not fit.kernel.is_nonlinear}

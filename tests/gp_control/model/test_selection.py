@@ -169,3 +169,19 @@ def test_under_feedback_a_wandering_load_does_not_mislead_the_choice(seed):
         y = 0.9 * y + 0.2 * queue.pop(0) + load
     response = identified(pd.DataFrame(rows, columns=["y", "r", "u"])).step_response(steps=10)["y", "u", "mean"]
     np.testing.assert_allclose(response, signal.lfilter([0, 0, 0, 0.2], [1, -0.9], np.ones(11)), atol=0.15)
+
+
+@pytest.mark.parametrize("seed", [2, 4, 8])
+def test_rare_kicks_do_not_make_a_linear_plant_look_nonlinear(seed):
+    rng, rows = np.random.default_rng(seed), []
+    position = speed = kick = last = 0.0
+    for step in range(600):
+        seen = position + kick + 0.005 * rng.normal()
+        force = 0.5 * ([0.5, -0.5, 0][step // 50 % 3] - seen) - 8 * (seen - last) + 0.15 * rng.uniform(-1, 1)
+        rows.append((seen, force := np.clip(force, -1, 1)))
+        speed += 0.01 * force - 0.02 * speed
+        position, last, kick = position + speed, seen, 0.9 * kick + 0.06 * (rng.random() < 0.02)
+    controller = Controller(step=1, outputs={"position": Output("target")}, inputs={"force": Input(-1, 1)})
+    model = controller.identify(pd.DataFrame(rows, columns=["position", "force"]).assign(target=0.0))
+    here, far = (model.linearize(at={"position": each, "force": 0.0}) for each in (0.0, 0.4))
+    np.testing.assert_allclose(here.A, far.A, atol=1e-6)
