@@ -20,7 +20,7 @@ from gp_control.model.validation import NEGLIGIBLE, Errors, Folds, mean_of_known
 FILTERING_ONE_STEP, FILTERING = math.log(2) / 2, 0.15
 SYMMETRY = 0.3  # how far a mirrored model may be behind in the loss
 FEEDBACK_HORIZON = 10  # steps
-NONLINEARITY = 0.04  # what it must gain one step ahead. On linear plants, fitted kernels gain up to 0.01
+NONLINEARITY = 0.06  # what it must gain one step ahead. On linear plants it gains up to 0.01, and 0.05 with rare kicks
 
 
 class Tried(NamedTuple):
@@ -71,7 +71,8 @@ def _causal(tried: dict[Fit, Tried], *, has_feedback: bool) -> list[Fit]:
     can also learn that the output returns to its set-points. Neither helps with one step.
     """
     one_step = {fit: each.one_step for fit, each in tried.items()}
-    linear = min(one_step[fit] for fit in tried if not fit.kernel.is_nonlinear)
+    orders = {fit.history for fit in tried if fit.kernel.is_nonlinear}
+    linear = min(one_step[fit] for fit in tried if not fit.kernel.is_nonlinear and fit.history in orders)
     nonlinear = min(one_step[fit] for fit in tried if fit.kernel.is_nonlinear)
     if has_feedback and nonlinear > linear - NONLINEARITY:
         one_step = {fit: each for fit, each in one_step.items() if not fit.kernel.is_nonlinear}
