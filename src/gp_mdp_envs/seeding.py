@@ -8,7 +8,7 @@ PORTABLE_BITS = 32  # of a seed for other people's environments: many pass it to
 
 
 class Stream(IntEnum):
-    """Spawn keys. Changing a number changes every seeded result; DYNAMICS also names the MDPs."""
+    """Spawn keys. Changing a number changes every seeded result; DYNAMICS and the last three name the MDPs."""
 
     DYNAMICS = 7001
     ORACLE = 7002
@@ -23,6 +23,9 @@ class Stream(IntEnum):
     EXTENT = 7011
     EVALUATION = 7012
     OTHER_AGENTS = 7013
+    REWARD = 7014
+    NUISANCE = 7015
+    ROTATION = 7016
 
 
 def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:

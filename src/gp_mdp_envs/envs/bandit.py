@@ -1,6 +1,6 @@
 """The one-step special case: the unknown function is the reward."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import gymnasium as gym
 import numpy as np
@@ -8,7 +8,9 @@ from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.envs.base import TaskEnv, action_box, checked_options, drawn_function, kernel_scales
+from gp_mdp_envs.envs.base import TaskEnv, action_box, checked_options, kernel_scales
+from gp_mdp_envs.envs.families import Drawn
+from gp_mdp_envs.envs.telling import ALL
 from gp_mdp_envs.functions.prior import KernelLike, Prior
 from gp_mdp_envs.mdp.task import Task
 
@@ -26,6 +28,7 @@ class GPBanditEnv(TaskEnv):
         kernel: KernelLike = "rbf",
         lengthscale: ArrayLike | None = None,
         signal_std: float | None = None,
+        tell: Sequence[str] = ALL,
         render_mode: str | None = None,
     ) -> None:
         noise_std = checks.positive("noise_std", noise_std)
@@ -40,12 +43,12 @@ class GPBanditEnv(TaskEnv):
             noise_std=noise_std,
             reward=None,
         )
-        super().__init__(task, drawn_function(task, mdp_seed), mdp_seed=int(mdp_seed), render_mode=render_mode)
+        super().__init__(self._first_of(Drawn(task), mdp_seed, tell), render_mode=render_mode)
         self.observation_space = gym.spaces.Box(-1.0, 1.0, (1,), dtype=np.float64)
 
     def mean_reward(self, actions: ArrayLike) -> Array:
         """The true f, for oracles and plots: [..., action_dim] -> [...]."""
-        return self._function(self.task.inputs_of(np.zeros(0), actions))[..., 0]
+        return self._mdp.dynamics(self.task.inputs_of(np.zeros(0), actions))[..., 0]
 
     def reset(
         self, *, seed: int | None = None, options: Mapping[str, object] | None = None
@@ -58,7 +61,7 @@ class GPBanditEnv(TaskEnv):
 
     def step(self, action: ArrayLike) -> tuple[Array, float, bool, bool, dict[str, object]]:
         x = np.array(self._clipped_action(action))
-        reward = self.task.arrive(self._function.at_point(x), self.np_random.standard_normal(1))
+        reward = self._mdp.task.arrive(self._mdp.dynamics.at_point(x), self.np_random.standard_normal(1))
         self._step, self._trail = 1, [*self._trail[-199:], x]  # the picture shows recent rounds
         self.gp_mdp_receipt = 1, x, float(reward[0]), x[:0]
         if self.render_mode == "human":

@@ -1,4 +1,4 @@
-"""What every environment here is built on: a known task, and one hidden function."""
+"""What every environment here is built on: an MDP, and the part of its task that is told."""
 
 import functools
 import hashlib
@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
+from gp_mdp_envs.envs.families import Family
 from gp_mdp_envs.envs.specs import KeepsSpec, refuse_change_under_minari
-from gp_mdp_envs.functions.base import Function
+from gp_mdp_envs.envs.telling import checked_tell, told
 from gp_mdp_envs.functions.prior import KernelLike
 from gp_mdp_envs.mdp.process import MDP
-from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
+from gp_mdp_envs.mdp.task import LARGEST_DIM
 from gp_mdp_envs.seeding import Stream, generator
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Identity(NamedTuple):
 
     mdp_seed: int | None
     dynamics: str | None
-    """A digest of the part of the dynamics that the user wrote."""
+    """A digest of the part of the dynamics that the user wrote, or of what the task does not tell."""
 
 
 class TaskEnv(KeepsSpec, gym.Env[Array, Array]):
@@ -43,14 +44,17 @@ class TaskEnv(KeepsSpec, gym.Env[Array, Array]):
 
     metadata = {"render_modes": ["rgb_array", "human"], "render_fps": 5}  # noqa: RUF012
 
-    def __init__(self, task: Task, function: Function, *, mdp_seed: int | None, render_mode: str | None) -> None:
+    mdp_seed: int | None = None
+    family: Family | None = None
+    """What `mdp_seed` picks from. A learner must not read it."""
+    _tell: frozenset[str] | None = None
+
+    def __init__(self, mdp: MDP, *, render_mode: str | None) -> None:
         if render_mode is not None:
             checks.one_of("render_mode", render_mode, self.metadata["render_modes"])
-        self.task, self.render_mode = task, render_mode
-        # Under names that no one else's environment has, since a subprocess cannot be asked what a name holds.
-        self.gp_mdp_task = task
+        self.render_mode, task = render_mode, mdp.task
+        self._become(mdp)
         self.gp_mdp_receipt: Receipt | None = None
-        self.mdp_seed, self._function = mdp_seed, function
         self.action_space = gym.spaces.Box(task.action_low.astype("f"), task.action_high.astype("f"))
         self._bounds = list(zip(task.action_low.tolist(), task.action_high.tolist(), strict=True))
         self._step: int | None = None
@@ -58,6 +62,15 @@ class TaskEnv(KeepsSpec, gym.Env[Array, Array]):
         self._trail: list[Array] = []  # the inputs played, for scoring and drawing
         self._renderer: Renderer | None = None
         self._solutions: dict[tuple[float, int], object] = {}  # kept for `solve`, by resolution and horizon
+
+    def _first_of(self, family: Family, mdp_seed: object, tell: object) -> MDP:
+        self.family, self.mdp_seed, self._tell = family, _one_seed(mdp_seed), checked_tell(tell)
+        return family.mdp(self.mdp_seed)
+
+    def _become(self, mdp: MDP) -> None:
+        self._mdp, self.task = mdp, mdp.task if self._tell is None else told(mdp.task, self._tell)
+        # Under names that no one else's environment has, since a subprocess cannot be asked what a name holds.
+        self.gp_mdp_task = self.task
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_renderer": None}
@@ -74,30 +87,39 @@ class TaskEnv(KeepsSpec, gym.Env[Array, Array]):
 
     @functools.cached_property
     def _digest(self) -> str | None:
-        task, function = self.task, self._function
-        if self.mdp_seed is not None:
-            if not callable(task.known_prior.mean):
+        """Of a family, it is the same for every `mdp_seed`."""
+        told_task, mdp = self.task, self._mdp
+        if self.family and told_task.prior and (told_task.reward or told_task.is_bandit):
+            if not callable(told_task.prior.mean):
                 return None
-            function = task.known_prior.mean_function(input_dim=task.input_dim, output_dim=task.output_dim)
-        rng = generator(0, Stream.EXTENT)
+            function = told_task.prior.mean_function(input_dim=told_task.input_dim, output_dim=told_task.output_dim)
+        else:
+            mdp = self.family.mdp(0) if self.family else mdp
+            function = mdp.dynamics
+        task, rng = mdp.task, generator(0, Stream.EXTENT)
         states = task.first_states(rng.standard_normal((16, task.state_dim)))
-        values = function(np.hstack([states, rng.uniform(task.action_low, task.action_high, (16, task.action_dim))]))
-        return hashlib.sha256(" ".join(f"{value:.3e}" for value in values.ravel()).encode()).hexdigest()[:8]
+        actions = rng.uniform(task.action_low, task.action_high, (16, task.action_dim))
+        values = function(np.hstack([states, actions])).ravel()
+        if task.reward and not told_task.reward:
+            values = np.r_[values, task.reward(states + np.arange(-8, 8)[:, None], actions)]
+        return hashlib.sha256(" ".join(f"{value:.3e}" for value in values).encode()).hexdigest()[:8]
 
     def _use_mdp(self, options: Mapping[str, object]) -> None:
-        if "mdp_seed" not in options:
+        if "mdp_seed" not in options or self.family is None:
             return
         if (mdp_seed := _one_seed(options["mdp_seed"])) != self.mdp_seed:
             refuse_change_under_minari()
-            self.mdp_seed, self._function = mdp_seed, drawn_function(self.task, mdp_seed)
-            self._trail, self._solutions = [], {}
+            self._become(
+                self.family.mdp(mdp_seed).with_clock(horizon=self.task.horizon, time_aware=self.task.time_aware)
+            )
+            self.mdp_seed, self._trail, self._solutions = mdp_seed, [], {}
             self._respecify(mdp_seed)
             self.close()  # the picture is of the last one
 
     @property
     def mdp(self) -> MDP:
-        """The task and the true function, for oracles and plots. A learner must not read it."""
-        return MDP(self.task, self._function)
+        """The whole task and the true function, for oracles and plots. A learner must not read it."""
+        return self._mdp
 
     def episode_inputs(self) -> Array:
         """The (state, action) rows of the present episode so far."""
@@ -142,11 +164,6 @@ class TaskEnv(KeepsSpec, gym.Env[Array, Array]):
 
 class EpisodeOver(gym.error.ResetNeeded, RuntimeError):
     pass
-
-
-def drawn_function(task: Task, mdp_seed: int) -> Function:
-    rng = generator(_one_seed(mdp_seed), Stream.DYNAMICS)
-    return task.known_prior.draw(rng, input_dim=task.input_dim, output_dim=task.output_dim)
 
 
 def _one_seed(mdp_seed: object) -> int:

@@ -64,6 +64,18 @@ CATALOG = {
         single="gp_mdp_envs.envs.deep:DeepEnv",
         vector="gp_mdp_envs.envs.deep:DeepVectorEnv",
     ),
+    "GPMDP-Hidden-v0": Entry(
+        "Does an agent look for a reward that it has not been told of?",
+        {"tell": ("prior",)},
+        single="gp_mdp_envs.envs.deep:HiddenEnv",
+        vector="gp_mdp_envs.envs.deep:HiddenVectorEnv",
+    ),
+    "GPMDP-Reward-v0": Entry(
+        "What if the reward is a draw too?",
+        {"tell": ("prior",)},
+        single="gp_mdp_envs.envs.drawn_reward:RewardEnv",
+        vector="gp_mdp_envs.envs.drawn_reward:RewardVectorEnv",
+    ),
     "GPMDP-4D-v0": Entry(
         "What happens where no grid fits?",
         {
@@ -84,6 +96,17 @@ CATALOG = {
         "What is the true regret in many dimensions?",
         single="gp_mdp_envs.envs.factored:FactoredEnv",
         vector="gp_mdp_envs.envs.factored:FactoredVectorEnv",
+    ),
+    "GPMDP-Mixed-v0": Entry(
+        "And if every state depends on every other?",
+        {"blocks": 2, "tell": ("reward",)},
+        single="gp_mdp_envs.envs.factored:MixedEnv",
+        vector="gp_mdp_envs.envs.factored:MixedVectorEnv",
+    ),
+    "GPMDP-Pendulum-v0": Entry(
+        "What if the dynamics are no GP draw?",
+        single="gp_mdp_envs.envs.pendulum:PendulumEnv",
+        vector="gp_mdp_envs.envs.pendulum:PendulumVectorEnv",
     ),
     "GPBandit-v0": Entry("What is left without states?", single="gp_mdp_envs.bandit:GPBanditEnv", vector=None),
 }

@@ -1,12 +1,15 @@
 """Independent copies of the usual construction, side by side, whose optimal values add up."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
+from gp_mdp_envs.envs.families import Drawn, Family, Mixed
 from gp_mdp_envs.envs.gpmdp import GPMDPEnv
+from gp_mdp_envs.envs.telling import ALL
 from gp_mdp_envs.envs.vector import GPMDPVectorEnv
 from gp_mdp_envs.functions.prior import KernelLike, MeanLike
 from gp_mdp_envs.mdp.bumps import BlockMean
@@ -34,6 +37,8 @@ class FactoredEnv(GPMDPEnv):
         mean: MeanLike = "zero",
         reward: RewardFunction | None = None,
         reward_bound: float = 1.0,
+        tell: Sequence[str] = ALL,
+        nuisance: int = 0,
         time_aware: bool = False,
         render_mode: str | None = None,
     ) -> None:
@@ -53,12 +58,14 @@ class FactoredEnv(GPMDPEnv):
             mean=mean,
             reward=reward,
             reward_bound=reward_bound,
+            tell=tell,
+            nuisance=nuisance,
             time_aware=time_aware,
             render_mode=render_mode,
         )
 
-    def _whole(self, block: Task) -> Task:
-        return dataclasses.replace(
+    def _family_of(self, block: Task) -> Family:
+        task = dataclasses.replace(
             block,
             state_dim=self._blocks * block.state_dim,
             action_low=np.tile(block.action_low, self._blocks),
@@ -66,7 +73,19 @@ class FactoredEnv(GPMDPEnv):
             prior=dataclasses.replace(block.known_prior, blocks=self._blocks),
             reward=BlockMean(block.reward.function, self._blocks),
         )
+        return Drawn(task)
+
+
+class MixedEnv(FactoredEnv):
+    """The same through a rotation of the states. The noise is isotropic, so the optimal values are the same too."""
+
+    def _family_of(self, block: Task) -> Family:
+        return Mixed(super()._family_of(block))
 
 
 class FactoredVectorEnv(GPMDPVectorEnv):
     single_class = FactoredEnv
+
+
+class MixedVectorEnv(GPMDPVectorEnv):
+    single_class = MixedEnv

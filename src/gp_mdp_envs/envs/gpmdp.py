@@ -7,16 +7,30 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
-from gp_mdp_envs.envs.base import action_box, drawn_function, kernel_scales
+from gp_mdp_envs.envs.base import action_box, kernel_scales
+from gp_mdp_envs.envs.families import Drawn, Family, WithNuisance
 from gp_mdp_envs.envs.mdp_env import MDPEnv
+from gp_mdp_envs.envs.telling import ALL
 from gp_mdp_envs.functions.prior import KernelLike, MeanLike, Prior
 from gp_mdp_envs.mdp.bumps import Bump, Bumps
-from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import RewardFunction
 from gp_mdp_envs.mdp.task import LARGEST_DIM, Task
 
 
-class GPMDPEnv(MDPEnv):
+class FamilyEnv(MDPEnv):
+    """The MDP that `mdp_seed` picks from a family, with any `nuisance`. Its task has what `tell` names."""
+
+    family: Family
+
+    def __init__(
+        self, family: Family, *, mdp_seed: int, tell: Sequence[str], nuisance: int, render_mode: str | None
+    ) -> None:
+        if count := checks.integer("nuisance", nuisance, least=0, most=LARGEST_DIM - family.task.state_dim):
+            family = WithNuisance(family, count)
+        super().__init__(self._first_of(family, mdp_seed, tell), render_mode=render_mode)
+
+
+class GPMDPEnv(FamilyEnv):
     """s₁ ~ N(0, σ²I) and s′ ~ N(f(s, a), σ²I), where `mdp_seed` picks f. See docs/environments.md."""
 
     def __init__(
@@ -36,6 +50,8 @@ class GPMDPEnv(MDPEnv):
         start_std: ArrayLike | None = None,
         reward: RewardFunction | None = None,
         reward_bound: float = 1.0,
+        tell: Sequence[str] = ALL,
+        nuisance: int = 0,
         time_aware: bool = False,
         render_mode: str | None = None,
         _scales: Mapping[str, ArrayLike] | None = None,
@@ -59,10 +75,10 @@ class GPMDPEnv(MDPEnv):
             reward_bound=math.inf if reward_bound == math.inf else checks.positive("reward_bound", reward_bound),
             time_aware=checks.flag("time_aware", time_aware),
         )
-        task = self._whole(task)
-        super().__init__(MDP(task, drawn_function(task, mdp_seed)), render_mode=render_mode)
-        self.mdp_seed = int(mdp_seed)
+        super().__init__(
+            self._family_of(task), mdp_seed=mdp_seed, tell=tell, nuisance=nuisance, render_mode=render_mode
+        )
 
-    def _whole(self, task: Task) -> Task:
-        """The environment's task, given the one that its arguments describe."""
-        return task
+    def _family_of(self, task: Task) -> Family:
+        """Given the task that the arguments describe."""
+        return Drawn(task)

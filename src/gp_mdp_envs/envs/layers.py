@@ -1,6 +1,5 @@
 """Looking through an environment's wrappers."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,6 +40,5 @@ def truth_of(env: object) -> MDP | None:
 
 
 def shortened(mdp: MDP, limit: int | None) -> MDP:
-    if limit is None or limit >= mdp.task.horizon:
-        return mdp
-    return MDP(dataclasses.replace(mdp.task, horizon=limit), mdp.dynamics)
+    task = mdp.task
+    return mdp.with_clock(horizon=min(task.horizon, limit or task.horizon), time_aware=task.time_aware)

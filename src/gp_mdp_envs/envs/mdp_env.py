@@ -1,6 +1,5 @@
 """The Gymnasium environment of an MDP."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 
@@ -33,13 +32,12 @@ class MDPEnv(TaskEnv):
         require_playable(mdp)
         if mdp.task.is_bandit:
             raise ValueError("MDPEnv needs a task with states, and this one has state_dim=0")
-        super().__init__(mdp.task, mdp.dynamics, mdp_seed=None, render_mode=render_mode)
+        super().__init__(mdp, render_mode=render_mode)
         self.show_time(checks.flag("time_aware", time_aware) or mdp.task.time_aware)
         self._state, self._best_reward = np.zeros(mdp.task.state_dim), -math.inf
 
     def show_time(self, time_aware: bool) -> None:
-        if time_aware != self.task.time_aware:
-            self.task = self.gp_mdp_task = dataclasses.replace(self.task, time_aware=time_aware)
+        self._become(self._mdp.with_clock(horizon=self.task.horizon, time_aware=time_aware))
         low, high = self.task.state_bounds or np.outer([-np.inf, np.inf], np.ones(self.task.state_dim))
         if time_aware:
             low, high = np.append(low, 0.0), np.append(high, 1.0)
@@ -52,7 +50,7 @@ class MDPEnv(TaskEnv):
             states: [..., ds].
             actions: [..., da]. They are clipped as in `step`.
         """
-        return self._function(self.task.inputs_of(states, actions))
+        return self._mdp.dynamics(self.task.inputs_of(states, actions))
 
     def reset(
         self, *, seed: int | None = None, options: Mapping[str, object] | None = None
@@ -71,20 +69,21 @@ class MDPEnv(TaskEnv):
         self._step, self._trail, self.start_was_given = 0, [], start is not None
         self._best_reward = -math.inf
         if start is None:
-            start = self.task.first_states(self.np_random.standard_normal(self.task.state_dim))
+            start = self._mdp.task.first_states(self.np_random.standard_normal(self.task.state_dim))
         return self._arrive(start, 0), self._info()
 
     def step(self, action: ArrayLike) -> tuple[Array, float, bool, bool, dict[str, bool]]:
         x = np.array(self._state.tolist() + self._clipped_action(action))
-        reward = self.task.reward.at_point(x)
-        if abs(reward) > self.task.reward_bound:
-            require_bounded(np.array([reward]), self.task)
-        mean = self._function.at_point(x)
+        task = self._mdp.task
+        reward = task.reward.at_point(x)
+        if abs(reward) > task.reward_bound:
+            require_bounded(np.array([reward]), task)
+        mean = self._mdp.dynamics.at_point(x)
         if not math.isfinite(sum(mean.tolist())):
             raise not_finite(mean, x)
         self._trail.append(x)
         self._step = len(self._trail)
-        observation = self._arrive(self.task.arrive(mean, self.np_random.standard_normal(len(mean))), self._step)
+        observation = self._arrive(task.arrive(mean, self.np_random.standard_normal(len(mean))), self._step)
         self.gp_mdp_receipt = self._step, x, reward, self._state
         self._best_reward = max(self._best_reward, reward)
         return observation, reward, self._step == self.task.horizon, False, self._info()

@@ -9,7 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.process import MDP, Embedded
 from gp_mdp_envs.mdp.scales import scales_of
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.extent import is_sized_by_prior, sized
@@ -20,6 +20,8 @@ FRAME_SIZE = (5.6, 4.8)
 
 
 def view_radius(mdp: MDP) -> float:
+    if isinstance(mdp, Embedded):
+        return view_radius(mdp.latent)
     task = mdp.task
     if task.is_bandit:
         return task.action_bound
@@ -116,6 +118,9 @@ class Renderer:
     """An environment's frames: the reward, the flow of f, and the trajectory so far."""
 
     def __init__(self, mdp: MDP, *, window: bool) -> None:
+        self._projection = None
+        if isinstance(mdp, Embedded) and mdp.latent.task.state_dim < mdp.task.state_dim:  # the nuisance is left out
+            self._projection, mdp = mdp.projection, mdp.latent
         self._mdp, self._window = mdp, window
         if window:
             from matplotlib import pyplot  # only a window needs its global state
@@ -133,6 +138,8 @@ class Renderer:
         self._figure.set_layout_engine("none")  # or the axes would shift from frame to frame
 
     def frame(self, points: Array, *, seconds: float) -> Array | None:
+        if self._projection is not None:
+            points = points @ self._projection
         across, up = path_coordinates(self._mdp.task, self._mdp.dynamics, points)
         self._path.set_data(across, up)
         self._head.set_data(across[-1:], up[-1:])

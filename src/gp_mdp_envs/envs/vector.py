@@ -1,7 +1,6 @@
 """Many episodes at once, of one MDP or of one each."""
 
-import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -14,16 +13,15 @@ from numpy.typing import ArrayLike
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.envs.base import Identity, Receipt, checked_options, drawn_function
-from gp_mdp_envs.envs.gpmdp import GPMDPEnv
+from gp_mdp_envs.envs.base import Identity, Receipt, checked_options
+from gp_mdp_envs.envs.families import Batch, rewards_of
+from gp_mdp_envs.envs.gpmdp import FamilyEnv, GPMDPEnv
 from gp_mdp_envs.envs.mdp_env import checked_start, not_finite, require_bounded
 from gp_mdp_envs.envs.specs import KeepsSpec
-from gp_mdp_envs.functions.base import Affine, Function, Sum
-from gp_mdp_envs.functions.blocks import Blockwise, block_columns
-from gp_mdp_envs.functions.cpu import cos_
-from gp_mdp_envs.functions.prior import Prior, float32_suffices
-from gp_mdp_envs.functions.spectral import SpectralSum
+from gp_mdp_envs.envs.telling import told
+from gp_mdp_envs.functions.prior import float32_suffices
 from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.task import Task
 
 if TYPE_CHECKING:
     from gp_mdp_envs.envs.pictures import Renderer
@@ -32,9 +30,6 @@ MOST_COPIES, MOST_RENDERED = 2**20, 64
 
 STEPS_AT_ONCE = 16  # so that the loop over generators is a small part of a step
 
-MOST_NUMBERS = 2**28  # that a batch holds
-WAVES_AT_ONCE = 2**16
-
 
 class GPMDPVectorEnv(KeepsSpec, VectorEnv):
     """`num_envs` copies with independent noise. It takes `GPMDPEnv`'s arguments, and `mdp_seed` may be one per copy.
@@ -42,7 +37,7 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
     All copies end together, and the step after that resets them, as Gymnasium's own vector environments do.
     """
 
-    single_class: type[GPMDPEnv] = GPMDPEnv
+    single_class: type[FamilyEnv] = GPMDPEnv
     metadata = {  # noqa: RUF012
         "autoreset_mode": AutoresetMode.NEXT_STEP,
         "render_modes": ["rgb_array"],
@@ -67,7 +62,7 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
         self._solutions: dict[tuple[float, int], object] = {}  # kept for `solve`, by resolution and horizon
         self._trail: list[Array] = []  # the episode's earlier states, if they are to be drawn
         single = self.single_class(**arguments)
-        self.task = self.gp_mdp_task = single.task
+        self._family, self._tell = single.family, single._tell or frozenset()
         self._success_reward, self._digest = single.success_reward, single.gp_mdp_identities[0].dynamics
         self._best_rewards, self.start_was_given = np.zeros(num_envs), False
         self.mdp_seeds: list[int] = []
@@ -88,15 +83,20 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
     @property
     def mdp(self) -> MDP:
         """The task and the true function, for oracles and plots. A learner must not read it."""
-        if isinstance(self._functions, DrawBatch):
+        if isinstance(self._mdps, Batch):
             raise ValueError(
                 "the copies of this vector are different MDPs; solve gym.make(id, mdp_seed=...) for one, or use "
                 "VectorRecordRegret(envs).solutions"
             )
-        return self._functions
+        return self._mdps
 
     def mdp_of(self, mdp_seed: int) -> MDP:
-        return MDP(self.task, drawn_function(self.task, mdp_seed))
+        return self._family.mdp(mdp_seed)
+
+    def task_of(self, copy: int) -> Task:
+        """What that copy tells. `task` has only what all of them share."""
+        seed = self.mdp_seeds[checks.integer("copy", copy, least=0, most=self.num_envs - 1)]
+        return told(self.mdp_of(seed).task, self._tell) if isinstance(self._mdps, Batch) else self.task
 
     @property
     def gp_mdp_identities(self) -> list[Identity]:
@@ -105,11 +105,11 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
     def dynamics(self, states: ArrayLike, actions: ArrayLike) -> Array:
         """The true mean next states. Where the copies are different MDPs, there is a row for each."""
         x = self.task.inputs_of(states, actions)
-        if not isinstance(self._functions, DrawBatch):
-            return self._functions.dynamics(x)
+        if isinstance(self._mdps, MDP):
+            return self._mdps.dynamics(x)
         if x.shape[:-1] not in ((), (1,), (self.num_envs,)):
             raise ValueError(f"states and actions must have a row for each of {self.num_envs} copies, got {x.shape}")
-        return self._functions(np.broadcast_to(x, (self.num_envs, x.shape[-1])), np.float64)
+        return self._mdps.means(np.broadcast_to(x, (self.num_envs, x.shape[-1])), np.float64)
 
     def _use_mdps(self, given: Any) -> None:
         """Changes nothing if it raises."""
@@ -120,10 +120,9 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
             )
         seeds = [checks.integer("mdp_seed", seed, least=0) for seed in (given if is_list else [given])]
         if (seeds := seeds * (self.num_envs // len(seeds))) != self.mdp_seeds:
-            draw = functools.partial(drawn_function, self.task)
-            self._functions = (
-                DrawBatch(self.task.known_prior, draw, seeds) if len(set(seeds)) > 1 else self.mdp_of(seeds[0])
-            )
+            self._mdps = self._family.batch(seeds) if len(set(seeds)) > 1 else self.mdp_of(seeds[0])
+            self._whole_task = self._mdps.task if isinstance(self._mdps, MDP) else self._family.task
+            self.task = self.gp_mdp_task = told(self._whole_task, self._tell)
             self.mdp_seeds, self._solutions, self._renderers = seeds, {}, {}
             self._respecify(seeds if is_list else seeds[0])
 
@@ -149,7 +148,9 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
         elif seed is not None:
             self._own_noise = None
         self._step, self.start_was_given, self._best_rewards = 0, start is not None, np.full(self.num_envs, -np.inf)
-        self._states = self.task.first_states(self._normals()) if start is None else np.full(self._states.shape, start)
+        self._states = (
+            self._whole_task.first_states(self._normals()) if start is None else np.full(self._states.shape, start)
+        )
         self._trail = []
         return self._observations(0), self._info()
 
@@ -165,7 +166,7 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
     def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Array]]:
         if self._step is None:
             raise gym.error.ResetNeeded("step() was called before reset()")
-        task, never = self.task, np.zeros(self.num_envs, dtype=bool)
+        task, never = self._whole_task, np.zeros(self.num_envs, dtype=bool)
         if self._step == min(task.horizon, self._max_episode_steps):
             observations, info = self.reset()
             return observations, np.zeros(self.num_envs), never, never.copy(), info
@@ -173,13 +174,13 @@ class GPMDPVectorEnv(KeepsSpec, VectorEnv):
         if actions.shape != self.action_space.shape:
             raise ValueError(f"actions must have shape {self.action_space.shape}, got shape {actions.shape}")
         x = torch.from_numpy(np.concatenate([self._states, actions], axis=1))
-        rewards = task.reward.evaluate(x).numpy()
+        rewards = self._mdps.rewards(x.numpy()) if isinstance(self._mdps, Batch) else rewards_of(task, x.numpy())
         require_bounded(rewards, task)
-        is_float32 = float32_suffices(task.known_prior, task.noise_std, x)
-        if isinstance(self._functions, DrawBatch):
-            means = self._functions(x.numpy(), np.float32 if is_float32 else np.float64)
+        is_float32 = task.prior is not None and float32_suffices(task.prior, task.noise_std, x)
+        if isinstance(self._mdps, Batch):
+            means = self._mdps.means(x.numpy(), np.float32 if is_float32 else np.float64)
         else:
-            means = self._functions.dynamics.evaluate(x.float() if is_float32 else x).numpy()
+            means = self._mdps.dynamics.evaluate(x.float() if is_float32 else x).numpy()
         states = task.arrive(means, self._normals())
         if not np.isfinite(states).all():
             first = np.isfinite(states).all(1).argmin()
@@ -239,68 +240,3 @@ class NoiseOfCopies:
             self._ahead = np.array([each.standard_normal(shape) for each in self._generators])
         normals, self._ahead = self._ahead[:, 0], self._ahead[:, 1:]
         return normals
-
-
-class DrawBatch:
-    """`draw(seed)` for each of `seeds`, each evaluated at a point of its own in one pass.
-
-    The draws' coefficients are stacked, in each dtype that is asked for.
-    """
-
-    def __init__(self, prior: Prior, draw: Callable[[int], Function], seeds: Sequence[int]) -> None:
-        numbers = {seed: number for number, seed in enumerate(dict.fromkeys(seeds))}
-        first, self._draw, self._seeds = draw(seeds[0]), draw, list(numbers)
-        if len(numbers) > (most := MOST_NUMBERS // sum(part.size for part in _coefficients(first))):
-            raise ValueError(f"mdp_seed names {len(numbers):,} different MDPs; the limit is {most:,} of this size")
-        self._index = np.array([numbers[seed] for seed in seeds]) if len(numbers) < len(seeds) else None
-        sizes = {"input_dim": first.input_dim, "output_dim": first.output_dim}
-        self._mean = prior.mean_function(**sizes) if callable(prior.mean) else None
-        self._columns = block_columns(prior.blocks, state_dim=first.output_dim, input_dim=first.input_dim)
-        self._stacks: dict[type, list[Array]] = {}
-
-    def __call__(self, x: Array, dtype: type) -> Array:
-        """[len(seeds), inputs] -> [len(seeds), outputs]."""
-        frequencies, amplitudes, slopes = self._stacked(dtype)
-        points = np.ones((len(x), len(self._columns), 1, self._columns.shape[1] + 1), dtype)
-        points[:, :, 0, :-1] = x[:, self._columns]
-        rows, parts = max(1, WAVES_AT_ONCE // max(1, amplitudes[0].size)), []
-        for first in range(0, len(x), rows):
-            some = slice(first, first + rows)
-            chosen = some if self._index is None else self._index[some]
-            # NumPy's product is the quicker one for so many single rows.
-            waves, weights = cos_(torch.from_numpy(points[some] @ frequencies[chosen])).numpy(), amplitudes[chosen]
-            parts.append(np.vecdot(waves.reshape(weights.shape), weights))
-        lines = points[..., :-1] @ (slopes if self._index is None else slopes[self._index])
-        values = (np.concatenate(parts) + lines[:, :, 0]).reshape(len(x), -1)
-        return values if self._mean is None else values + self._mean(x)
-
-    def _stacked(self, dtype: type) -> list[Array]:
-        if dtype not in self._stacks:
-            stacks: list[Array] = []
-            for number, seed in enumerate(self._seeds):
-                parts = _coefficients(self._draw(seed))
-                stacks = stacks or [np.empty((len(self._seeds), *part.shape), dtype) for part in parts]
-                for stack, part in zip(stacks, parts, strict=True):
-                    stack[number] = part
-            self._stacks[dtype] = stacks
-        return self._stacks[dtype]
-
-
-def _coefficients(function: Function) -> list[Array]:
-    """By block: frequencies and phases [inputs + 1, outputs · waves], amplitudes [outputs, waves] and slopes."""
-    if isinstance(function, Blockwise):
-        return [np.concatenate(parts) for parts in zip(*map(_coefficients, function.parts), strict=True)]
-    inputs, outputs = function.input_dim, function.output_dim
-    angles, amplitudes, slopes = (
-        [np.zeros((inputs + 1, outputs, 0))],
-        [np.zeros((outputs, 0))],
-        np.zeros((inputs, outputs)),
-    )
-    for term in function.terms if isinstance(function, Sum) else [function]:
-        if isinstance(term, SpectralSum):
-            frequencies, phases, weights = term.coefficients
-            angles.append(np.vstack([frequencies, phases]).reshape(inputs + 1, outputs, -1))
-            amplitudes.append(weights)
-        elif isinstance(term, Affine):
-            slopes = slopes + term.matrix
-    return [np.concatenate(angles, -1).reshape(1, inputs + 1, -1), np.concatenate(amplitudes, -1)[None], slopes[None]]

@@ -149,7 +149,8 @@ class Affine(Function):
 
     def __init__(self, matrix: Array, offset: Array | float = 0.0) -> None:
         (self.input_dim, self.output_dim), self.matrix = matrix.shape, matrix
-        self._constants = Constants(matrix, np.full(self.output_dim, offset))
+        self.offset = np.full(self.output_dim, offset, dtype=float)
+        self._constants = Constants(matrix, self.offset)
 
     def evaluate(self, x: Tensor) -> Tensor:
         matrix, offset = self._constants.like(x)

@@ -14,7 +14,8 @@ from torch import Tensor
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Affine, Function, Sum
-from gp_mdp_envs.functions.blocks import Blockwise
+from gp_mdp_envs.functions.blocks import Blockwise, block_columns
+from gp_mdp_envs.functions.factors import Factor, Factored
 from gp_mdp_envs.functions.kernel import Kernel, checked_lengthscale
 from gp_mdp_envs.functions.of_arrays import OfArrays
 from gp_mdp_envs.functions.spectral import draw_shared_spectral_sum, draw_spectral_sum, uniform
@@ -37,6 +38,8 @@ class Prior:
         mean: "zero"; "state" for the state itself; or `mean(states, actions)`, from [n, ds] and [n, da] to [n, ds].
         noise_std: In the states' units. None leaves it to the environment.
         blocks: States and actions split into that many equal, independent blocks. The kernel is that of one block.
+        nuisance: State coordinates that nothing depends on. The other fields leave them out. The j-th is a further
+            output of block j modulo `blocks`, with a mean of zero.
     """
 
     kernel: Any = "rbf"
@@ -45,11 +48,16 @@ class Prior:
     mean: Any = "zero"
     noise_std: float | None = None
     blocks: int = 1
+    nuisance: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lengthscale", checked_lengthscale(self.lengthscale))
         object.__setattr__(self, "signal_std", checks.positive("signal_std", self.signal_std))
         object.__setattr__(self, "blocks", checks.integer("blocks", self.blocks))
+        if not np.iterable(self.nuisance):
+            raise ValueError(f"nuisance must be a list of state coordinates, got {self.nuisance!r}")
+        coordinates = {checks.integer("a coordinate of nuisance", each, least=0) for each in self.nuisance}
+        object.__setattr__(self, "nuisance", tuple(sorted(coordinates)))
         if callable(self.mean):
             checks.function(self.mean, "mean(states, actions)")
         else:
@@ -66,7 +74,23 @@ class Prior:
 
     @property
     def of_block(self) -> "Prior":
-        return self if self.blocks == 1 else dataclasses.replace(self, blocks=1)
+        return dataclasses.replace(self, blocks=1, nuisance=()) if self.blocks > 1 or self.nuisance else self
+
+    def block_inputs(self, *, state_dim: int, input_dim: int) -> Array:
+        """The columns of x that each block reads, [blocks, columns]."""
+        kept = np.delete(np.arange(input_dim), self.nuisance)
+        return np.asarray(
+            kept[block_columns(self.blocks, state_dim=state_dim - len(self.nuisance), input_dim=len(kept))]
+        )
+
+    def factors(self, *, input_dim: int, output_dim: int) -> list[tuple["Prior", tuple[int, ...], tuple[int, ...]]]:
+        """The priors of its independent parts, with the inputs and the outputs of each."""
+        blocks = [tuple(each) for each in self.block_inputs(state_dim=output_dim, input_dim=input_dim).tolist()]
+        found = [(self.of_block, inputs, tuple(i for i in inputs if i < output_dim)) for inputs in blocks]
+        of_nuisance = dataclasses.replace(self.of_block, mean="zero")
+        for first, inputs in enumerate(blocks[: len(self.nuisance)]):
+            found.append((of_nuisance, inputs, self.nuisance[first :: self.blocks]))
+        return found
 
     @property
     def of_error(self) -> "Prior":
@@ -75,9 +99,10 @@ class Prior:
 
     def frozen(self, input_dim: int) -> "Prior":
         """This prior, checked against the number of inputs and cut loose from any GPyTorch module."""
-        terms = self.of_block.terms(input_dim // self.blocks)
+        size = (input_dim - len(self.nuisance)) // self.blocks
+        terms = self.of_block.terms(size)
         for term in terms:
-            term.lengthscales(input_dim // self.blocks)
+            term.lengthscales(size)
         return self if isinstance(self.kernel, str) else dataclasses.replace(self, kernel=terms)
 
     def terms(self, input_dim: int) -> tuple[Kernel, ...]:
@@ -86,6 +111,8 @@ class Prior:
             raise ValueError(
                 f"each of this prior's {self.blocks} blocks has a covariance of its own; use prior.of_block"
             )
+        if self.nuisance:
+            raise ValueError("this prior's covariance leaves its nuisance out; use prior.of_block")
         if isinstance(self.kernel, str):
             return _named_terms(self.kernel, self.lengthscale, self.signal_std)
         if _is_terms(self.kernel):
@@ -113,6 +140,8 @@ class Prior:
         return np.eye(input_dim, output_dim) * (self.mean == "state")
 
     def mean_function(self, *, input_dim: int, output_dim: int) -> Function:
+        if self.nuisance:
+            return self._factored(Prior.mean_function, input_dim=input_dim, output_dim=output_dim)
         if not callable(self.mean):
             return Affine(self.mean_matrix(input_dim=input_dim, output_dim=output_dim))
         block = OfArrays("mean", self.mean, input_dim=input_dim // self.blocks, output_dim=output_dim // self.blocks)
@@ -122,6 +151,9 @@ class Prior:
         self, rng: np.random.Generator, *, input_dim: int, output_dim: int, shared_frequencies: int | None = None
     ) -> Function:
         """One function from the prior, mean included. Its outputs have their own frequencies, or share that many."""
+        if self.nuisance:
+            draw = functools.partial(Prior.draw, rng=rng, shared_frequencies=shared_frequencies)
+            return self._factored(draw, input_dim=input_dim, output_dim=output_dim)
         if self.blocks > 1:
             block = {"input_dim": input_dim // self.blocks, "output_dim": output_dim // self.blocks}
             return Blockwise(
@@ -144,6 +176,13 @@ class Prior:
             parts.append(self.mean_function(**sizes))
         return parts[0] if len(parts) == 1 else Sum(parts)
 
+    def _factored(self, function_of: Callable[..., Function], *, input_dim: int, output_dim: int) -> Factored:
+        factors = [
+            Factor(function_of(prior, input_dim=len(inputs), output_dim=len(outputs)), inputs, outputs)
+            for prior, inputs, outputs in self.factors(input_dim=input_dim, output_dim=output_dim)
+        ]
+        return Factored(factors, Affine(np.zeros((input_dim, output_dim))))
+
 
 def float32_suffices(prior: Prior, noise_std: float, x: Tensor) -> bool:
     """Whether float32's rounding in a draw at x stays within about a thousandth of the noise."""
@@ -151,7 +190,7 @@ def float32_suffices(prior: Prior, noise_std: float, x: Tensor) -> bool:
     # Rounding grows with the phase, and a rough draw has more of its variance at large phases.
     rounding = sum(
         term.signal_std * (1 + reach / np.min(term.lengthscale)) * (100 if term.smoothness < 1 else 3)
-        for term in prior.of_block.terms(x.shape[1] // prior.blocks)
+        for term in prior.of_block.terms((x.shape[1] - len(prior.nuisance)) // prior.blocks)
     )
     return bool(1e-7 * (rounding + reach) < 1e-3 * noise_std)
 

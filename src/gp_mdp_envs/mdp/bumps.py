@@ -1,5 +1,6 @@
-"""The family of rewards that the registered ids use."""
+"""The rewards that the registered ids use."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array
+from gp_mdp_envs.functions.spectral import SpectralSum
 
 Numbers = TypeVar("Numbers", Array, Tensor)
 
@@ -62,3 +64,44 @@ class BlockMean:
         if not isinstance(values, Tensor):
             values = np.asarray(values)
         return values.reshape(-1, self.blocks).mean(1)
+
+
+@dataclass(frozen=True, eq=False)
+class ClippedWaves:
+    """A GP draw over the states, as a sum of cosines, within ± `bound`."""
+
+    frequencies: Array
+    """[waves, states]"""
+    phases: Array
+    amplitudes: Array
+    bound: float
+
+    @functools.cached_property
+    def function(self) -> SpectralSum:
+        frequencies, phases, amplitudes = (
+            np.array([each]) for each in (self.frequencies, self.phases, self.amplitudes)
+        )
+        return SpectralSum(frequencies=frequencies, phases=phases, amplitudes=amplitudes)
+
+    def __call__(self, states: Numbers, actions: Numbers) -> Numbers:
+        values = self.function.evaluate(states) if isinstance(states, Tensor) else self.function(states)
+        return values[:, 0].clip(-self.bound, self.bound)
+
+
+@dataclass(frozen=True, eq=False)
+class Projected:
+    """The reward of the latent states s · `projection`."""
+
+    of_latent: Callable[..., Any]
+    projection: Array
+
+    def __call__(self, states: Numbers, actions: Numbers) -> Any:
+        projection = states.new_tensor(self.projection) if isinstance(states, Tensor) else np.asarray(self.projection)
+        return self.of_latent(states @ projection, actions)
+
+
+def is_ours(reward: object) -> bool:
+    """Then it takes tensors too, and ignores the action."""
+    if isinstance(reward, BlockMean | Projected):
+        return is_ours(reward.of_block if isinstance(reward, BlockMean) else reward.of_latent)
+    return isinstance(reward, Bumps | ClippedWaves)

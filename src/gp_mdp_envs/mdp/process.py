@@ -3,13 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gp_mdp_envs.checks import Box
+from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.functions.base import Function, as_function
 from gp_mdp_envs.functions.of_arrays import OfArrays
 from gp_mdp_envs.mdp.rewards import Reward
@@ -34,6 +35,11 @@ class MDP:
         self.dynamics = (
             OfArrays("dynamics", dynamics, **sizes) if _takes_two(dynamics) else as_function(dynamics, **sizes)
         )
+
+    def with_clock(self, *, horizon: int, time_aware: bool) -> "MDP":
+        if (horizon, time_aware) == (self.task.horizon, self.task.time_aware):
+            return self
+        return MDP(replace(self.task, horizon=horizon, time_aware=time_aware), self.dynamics)
 
     @functools.cached_property
     def scales(self) -> Scales:
@@ -94,6 +100,28 @@ class MDP:
         """r₀ + r₁ + c₁·r₂ + c₁·c₂·r₃ + …, from rewards [steps, ...] and the weights c that `step` gave in turn."""
         weights = [torch.ones_like(rewards[0])] * 2 + list(continuations)
         return (rewards * torch.stack(weights[: len(rewards)]).cumprod(0)).sum(0)
+
+
+class Embedded(MDP):
+    """It is `latent` in the states s · `projection`. No other direction of the state matters, so its values are that
+    one's.
+    """
+
+    def __init__(self, task: Task, dynamics: Function, *, latent: MDP, projection: Array) -> None:
+        super().__init__(task, dynamics)
+        self.latent, self.projection = latent, projection
+        if isinstance(latent, Embedded):
+            self.latent, self.projection = latent.latent, projection @ latent.projection
+
+    def with_clock(self, *, horizon: int, time_aware: bool) -> "Embedded":
+        task = super().with_clock(horizon=horizon, time_aware=time_aware).task
+        latent = self.latent.with_clock(horizon=horizon, time_aware=time_aware)
+        return Embedded(task, self.dynamics, latent=latent, projection=self.projection)
+
+    def latent_of(self, rows: Array) -> Array:
+        """Of states, or of states and actions."""
+        states, actions = np.split(rows, [self.task.state_dim], axis=-1)
+        return np.concatenate([states @ self.projection, actions], -1)
 
 
 def _takes_two(function: Callable[..., ArrayLike]) -> bool:

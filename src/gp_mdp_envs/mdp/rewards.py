@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from gp_mdp_envs import checks
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import FromCallable, all_pairs, in_chunks
-from gp_mdp_envs.mdp.bumps import BlockMean, Bumps
+from gp_mdp_envs.mdp.bumps import Bumps, is_ours
 
 NUDGE = 1e-6  # for slopes by central differences
 
@@ -30,7 +30,7 @@ class Reward:
 
     def __init__(self, function: RewardFunction, *, state_dim: int, action_dim: int) -> None:
         checks.function(function, "reward(states, actions)")
-        self._is_ours = isinstance(function.of_block if isinstance(function, BlockMean) else function, Bumps)
+        self._is_ours = is_ours(function)
         self.ignores_actions = self._is_ours
         if isinstance(function, Bumps) and any(len(bump.centre) > state_dim for bump in function.bumps):
             raise ValueError(f"state_dim={state_dim} is too small for this id's reward; pass reward= too")
@@ -50,8 +50,8 @@ class Reward:
     def evaluate(self, x: Tensor) -> Tensor:
         """[n, state_dim + action_dim] -> [n]. A user's NumPy function gets its gradients from differences."""
         if x.requires_grad and self._is_ours:
-            assert isinstance(self.function, Bumps | BlockMean)
-            return self.function(x[:, : self.state_dim], x[:, self.state_dim :])
+            of_tensors = cast(Callable[[Tensor, Tensor], Tensor], self.function)
+            return of_tensors(x[:, : self.state_dim], x[:, self.state_dim :])
         rows = x.detach().cpu().numpy().astype(np.float64)
         if not x.requires_grad:
             return torch.from_numpy(self._of_rows(rows)).to(x)

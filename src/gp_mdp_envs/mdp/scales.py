@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -40,6 +40,8 @@ def scales_of(task: Task, *, deviations: float = 3.5) -> Scales:
     if (prior := task.prior) is None:
         finite = task.state_bounds is not None and np.isfinite(task.state_bounds).all()
         return scales_within(task, task.state_bounds if finite else None)
+    if prior.nuisance:
+        return _with_nuisance(task, prior, deviations)
     if prior.blocks > 1:
         block = scales_of(task.of_block, deviations=deviations)
         parts = [np.tile(each, prior.blocks) for each in np.split(block.lengthscales, [task.of_block.state_dim])]
@@ -49,6 +51,22 @@ def scales_of(task: Task, *, deviations: float = 3.5) -> Scales:
     finest = np.min([np.full(task.input_dim, np.inf), *stationary], axis=0)
     box = None if callable(prior.mean) else _box(task, prior, deviations)
     return Scales(box, finest, prior.smoothness(task.input_dim), prior.mean != "zero")
+
+
+def _with_nuisance(task: Task, prior: Prior, deviations: float) -> Scales:
+    """From the prior alone. Every coordinate gets the widest side of the others' box."""
+    others = Task(
+        state_dim=task.state_dim - len(prior.nuisance),
+        horizon=task.horizon,
+        action_low=task.action_low,
+        action_high=task.action_high,
+        prior=replace(prior, nuisance=()),
+        noise_std=np.max(task.noise_std),
+    )
+    scales, lengthscales = scales_of(others, deviations=deviations), np.full(task.input_dim, np.inf)
+    lengthscales[np.delete(np.arange(task.input_dim), prior.nuisance)] = scales.lengthscales
+    box = scales.box and (np.full(task.state_dim, scales.box[0].min()), np.full(task.state_dim, scales.box[1].max()))
+    return replace(scales, box=box, lengthscales=lengthscales)
 
 
 def _box(task: Task, prior: Prior, deviations: float) -> Box:

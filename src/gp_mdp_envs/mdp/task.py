@@ -35,6 +35,7 @@ class Task:
         start_mean: Of the first state, likewise; by default 0.
         start_std: Of the first state, likewise; by default `noise_std`.
         reward: `reward(states, actions)`, from [n, ds] and [n, da] to [n].
+        reward_prior: Over the reward, as a function of x with one output, before it is clipped to its bound.
         reward_bound: The largest magnitude of a reward.
         time_aware: Whether observations end with the share of the episode that is left.
         terminal: `terminal(states)`, from [n, ds] to n booleans. Such a state pays its reward once, and is the last.
@@ -53,6 +54,7 @@ class Task:
     start_mean: Any = None
     start_std: Any = None
     reward: Any = None
+    reward_prior: Prior | None = None
     reward_bound: float = np.inf
     time_aware: bool = False
     terminal: Any = None
@@ -67,8 +69,8 @@ class Task:
         low, high = (checks.vectors(name, getattr(self, name), size) for name in ("action_low", "action_high"))
         if (low > high).any():
             raise ValueError(f"action_low must not be above action_high, got {low} and {high}")
-        if self.prior and (size % self.prior.blocks or self.output_dim % self.prior.blocks):
-            raise ValueError(f"{self.state_dim} states and {size} actions do not split into blocks={self.prior.blocks}")
+        if self.prior:
+            self._require_fit(self.prior, size)
         kept: dict[str, object] = {"action_low": low, "action_high": high}
         for name in ("noise_std", "start_mean", "start_std"):
             if getattr(self, name) is not None:
@@ -80,6 +82,19 @@ class Task:
         if self.state_bounds is not None:
             kept["state_bounds"] = tuple(np.full(self.state_dim, bound, dtype=float) for bound in self.state_bounds)
         vars(self).update(kept)
+
+    def _require_fit(self, prior: Prior, actions: int) -> None:
+        nuisance = prior.nuisance
+        if nuisance and (max(nuisance) >= self.state_dim or len(nuisance) == self.state_dim):
+            raise ValueError(f"nuisance must name some of the {self.state_dim} states, and not all; got {nuisance}")
+        if actions % prior.blocks or (self.output_dim - len(nuisance)) % prior.blocks:
+            states = self.state_dim - len(nuisance)
+            raise ValueError(f"{states} states and {actions} actions do not split into blocks={prior.blocks}")
+
+    @property
+    def withholds_prior(self) -> bool:
+        """Whether it is of one of our ids, which does not tell the prior and the noise."""
+        return self.noise_std is None and not self.outlasts_horizon
 
     @property
     def known_prior(self) -> Prior:

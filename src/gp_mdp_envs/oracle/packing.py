@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.process import MDP, Embedded
 from gp_mdp_envs.oracle.on_grid import restored_policy
-from gp_mdp_envs.oracle.solutions import FactoredSolution, GridSolution, Solution
+from gp_mdp_envs.oracle.solutions import EmbeddedSolution, FactoredSolution, GridSolution, Solution
 from gp_mdp_envs.oracle.solving import blocks_of
 from gp_mdp_envs.planners.extent import sized
 from gp_mdp_envs.planners.grid.layout import Layout, Resolution
@@ -18,6 +18,8 @@ from gp_mdp_envs.planners.grid.layout import Layout, Resolution
 
 def as_arrays(solution: Solution) -> dict[str, Array] | None:
     """Of a solve at the default resolution. None unless it is made of grids."""
+    if isinstance(solution, EmbeddedSolution):
+        return as_arrays(solution.latent)
     grids = solution.blocks if isinstance(solution, FactoredSolution) else [solution]
     arrays = {}
     for block, grid in enumerate(grids):
@@ -35,6 +37,8 @@ def as_arrays(solution: Solution) -> dict[str, Array] | None:
 
 
 def from_arrays(mdp: MDP, arrays: Mapping[str, Array]) -> Solution:
+    if isinstance(mdp, Embedded):
+        return EmbeddedSolution(mdp, from_arrays(mdp.latent, arrays))
     if (blocks := blocks_of(mdp)) is None:
         return _grid_solution(mdp, arrays, 0)
     return FactoredSolution(mdp, [_grid_solution(each, arrays, block) for block, each in enumerate(blocks)])

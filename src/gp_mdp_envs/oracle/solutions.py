@@ -13,7 +13,7 @@ from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.functions.blocks import block_columns
 from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.mdp.planning import Policy
-from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.process import MDP, Embedded
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.oracle.reach import contains, narrowed
 from gp_mdp_envs.planners.grid.policy import GridPolicy
@@ -280,6 +280,37 @@ class FactoredSolution(Solution):
         """Each block with its own columns of states, or of inputs."""
         for block, columns in zip(self.blocks, self._columns, strict=True):
             yield block, rows[..., columns[columns < rows.shape[-1]]]
+
+
+class EmbeddedSolution(Solution):
+    """That of the latent MDP, at the projected states."""
+
+    _mdp: Embedded
+
+    def __init__(self, mdp: Embedded, latent: Solution) -> None:
+        super().__init__(mdp.task, value=latent.value, error=latent.error)
+        self._mdp, self.latent = mdp, latent
+        self.doubt, self.exact, self.reference = latent.doubt, latent.exact, latent.reference
+
+    @property
+    def box(self) -> Box:
+        corner = np.full(self._task.state_dim, np.abs(self.latent.box or 1.0).max())
+        return -corner, corner
+
+    def _regrets(self, inputs: Array, given_start: bool) -> Array:
+        return self.latent._regrets(self._mdp.latent_of(inputs), given_start)
+
+    def free_memory(self) -> None:
+        self.latent.free_memory()
+
+    def _v(self, step: int, states: Array) -> Array:
+        return self.latent._v(step, self._mdp.latent_of(states))
+
+    def _q(self, step: int, inputs: Array) -> Array:
+        return self.latent._q(step, self._mdp.latent_of(inputs))
+
+    def _act(self, step: int, states: Array) -> Array:
+        return self.latent._act(step, self._mdp.latent_of(states))
 
 
 class ReferenceSolution(Solution):

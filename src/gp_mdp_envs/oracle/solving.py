@@ -12,10 +12,17 @@ from gp_mdp_envs.envs.layers import core_of, layers, truth_of
 from gp_mdp_envs.envs.mdp_env import require_playable
 from gp_mdp_envs.functions.blocks import Blockwise
 from gp_mdp_envs.mdp import rollout
-from gp_mdp_envs.mdp.process import MDP
+from gp_mdp_envs.mdp.process import MDP, Embedded
 from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
 from gp_mdp_envs.oracle.on_grid import solve_on_grid
-from gp_mdp_envs.oracle.solutions import BanditSolution, FactoredSolution, ReferenceSolution, Solution, probe_inputs
+from gp_mdp_envs.oracle.solutions import (
+    BanditSolution,
+    EmbeddedSolution,
+    FactoredSolution,
+    ReferenceSolution,
+    Solution,
+    probe_inputs,
+)
 from gp_mdp_envs.planners.extent import sized
 from gp_mdp_envs.planners.grid.layout import grid_supports
 from gp_mdp_envs.planners.search import maximise
@@ -61,6 +68,8 @@ def solve(env: MDP | gym.Env | gym.vector.VectorEnv, *, resolution: float = 1.0)
 def _solve(mdp: MDP, resolution: float) -> Solution:
     if mdp.task.is_bandit:
         return _solve_bandit(mdp, resolution)
+    if isinstance(mdp, Embedded):
+        return EmbeddedSolution(mdp, _solve(mdp.latent, resolution))
     if blocks := blocks_of(mdp):
         return FactoredSolution(mdp, [_solve(block, resolution) for block in blocks])
     mdp = sized(mdp)

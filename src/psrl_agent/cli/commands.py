@@ -200,8 +200,7 @@ def run_envs(options: argparse.Namespace) -> int:
     rows = [["id", "question", "kernel", "states", "actions", "horizon"]]
     for env_id, entry in CATALOG.items():
         task = gym.make(env_id).get_wrapper_attr("task")
-        rows.append(
-            [env_id, entry.question, task.prior.kernel, *map(str, (task.state_dim, task.action_dim, task.horizon))]
-        )
+        kernel = task.prior.kernel if task.prior else "not told"
+        rows.append([env_id, entry.question, kernel, *map(str, (task.state_dim, task.action_dim, task.horizon))])
     print_table("Environments", rows, text_columns=3)
     return 0

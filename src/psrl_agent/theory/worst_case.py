@@ -8,6 +8,7 @@ from gp_mdp_envs import RecordRegret, solve
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import TaskEnv
 from gp_mdp_envs.functions.base import Function, Sum, product
+from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.seeding import Stream, derived_seed, generator
 from psrl_agent.agents.algorithms import GPPSRL
@@ -61,5 +62,6 @@ def search(run: Run) -> FinishedRun:
 def _env_with(run: Run, coordinates: Array) -> gym.Env:
     env = make_env(run.env, run.mdp_seed)
     assert isinstance(env.unwrapped, TaskEnv)
-    env.unwrapped._function = dynamics_of(env.unwrapped.task, coordinates)
+    task = env.unwrapped.task
+    env.unwrapped._become(MDP(task, dynamics_of(task, coordinates)))
     return env

@@ -26,7 +26,8 @@ def test_both_checkers_pass(env_id):
 def test_a_step_pays_the_state_before_the_move_and_adds_noise_to_f(env_id):
     env = gym.make(env_id, time_aware=True)
     core, residuals = env.unwrapped, []
-    horizon, noise_std = (28, 0.05) if env_id == "GPMDP-Deep-v0" else (20, 0.1)
+    unusual = {"GPMDP-Deep-v0": (28, 0.05), "GPMDP-Hidden-v0": (28, 0.05), "GPMDP-Pendulum-v0": (40, 0.05)}
+    horizon, noise_std = unusual.get(env_id, (20, 0.1))
     env.action_space.seed(0)
     for episode in range(15):
         observation, _ = env.reset(seed=episode)
@@ -34,7 +35,7 @@ def test_a_step_pays_the_state_before_the_move_and_adds_noise_to_f(env_id):
         for step in range(1, horizon + 1):
             action = 1.5 * env.action_space.sample()
             reached, reward, terminated, truncated, _ = env.step(action)
-            assert type(reward) is float and reward == pytest.approx(core.task.reward(observation[:-1], action))
+            assert type(reward) is float and reward == pytest.approx(core.mdp.reward(observation[:-1], action))
             assert (terminated, truncated) == (step == horizon, False)
             assert reached[-1] == pytest.approx(1 - step / horizon)
             residuals.append(reached[:-1] - core.dynamics(observation[:-1], action.clip(-1, 1)))

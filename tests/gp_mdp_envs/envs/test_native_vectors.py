@@ -104,11 +104,15 @@ def assert_steps_as_single_environments(envs, seeds, env_id, **arguments):
     for copy, seed in enumerate(seeds):
         core = gym.make(env_id, mdp_seed=seed, **arguments).unwrapped
         np.testing.assert_allclose(reached[copy], core.dynamics(states[copy], actions[copy]), atol=1e-7)
-        assert rewards[copy] == pytest.approx(core.task.reward(states[copy], actions[copy]))
+        assert rewards[copy] == pytest.approx(core.mdp.reward(states[copy], actions[copy]))
 
 
 @pytest.mark.parametrize(
-    ("env_id", "arguments"), [*((env_id, {}) for env_id in MDP_IDS), ("GPMDP-v0", {"mean": drifting})]
+    ("env_id", "arguments"),
+    [
+        *((env_id, {"nuisance": count}) for env_id in MDP_IDS for count in (0, 5)),
+        *(("GPMDP-v0", {"mean": drifting, "nuisance": count}) for count in (0, 1)),
+    ],
 )
 def test_each_copy_is_the_mdp_of_its_seed(env_id, arguments):
     envs = gym.make_vec(env_id, 4, mdp_seed=SEEDS, noise_std=1e-9, **arguments)
