@@ -45,10 +45,11 @@ from psrl_agent.agents.prediction import Predictor
 from psrl_agent.agents.problem import Bonus
 from psrl_agent.agents.saving import Lineage, Snapshot, classmethod_with_instance
 from psrl_agent.agents.settings import Settings
-from psrl_agent.agents.strategy import Planned, PlanStart, PolicyCall, Strategy
+from psrl_agent.agents.strategy import Outlook, Planned, PlanStart, PolicyCall, Strategy
 from psrl_agent.agents.trial import Trial, UsersTrial
 from psrl_agent.importing import is_ours
 from psrl_agent.models.posterior import Posterior
+from psrl_agent.planning.blocks import BlockPolicy
 from psrl_agent.planning.plan import Plan
 
 if TYPE_CHECKING:
@@ -151,7 +152,9 @@ class Agent:
         self._env: Any = None
         self._logger: Logger | None = None
         self._said: set[str] = set()
-        self._is_learning = self._has_diagnosed = False
+        self._budget: tuple[int, float] | None = None
+        """In `learn`: the episodes that were started before it, and those that will have been at its end."""
+        self._has_diagnosed = False
         self._mark_progress()
 
     # Draw and plan.
@@ -293,9 +296,9 @@ class Agent:
         horizon, adapter = self.setup(env).task.horizon, adapt(env)
         if adapter.count > 1 and self.settings.plant and self.settings.plant.controller:
             raise ValueError(f"a plant's controller keeps the state of one episode, but env has {adapter.count} copies")
-        self._env, self._is_learning = env, True
         self._mark_progress()
         unit, most = ("step", total) if by_steps else ("episode", total * horizon)
+        self._env, self._budget = env, (self._episodes_started, self._episodes_started + math.ceil(most / horizon))
         try:
             reporter = Reporter(self, adapter, callback, bar=progress_bar, total=total, unit=unit, most_steps=most)
             with reporter, old_api.explained():
@@ -303,7 +306,7 @@ class Agent:
                     adapter, reporter, steps=most if by_steps else math.inf, episodes=math.inf if by_steps else total
                 )
         finally:
-            self._is_learning, self._predictors = False, {}
+            self._budget, self._predictors = None, {}
         return self
 
     def setup(self, env: Any = None, *, observation_space: Any = None, action_space: Any = None) -> Self:
@@ -609,7 +612,7 @@ class Agent:
                 self._in_service = present
 
     def __getstate__(self) -> dict[str, object]:
-        return dict(vars(self), _env=None, _logger=None, _predictors={}, _users_trial=None, _is_learning=False)
+        return dict(vars(self), _env=None, _logger=None, _predictors={}, _users_trial=None, _budget=None)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with seed {self.settings.seed} and {self._dataset.size:,} transitions>"
@@ -664,7 +667,8 @@ class Agent:
     ) -> Strategy:
         commissioning = self._commissioned()
         knowledge, planned_on = commissioning.latest, commissioning.planned_on(on_mean=on_mean)
-        make = functools.partial(self._planned, new_rng, episode, on_mean=on_mean, is_live=is_live)
+        outlook = Outlook(self._episodes_left(episode))
+        make = functools.partial(self._planned, new_rng, episode, outlook, on_mean=on_mean, is_live=is_live)
         if on_mean and not planned_on:
             self._require_service_without_a_plan(is_live=is_live)
         if is_live and self.settings.plant:
@@ -694,13 +698,14 @@ class Agent:
         self,
         new_rng: NewGenerator,
         episode: int,
+        outlook: Outlook,
         knowledge: Knowledge,
         start: PlanStart,
         *,
         on_mean: bool,
         is_live: bool,
     ) -> Planned:
-        self._call = call = self._new_call(knowledge, start, new_rng(), episode, on_mean=on_mean)
+        self._call = call = self._new_call(knowledge, start, new_rng(), episode, outlook, on_mean=on_mean)
         try:
             if on_mean and "mean_function" in call.belief.methods:  # a model with no mean is left to `policy`
                 given: Policy = call.plan_on_mean()
@@ -711,7 +716,7 @@ class Agent:
         planned = call.result(given)
         if is_live and planned.plans:
             last = planned.plans[-1].policy
-            self._warm_start = last.warm_start if isinstance(last, ValuePolicy) else {}
+            self._warm_start = last.warm_start if isinstance(last, ValuePolicy | BlockPolicy) else {}
         return planned
 
     def _present_call(self) -> PolicyCall:
@@ -720,11 +725,24 @@ class Agent:
             return self._call
         if not self.knowledge.belief.can_plan:
             raise ValueError("there is nothing to plan on; play a trial or observe a log first")
-        rng = generator(self._entropy, Stream.PREDICT)
-        return self._new_call(self.knowledge, PlanStart(), rng, len(self.history) + 1, on_mean=False)
+        rng, episode = generator(self._entropy, Stream.PREDICT), len(self.history) + 1
+        outlook = Outlook(self._episodes_left(episode))
+        return self._new_call(self.knowledge, PlanStart(), rng, episode, outlook, on_mean=False)
+
+    def _episodes_left(self, episode: int) -> float:
+        """After that one. With no budget, or after an earlier one, more may follow than anyone has said."""
+        first, last = self._budget or (1, 0)
+        return max(last, DEFAULT_EPISODES, 2 * episode) - episode if first else last - episode
 
     def _new_call(
-        self, knowledge: Knowledge, start: PlanStart, rng: np.random.Generator, episode: int, *, on_mean: bool
+        self,
+        knowledge: Knowledge,
+        start: PlanStart,
+        rng: np.random.Generator,
+        episode: int,
+        outlook: Outlook,
+        *,
+        on_mean: bool,
     ) -> PolicyCall:
         def believe_reward(posterior: Posterior, rng: np.random.Generator) -> Function:
             return posterior.mean_function() if on_mean else self.believe_reward(posterior, rng, episode)
@@ -736,6 +754,7 @@ class Agent:
             believe_reward=believe_reward if self._has_own_reward or knowledge.belief.rewards else None,
             draws=1 if on_mean else self.settings.draws,
             warm_start=self._warm_start,
+            outlook=outlook,
         )
 
     @property
@@ -746,7 +765,7 @@ class Agent:
     def _require_service_without_a_plan(self, *, is_live: bool) -> None:
         """A callback that evaluates too early must not end the training, so it gets the action at rest."""
         plant = self.knowledge.belief.plant
-        if plant.fallback or (self._is_learning and not is_live and not plant.has_limits):
+        if plant.fallback or (self._budget and not is_live and not plant.has_limits):
             return
         if objection := self._commissioned().objection:
             raise ValueError(f"deterministic=True needs a model that has passed, or a Plant's controller. {objection}")

@@ -8,10 +8,12 @@ import numpy as np
 
 from gp_mdp_envs import checks
 from gp_mdp_envs.functions.base import Function, as_function, has_sizes
+from gp_mdp_envs.mdp.planning import Policy, Solved
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.agents.agent import Agent
 from psrl_agent.models.draws.combined import OptimisticDynamics, UpperBound, shrunk
 from psrl_agent.models.posterior import Posterior
+from psrl_agent.planning.gain import exploring_pays
 from psrl_agent.planning.plan import Noisy, Plan
 
 Beta = float | Callable[[int], float]
@@ -49,13 +51,44 @@ class OnlinePSRL(GPPSRL):
     Args:
         exploration: As for `GPPSRL`.
         update_every: The steps between updates within an episode.
+        time_sensitive: Whether it plans on the mean instead, in episodes whose draw promises too little to pay back in
+            those that are left. That needs an environment of this package's, and the grid or the value planner.
         **settings: Those of `Agent`.
     """
 
     def __init__(
-        self, *misplaced: object, exploration: float = 0.5, update_every: int | None = 1, **settings: Any
+        self,
+        *misplaced: object,
+        exploration: float = 0.5,
+        update_every: int | None = 1,
+        time_sensitive: bool = True,
+        **settings: Any,
     ) -> None:
         super().__init__(*misplaced, exploration=exploration, update_every=update_every, **settings)
+        self.own_settings["time_sensitive"] = checks.flag("time_sensitive", time_sensitive)
+
+    def policy(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Policy:
+        call, plan = self._call, super().policy(posterior, rng, episode)
+        if call is None or call.outlook.explores is not None or not self._weighs(plan):
+            return plan
+        outlook = call.outlook
+        outlook.explores = False
+        greedy = super().policy(posterior, rng, episode)
+        assert isinstance(plan, Plan) and isinstance(greedy, Plan)
+        outlook.explores = exploring_pays(plan, greedy, outlook.episodes_left)
+        call.discard(greedy if outlook.explores else plan)
+        return plan if outlook.explores else greedy
+
+    def believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
+        if self._call and self._call.outlook.explores is False:
+            return posterior.mean_function()
+        return super().believe(posterior, rng, episode)
+
+    def _weighs(self, plan: Policy) -> bool:
+        """Only those planners know a whole episode's value."""
+        has_value = isinstance(plan, Plan) and isinstance(plan.policy, Solved) and not self.task.outlasts_horizon
+        has_mean = "mean_function" in self._present_call().belief.methods
+        return bool(self.own_settings["time_sensitive"] and has_value and has_mean)
 
 
 class GPBestDraw(GPPSRL):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,10 @@ from psrl_agent.agents.belief import Belief
 from psrl_agent.agents.commissioning import verdict_of
 from psrl_agent.agents.episode import Episode
 from psrl_agent.agents.knowledge import FrameColumns, Knowledge, log_in
+from psrl_agent.agents.structure_check import StructureCheck
 from psrl_agent.models.bridge import are_terminal
-from psrl_agent.planning.rewards import LearnedReward
+from psrl_agent.models.structure.fitted import FittedPosterior
+from psrl_agent.planning.rewards import BoundedReward, LearnedReward
 
 NOISY, ALL_NOISE = 0.5, 0.9  # shares of a coordinate's changes that the model puts down to noise
 
@@ -34,7 +37,7 @@ def check(knowledge: Knowledge, steps: object, log: object) -> checking.Check:
     belief, second = knowledge.belief, None if log is None else _second_log(knowledge, log)
     if belief.known.is_bandit:
         raise ValueError("check is of a model of dynamics, and a bandit has none")
-    return checking.check(
+    found = checking.check(
         belief.model,
         steps=checks.integer("steps", steps),
         second=None if second is None else Log.of(second),
@@ -44,6 +47,9 @@ def check(knowledge: Knowledge, steps: object, log: object) -> checking.Check:
         units=np.ones(belief.plant.observation_dim),
         remedy=_remedy,
     )
+    if not isinstance(belief.posterior, FittedPosterior):
+        return found
+    return StructureCheck.of(found, belief.posterior.mixture.dependence, knowledge.interface.names)
 
 
 def simulate(knowledge: Knowledge, observations: Any, actions: Any, preview: Any) -> tuple[Array, Array]:
@@ -89,7 +95,10 @@ def rehearse(
         return functools.partial(fallback.action_of, copy, plant=plant)
 
     def reward(rng: np.random.Generator) -> Reward:
-        return LearnedReward(belief.rewards.draw(rng), task.state_dim) if belief.rewards else task.reward
+        if not belief.rewards:
+            return task.reward
+        drawn = belief.rewards.draw(rng)
+        return BoundedReward(drawn, task) if belief.is_untold else LearnedReward(drawn, task.state_dim)
 
     terminal = problem.payoffs.terminal
     played = rehearsal.rehearse(
@@ -142,6 +151,8 @@ def _second_log(knowledge: Knowledge, log: object) -> Transitions:
 def _posterior_on(belief: Belief, log: Log) -> Posterior:
     if belief.narx:
         return belief.narx.learner.model(belief.fit, log)
+    if isinstance(belief.posterior, FittedPosterior):
+        return replace(belief, posterior=belief.posterior.on(log.inputs, log.targets)).model.posterior
     rows = Transitions.of(log.observations, log.actions, log.targets, log.follows)
     return Belief.first(belief.stated, belief.settings).caught_up(Dataset().extended(rows)).model.posterior
 

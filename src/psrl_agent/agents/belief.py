@@ -53,7 +53,7 @@ class Belief:
     posterior: Posterior
     methods: Collection[str]
     """Those of `METHODS` that the posterior has."""
-    rewards: LearnedPosterior | None
+    rewards: LearnedPosterior | GPPosterior | None
     dataset: Dataset
     at_start: "Belief | None" = None
     """Of the episode, if this one has followed its steps."""
@@ -72,8 +72,10 @@ class Belief:
             prior=_agents_prior(stated, settings),
         )
         posterior, methods = _first_posterior(stated, known, settings, plant, fits.get("posterior"))
-        rewards = None
-        if not known.reward and stated.outlasts_horizon:
+        rewards: LearnedPosterior | GPPosterior | None = None
+        if not (known.reward or known.is_bandit) and _is_untold(stated, settings):
+            rewards = _ours(settings).of_reward(stated)
+        elif not (known.reward or known.is_bandit):
             regressors = Regressors(Lags(stated.state_dim, stated.action_dim), plant.angles, is_reward=True)
             rewards = _learned(_default_learner(settings, plant, regressors), fits.get("rewards"))
         return cls(
@@ -128,8 +130,15 @@ class Belief:
     @property
     def fits(self) -> dict[str, Fit]:
         """What `first` needs to reach this belief again without fitting."""
-        parts = {"posterior": self.narx, "rewards": self.rewards.narx if self.rewards else None}
+        parts = {
+            "posterior": self.narx,
+            "rewards": self.rewards.narx if isinstance(self.rewards, LearnedPosterior) else None,
+        }
         return {name: fit for name, narx in parts.items() if narx and (fit := narx.fit_to_store)}
+
+    @property
+    def is_untold(self) -> bool:
+        return _is_untold(self.stated, self.settings)
 
     @property
     def is_plain(self) -> bool:
@@ -230,10 +239,7 @@ def _first_posterior(
             "prior is of the raw state, so it cannot go with a plant's angles, setpoints, disturbances, "
             "history or physics"
         )
-    ours = GPModel(
-        posterior=settings.posterior, sampler=settings.sampler, features=settings.features, device=settings.device
-    )
-    default = _default_learner(settings, plant, regressors)
+    ours, default = _ours(settings), _default_learner(settings, plant, regressors)
 
     if settings.model or (known.prior and regressors.is_plain):
         given = (settings.model or ours)(_task_for_model(known, regressors))
@@ -241,11 +247,31 @@ def _first_posterior(
         if regressors.is_plain and (settings.model or known.state_bounds is None):
             return given, methods
         return _learned(GivenLearner(**vars(default), posterior=given, methods=methods), fit), methods
+    if _is_untold(stated, settings):
+        return ours.fitted(known), METHODS
     if (settings.posterior, settings.sampler) != ("auto", "auto") or (stated.prior and regressors.is_plain):
         return _learned(SolverLearner(**vars(default), solver=ours.under), fit), METHODS
     # A stated task's observation is its whole state, and other planners are sized for the observation.
     chooses_history = plant.history == "auto" and plant.is_physical and settings.may_use_mpc
     return _learned(replace(default, chooses_history=chooses_history), fit), METHODS
+
+
+def _is_untold(stated: Task, settings: Settings) -> bool:
+    """Whether it is one of our ids, with something to find out besides a function under a prior on all inputs.
+
+    A plant needs `gp_control`'s model, and so keeps to that.
+    """
+    if stated.outlasts_horizon or settings.plant:
+        return False
+    prior = settings.prior if isinstance(settings.prior, Prior) else stated.prior
+    lacks_reward = not (stated.reward or settings.reward or stated.is_bandit)
+    return stated.withholds_prior or lacks_reward or bool(prior and (settings.fits_prior or prior.nuisance))
+
+
+def _ours(settings: Settings) -> GPModel:
+    return GPModel(
+        posterior=settings.posterior, sampler=settings.sampler, features=settings.features, device=settings.device
+    )
 
 
 def _task_for_model(known: Task, regressors: Regressors) -> Task:

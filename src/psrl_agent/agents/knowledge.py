@@ -15,13 +15,13 @@ from gp_control.data.dataset import Dataset, Transitions
 from gp_control.data.frames import FrameLog, Layout, Timing, continuing, read_frame
 from gp_control.plant import PlantSpec
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions.blocks import block_columns
 from gp_mdp_envs.mdp.rewards import NOT_REPEATABLE
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.agents.adapters.interface import EnvInterface, UsersLog, logged, rows_of
 from psrl_agent.agents.belief import Belief
 from psrl_agent.agents.plant import Plant
 from psrl_agent.agents.problem import Problem
+from psrl_agent.agents.untold import problem_of
 from psrl_agent.models.bridge import are_terminal, is_repeatable
 
 PRIOR_DEVIATIONS = 7  # beyond which a step is an outlier under a stated prior
@@ -42,7 +42,7 @@ class Knowledge(NamedTuple):
 
     @classmethod
     def of(cls, interface: EnvInterface, belief: Belief) -> "Knowledge":
-        return cls(interface, belief, Problem(belief))
+        return cls(interface, belief, problem_of(belief))
 
     def caught_up(self, dataset: Dataset) -> "Knowledge":
         return self if dataset is self.belief.dataset else self.with_belief(self.belief.caught_up(dataset))
@@ -201,7 +201,7 @@ def screened(dataset: Dataset, interface: EnvInterface, plant: PlantSpec, *, is_
 def _against_prior(log: Transitions, task: Task) -> Array:
     x, prior = log.inputs, task.known_prior
     mean = prior.mean_function(input_dim=task.input_dim, output_dim=task.output_dim)
-    columns = block_columns(prior.blocks, state_dim=task.state_dim, input_dim=task.input_dim)
+    columns = prior.block_inputs(state_dim=task.state_dim, input_dim=task.input_dim)
     variance = np.max([prior.of_block.variance(torch.from_numpy(x[:, each])).numpy() for each in columns], 0)
     std = np.sqrt(variance + np.max(task.noise_std) ** 2)
     return np.asarray(np.abs(log.next_states - mean(x)).max(1) > PRIOR_DEVIATIONS * std)

@@ -113,8 +113,6 @@ class Problem:
         self, belief: Belief, task: Task, functions: Sequence[Function], bonus: Bonus | None
     ) -> tuple[MDP, list[Function]]:
         """And the functions besides its own that plans are scored on."""
-        if task.reward is None and not task.is_bandit:
-            raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
         if bonus is not None and task.is_bandit:  # whose function is its reward
             extra = WithBonus(task, bonus).bonus
             functions = [Sum([self.function(functions[0]), self.function(lambda x: extra(x)[:, None])])]
@@ -155,7 +153,8 @@ class Problem:
             firsts = np.array([lags.at_rest(batch.states[0], batch.actions[0]) for batch in dataset.batches[-STARTS:]])
             is_read = np.isfinite(firsts).all(1)
             return firsts[is_read] if is_read.any() else self._belief.data.x[:1, : lags.state_dim]
-        states = known.first_states(balanced_normals(np.random.default_rng(0), (STARTS, known.state_dim)))
+        task = known if known.noise_std is not None else replace(known, noise_std=0.0)
+        states = task.first_states(balanced_normals(np.random.default_rng(0), (STARTS, known.state_dim)))
         return lags.at_rest(states, np.zeros((STARTS, known.action_dim)))
 
     @functools.cached_property

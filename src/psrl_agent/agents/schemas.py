@@ -13,7 +13,7 @@ from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.base import Identity
 from gp_mdp_envs.functions.kernel import Kernel
 from gp_mdp_envs.functions.prior import Prior
-from gp_mdp_envs.mdp.bumps import BlockMean, Bump, Bumps
+from gp_mdp_envs.mdp.bumps import BlockMean, Bump, Bumps, ClippedWaves, Projected
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.mpc import SamplingPlanner
@@ -35,11 +35,13 @@ SCHEMAS = {
     "Plant": Schema(
         Plant, "angles setpoints disturbances history physics limits constraints risk controller rate_limit move_cost"
     ),
-    "Prior": Schema(Prior, "kernel lengthscale signal_std mean noise_std blocks"),
+    "Prior": Schema(Prior, "kernel lengthscale signal_std mean noise_std blocks nuisance"),
     "Kernel": Schema(Kernel, "family lengthscale signal_std"),
     "Bump": Schema(Bump, "centre width height"),
     "Bumps": Schema(Bumps, "bumps"),
     "BlockMean": Schema(BlockMean, "of_block blocks"),
+    "ClippedWaves": Schema(ClippedWaves, "frequencies phases amplitudes bound"),
+    "Projected": Schema(Projected, "of_latent projection"),
     "GridPlanner": Schema(GridPlanner, "state_points action_points radius lookahead device"),
     "SamplingPlanner": Schema(SamplingPlanner, "lookahead population elites iterations particles colour device"),
     "ValuePlanner": Schema(ValuePlanner, "samples rounds waves device"),
@@ -81,6 +83,8 @@ class StoredWorld(msgspec.Struct, kw_only=True):
 
     def restored(self) -> EnvInterface:
         task = Task(**{name: decode(value) for name, value in self.task.items()}) if self.task else None
+        if task and self.task and self.task["reward"] == USERS_OWN:
+            task = dataclasses.replace(task, reward=_missing_reward)
         if task and self.own_mean:
             task = dataclasses.replace(task, prior=dataclasses.replace(task.known_prior, mean=_missing_mean))
         labels = Labels(self.labels, Timing(self.timing.time, self.timing.step, self.timing.period))
@@ -146,6 +150,7 @@ def _encode_task(task: Task) -> dict[str, Json]:
         "state_bounds": task.state_bounds,
         "reward": task.reward.function if task.reward else None,
         "prior": task.prior.of_error if task.prior else None,
+        "reward_prior": task.reward_prior,
     }
     return {name: encode(value) for name, value in fields.items()}
 
@@ -154,6 +159,10 @@ def _missing_mean(states: Array, actions: Array) -> Array:
     raise RuntimeError(
         "the saved agent's task had a function as its prior mean, and a file holds no code: call setup(env)"
     )
+
+
+def _missing_reward(states: Array, actions: Array) -> Array:
+    raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
 
 
 def _encode_space(space: gym.Space) -> Json:

@@ -22,6 +22,7 @@ from psrl_agent.agents.knowledge import Knowledge
 from psrl_agent.agents.problem import Believe, Bonus
 from psrl_agent.planning.mpc import Checked, MPCFeedback
 from psrl_agent.planning.plan import Plan
+from psrl_agent.planning.rewards import is_of_states
 
 VALUES_LAST = 3, 50  # steps, at least and at most. Within that, updates keep them until the data have grown by half
 PREDICTED = 20  # steps, for a policy that keeps no plan
@@ -34,6 +35,16 @@ class PlanStart(NamedTuple):
     state: Array | None = None
     earlier: tuple[Plan, ...] = ()
     """The last call's plans, if this one is to keep their values."""
+
+
+@dataclass
+class Outlook:
+    """What all calls of `policy` for one draw share."""
+
+    episodes_left: float
+    """After this one."""
+    explores: bool | None = None
+    """An algorithm's decision, once it has made one."""
 
 
 class Planned(NamedTuple):
@@ -60,8 +71,10 @@ class PolicyCall:
         believe_reward: Believe | None,
         draws: int | None,
         warm_start: dict[str, Array],
+        outlook: Outlook,
     ) -> None:
         """With no `believe_reward`, a known reward is left as it is."""
+        self.outlook = outlook
         self.belief, self.rng, self._problem, self._start = knowledge.belief, rng, knowledge.problem, start
         self._believe_reward, self._draws, self._warm_start = believe_reward, draws, warm_start
         self._reward_rng = rng.spawn(1)[0]
@@ -85,16 +98,24 @@ class PolicyCall:
         functions = list(dynamics) if isinstance(dynamics, Sequence) else [dynamics]
         if not functions or (len(functions) > 1 and not problem.uses_mpc):
             raise ValueError(f"only the MPC plans on several functions at once; plan got {len(functions)}")
-        task = problem.task_with(belief, self._believe_reward, self._reward_rng if problem.uses_mpc else rng)
+        last = earlier[len(self._plans)] if len(self._plans) < len(earlier) else None
+        if last and isinstance(last.policy, Solved) and is_of_states(last.mdp.task.reward):
+            task = last.mdp.task  # only its values would change, and they are kept
+        else:
+            has_own_stream = problem.uses_mpc or (belief.is_untold and belief.rewards)
+            task = problem.task_with(belief, self._believe_reward, self._reward_rng if has_own_stream else rng)
         mdp, scored = problem.mdp(belief, task, functions, bonus)
 
-        last = earlier[len(self._plans)] if len(self._plans) < len(earlier) else None
         if last and isinstance(last.policy, Solved) and last.mdp.extra_controls == mdp.extra_controls:
             policy: Policy = last.policy.revised(mdp)
         else:
             policy = problem.policy(belief, mdp, scored, rng, self._warm_start)
         self._plans.append(Plan(policy, mdp, step, problem.starts if state is None else lambda: state[None]))
         return self._plans[-1]
+
+    def discard(self, plan: Plan) -> None:
+        """The next call will not make it again."""
+        self._plans.remove(plan)
 
     def plan_on_mean(self) -> Plan:
         return self.plan(self.believed(lambda _: self.belief.posterior.mean_function(), self.rng), self.rng)

@@ -9,6 +9,7 @@ import numpy as np
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function, Sum
 from gp_mdp_envs.functions.blocks import Blockwise, block_columns
+from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.models.gp.auto import AutoPosterior
 from psrl_agent.models.gp.base import GP
@@ -16,7 +17,10 @@ from psrl_agent.models.gp.exact import ExactPosterior
 from psrl_agent.models.gp.local import LocalPosterior
 from psrl_agent.models.gp.sparse import SparsePosterior
 from psrl_agent.models.posterior import GPPosterior
+from psrl_agent.models.structure.fitted import FREQUENCIES, LEAST_NOISE, FittedPosterior
+from psrl_agent.models.structure.mixture import Component, MixturePosterior
 
+BOUND_DEVIATIONS = 2  # of an unknown reward's prior, within its bound
 POSTERIORS: dict[str, Callable[[GP], GPPosterior]] = {
     "auto": AutoPosterior,
     "exact": ExactPosterior,
@@ -35,7 +39,36 @@ class GPModel:
     def __call__(self, task: Task) -> GPPosterior:
         return self.under(GP.of(task))
 
+    def fitted(self, task: Task) -> FittedPosterior:
+        """Of the dynamics, or of a bandit's reward."""
+        x, y = np.zeros((0, task.input_dim)), np.zeros((0, task.output_dim))
+        return FittedPosterior(solver=self.under, x=x, y=y, states=task.state_dim)
+
+    def of_reward(self, task: Task) -> GPPosterior:
+        """Under the task's prior for it. Without one, rewards far from the data may well reach its bound."""
+        x, y = np.zeros((0, task.input_dim)), np.zeros((0, 1))
+        if (prior := task.reward_prior) is None:
+            least = task.reward_bound / BOUND_DEVIATIONS if np.isfinite(task.reward_bound) else 0.0
+            return FittedPosterior(solver=self.under, x=x, y=y, states=0, least_signal_std=least)
+        lengthscales = np.min([term.lengthscales(task.input_dim) for term in prior.terms(task.input_dim)], 0)
+        inputs = tuple(np.flatnonzero(np.isfinite(lengthscales)).tolist())
+        terms = tuple(
+            dataclasses.replace(term, lengthscale=tuple(term.lengthscales(task.input_dim)[[*inputs]]))
+            for term in prior.terms(task.input_dim)
+        )
+        noise = prior.noise_std or LEAST_NOISE * max(term.signal_std for term in terms)
+        component = Component(
+            earlier=self.under(GP(Prior(terms), noise, len(inputs), 1, frequencies=FREQUENCIES)),
+            inputs=inputs,
+            outputs=(0,),
+            matrix=np.zeros((task.input_dim, 1)),
+            lengthscales=lengthscales[[*inputs]],
+        )
+        return MixturePosterior(groups=[[component]], x=x, y=y)
+
     def under(self, gp: GP) -> GPPosterior:
+        if gp.prior.nuisance:
+            return self._factored(gp)
         if (blocks := gp.prior.blocks) > 1:
             input_dim, output_dim = gp.input_dim // blocks, gp.output_dim // blocks
             block = dataclasses.replace(gp, prior=gp.prior.of_block, input_dim=input_dim, output_dim=output_dim)
@@ -48,6 +81,21 @@ class GPModel:
 
             return BoTorchPosterior(gp)
         return POSTERIORS[self.posterior](gp)
+
+    def _factored(self, gp: GP) -> MixturePosterior:
+        components = [
+            Component(
+                earlier=self.under(
+                    dataclasses.replace(gp, prior=prior, input_dim=len(inputs), output_dim=len(outputs))
+                ),
+                inputs=inputs,
+                outputs=outputs,
+                matrix=np.zeros((gp.input_dim, len(outputs))),
+            )
+            for prior, inputs, outputs in gp.prior.factors(input_dim=gp.input_dim, output_dim=gp.output_dim)
+        ]
+        x, y = np.zeros((0, gp.input_dim)), np.zeros((0, gp.output_dim))
+        return MixturePosterior(groups=[[each] for each in components], x=x, y=y)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,9 @@ from torch import Tensor
 from gp_control.model.regressors import Lags
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Affine, Function, as_function
+from gp_mdp_envs.functions.factors import Factored
 from gp_mdp_envs.mdp.rewards import Reward, Terminal
+from gp_mdp_envs.mdp.task import Task
 from psrl_agent.models.posterior import Posterior
 
 
@@ -24,6 +26,25 @@ class LearnedReward(Reward):
         if self._terminal is None:
             return rewards
         return rewards.lerp(rewards.new_tensor(self._bonus), self._terminal(x[:, : self.state_dim]))
+
+
+class BoundedReward(Reward):
+    """A function from the posterior of a stated task's reward, clipped to that task's bound."""
+
+    def __init__(self, function: Function, task: Task) -> None:
+        self.state_dim, self.action_dim = task.state_dim, task.action_dim
+        self._learned, self._bound = function, task.reward_bound
+        reads = function.dependence[0] if isinstance(function, Factored) else np.ones(task.input_dim, dtype=bool)
+        self.inputs = tuple(np.flatnonzero(reads).tolist())
+        self.ignores_actions = not reads[task.state_dim :].any()
+
+    def evaluate(self, x: Tensor) -> Tensor:
+        return self._learned.evaluate(x)[:, 0].clamp(-self._bound, self._bound)
+
+
+def is_of_states(reward: object) -> bool:
+    """Whether it is a learned reward that no action changes."""
+    return isinstance(reward, BoundedReward) and reward.ignores_actions
 
 
 class OfPresent(Reward):

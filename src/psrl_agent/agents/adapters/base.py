@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import pickle
 import warnings
 from abc import ABC, abstractmethod
@@ -188,13 +189,13 @@ def _require_one_problem(tasks: list[Task]) -> None:
         for name, (ours, theirs) in {
             "noise_std": (task.noise_std, first.noise_std),
             "horizon": (task.horizon, first.horizon),
-            "start": (task.start, first.start),
+            "start": (_start(task), _start(first)),
             "state_bounds": (task.state_bounds, first.state_bounds),
         }.items():
             if not np.array_equal(ours, theirs):
                 raise _several_problems(name)
         rng = generator(0, Stream.ORACLE)
-        states = first.bounded(first.start[0] + rng.normal(size=(64, first.state_dim)))
+        states = first.bounded(_start(first)[0] + rng.normal(size=(64, first.state_dim)))
         actions = rng.uniform(first.action_low, first.action_high, (64, first.action_dim))
         if (
             task.reward
@@ -202,6 +203,11 @@ def _require_one_problem(tasks: list[Task]) -> None:
             and not np.allclose(task.reward(states, actions), first.reward(states, actions))
         ):
             raise _several_problems("reward")
+
+
+def _start(task: Task) -> tuple[Array, Array]:
+    """With no noise where that is not told."""
+    return (dataclasses.replace(task, noise_std=0.0) if task.noise_std is None else task).start
 
 
 def _several_problems(name: str) -> ValueError:

@@ -255,7 +255,8 @@ def _impossible(states: Array, task: Task) -> Array:
     if task.is_bandit or not len(states) or not is_sized_by_prior(task):
         return np.zeros(states.shape, dtype=bool)
     prior = task.known_prior.of_block
-    x = np.full((1, task.input_dim // task.known_prior.blocks), max(np.abs(states).max(), task.action_bound))
+    inputs = task.known_prior.block_inputs(state_dim=task.state_dim, input_dim=task.input_dim)
+    x = np.full(inputs[:1].shape, max(np.abs(states).max(), task.action_bound))
     step = UNREACHABLE * math.sqrt(float(prior.variance(torch.from_numpy(x))[0]) + np.max(task.noise_std) ** 2)
     start = 0.0 if task.start_mean is None and task.start_std is None else np.abs(task.start).T @ [1, UNREACHABLE]
     return np.asarray(np.abs(states) > start + step * (task.horizon if prior.mean == "state" else 1))

@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium as gym
 
 
-def has_stated_prior(env: gym.Env) -> bool:
+def is_one_of_our_ids(env: gym.Env) -> bool:
     """Whether it is of the kind that baselines are tuned on. It may be anyone's environment."""
     task = getattr(env.unwrapped, "gp_mdp_task", None)
-    return task is not None and task.prior is not None
+    return task is not None and (task.prior is not None or task.withholds_prior)
 
 
 class Baseline(ABC):

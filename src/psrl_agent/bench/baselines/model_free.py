@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from psrl_agent.bench.baselines.base import Baseline, has_stated_prior
+from psrl_agent.bench.baselines.base import Baseline, is_one_of_our_ids
 from psrl_agent.bench.specs.spelling import keywords_of
 
 
@@ -51,7 +51,7 @@ class SB3Baseline(Baseline):
     adam: dict[str, Any] = field(default_factory=dict)
 
     def settings_for(self, env: gym.Env) -> dict[str, Any]:
-        if not has_stated_prior(env):
+        if not is_one_of_our_ids(env):
             return dict(self.general)
         task = env.unwrapped.get_wrapper_attr("gp_mdp_task")
         # Keep the waits the same in episodes, and the discount's reach in proportion.

@@ -9,7 +9,7 @@ import gymnasium as gym
 from psrl_agent.agents.agent import Agent
 from psrl_agent.agents.algorithms import GPPSRL, GPGreedy
 from psrl_agent.agents.settings import Settings
-from psrl_agent.bench.baselines.base import Baseline, has_stated_prior
+from psrl_agent.bench.baselines.base import Baseline, is_one_of_our_ids
 from psrl_agent.bench.specs.spelling import keywords_of
 from psrl_agent.models.ensemble import EnsembleModel
 
@@ -29,7 +29,7 @@ class Pets(Baseline):
         return [*GENERAL, *(name for name in keywords_of(Settings)[0] if name not in ("seed", "model"))]
 
     def settings_for(self, env: gym.Env) -> dict[str, Any]:
-        return dict(TUNED if has_stated_prior(env) else GENERAL)
+        return dict(TUNED if is_one_of_our_ids(env) else GENERAL)
 
 
 AVERAGED = Pets(GPGreedy)

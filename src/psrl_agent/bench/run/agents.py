@@ -13,6 +13,7 @@ from gp_mdp_envs.checks import Array
 from gp_mdp_envs.envs.layers import truth_of
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.planning import Policy, act_with_memory
+from gp_mdp_envs.mdp.process import Embedded
 from gp_mdp_envs.planners.extent import sized
 from gp_mdp_envs.seeding import Stream, generator
 from psrl_agent.agents.agent import Agent
@@ -141,19 +142,20 @@ _OracleState = tuple[int, Array | None]
 
 
 class _Oracle:
-    """The agents' planner on the true f. Its regret is the floor that planning sets for them."""
+    """The agents' planner on the true f of the latent states. Its regret is the floor that planning sets for them."""
 
     def __init__(self, sealed: SealedEnv, truth: gym.Env, seed: int, *, planner: str = "auto") -> None:
         if (mdp := truth_of(truth)) is None:
             raise ValueError("agent 'oracle' needs the true dynamics, which only gp_mdp_envs environments have")
         self._env = sealed
         self._mdp = mdp
+        self._latent = mdp.latent if isinstance(mdp, Embedded) else mdp
         self._rng = generator(seed, Stream.AGENT)
-        self._planner = planner_for_truth(Settings(planner=planner).planner, mdp.task)
+        self._planner = planner_for_truth(Settings(planner=planner).planner, self._latent.task)
 
     @functools.cached_property
     def _policy(self) -> Policy:
-        return self._planner.plan(sized(self._mdp), self._rng)
+        return self._planner.plan(sized(self._latent), self._rng)
 
     def learn(self, total_timesteps: int) -> None:
         horizon = self._mdp.task.horizon
@@ -167,5 +169,8 @@ class _Oracle:
         self, observation: Array, state: _OracleState | None = None, deterministic: bool = True
     ) -> tuple[Array, _OracleState]:
         step, memory = state or (0, None)
-        actions, memory = act_with_memory(self._policy, step, self._mdp.task.states_of(observation)[None], memory)
+        states = self._mdp.task.states_of(observation)[None]
+        if isinstance(self._mdp, Embedded):
+            states = self._mdp.latent_of(states)
+        actions, memory = act_with_memory(self._policy, step, states, memory)
         return actions[0].astype(np.float32), (step + 1, memory)

@@ -24,7 +24,7 @@ from gp_mdp_envs import RecordRegret, Solution
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.bench.run.agents import all_settings, make_agent
-from psrl_agent.bench.run.sealed_env import SealedEnv, make_env, sealed_env
+from psrl_agent.bench.run.sealed_env import SealedEnv, make_env, recorded, sealed_env
 from psrl_agent.bench.run.solves import solved
 from psrl_agent.bench.specs.spec import EnvSpec, Extras, Run, refuse_past
 from psrl_agent.bench.store.folder import Trajectory, packed
@@ -87,7 +87,7 @@ def record_of(run: Run, env: gym.Env, solution: Solution | None) -> tuple[Finish
     agent = make_agent(run.agent, sealed, seed=run.agent_seed, truth=env)
     evaluation = Evaluation(run, solution, agent)
     settings = all_settings(run.agent, agent)
-    episodes = sealed._record(lambda: agent.learn(run.episodes * sealed.horizon), evaluation)
+    episodes = recorded(sealed, lambda: agent.learn(run.episodes * sealed.horizon), evaluation)
     if not np.isfinite(episodes["return"]).all():
         raise ValueError("an episode's return was NaN or infinite")
     record: FinishedRun = {

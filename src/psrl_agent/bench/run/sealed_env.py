@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, SupportsFloat
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from gp_mdp_envs.envs import catalog
 from gp_mdp_envs.envs.base import TaskEnv
-from gp_mdp_envs.envs.layers import time_limit, truth_of
+from gp_mdp_envs.envs.layers import core_of, time_limit
 from gp_mdp_envs.envs.mdp_env import MDPEnv
 from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.agents.adapters import old_api
@@ -62,97 +63,117 @@ def _is_a_family(env: Any) -> bool:
 
 
 class SealedEnv(gym.Env):
-    """Gives every agent the same episodes, records them, and shows the agent only what a learner may know.
+    """Gives every agent the same episodes, and shows it only what a learner may know.
 
-    It is not a wrapper, so `unwrapped` and `get_wrapper_attr` lead neither to f nor to the regret.
+    It is not a wrapper, and none of its attributes leads to f, to the regret or to what the task does not tell.
     """
 
     def __init__(self, env: gym.Env, *, seed: int, episodes: int, seed_bits: int = WIDE_SEEDS) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.action_space.seed(derived_seed(seed, Stream.RANDOM_PLAY))
-        if mdp := truth_of(env):
-            self.task = self.gp_mdp_task = mdp.task
-            self.horizon = self.task.horizon
+        if core := core_of(env):
+            self.horizon = min(core.task.horizon, time_limit(env) or core.task.horizon)
+            is_cut = self.horizon < core.task.horizon
+            self.task = self.gp_mdp_task = dataclasses.replace(core.task, horizon=self.horizon) if is_cut else core.task
         else:
             self.horizon = time_limit(env) or 0
             self.spec = gym.envs.registration.EnvSpec("SealedEnv-v0", max_episode_steps=self.horizon or None)
-        self.__env = env
-        self.__is_ours = mdp is not None
-        self.__seed = seed
-        self.__seed_bits = seed_bits
-        self.__episodes = episodes
-        self.__columns: Episodes = {"steps": [], "return": [], "regret": [], "seconds": [], "success": []}
-        self.__steps = 0
-        self.__return = 0.0
-        self.__clock = 0.0
-        self.__evaluate: Callable[[int], None] = lambda played: None
+        _RECORDERS[self] = _Recorder(env, seed=seed, episodes=episodes, seed_bits=seed_bits)
 
     def __getstate__(self) -> None:
         raise TypeError("a benchmark's environment cannot be copied or pickled: a copy would simulate the true f")
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        if self.__steps:
+        return _RECORDERS[self].reset(options)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        recorder = _RECORDERS[self]
+        outcome = recorder.step(action)
+        if recorder.is_ours:
+            self.gp_mdp_receipt = recorder.env.get_wrapper_attr("gp_mdp_receipt")
+        return outcome
+
+
+def recorded(sealed: SealedEnv, train: Callable[[], object], evaluate: Callable[[int], None]) -> Episodes:
+    """One column per measure and one row per episode, of all that `train()` plays."""
+    return _RECORDERS[sealed].record(train, evaluate)
+
+
+class _Recorder:
+    """What lies behind a sealed environment."""
+
+    def __init__(self, env: gym.Env, *, seed: int, episodes: int, seed_bits: int) -> None:
+        self.env, self.is_ours = env, core_of(env) is not None
+        self._seed, self._seed_bits, self._episodes = seed, seed_bits, episodes
+        self._columns: Episodes = {"steps": [], "return": [], "regret": [], "seconds": [], "success": []}
+        self._steps = 0
+        self._return = 0.0
+        self._clock = 0.0
+        self._evaluate: Callable[[int], None] | None = None
+
+    def reset(self, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
+        if self._steps:
             raise RuntimeError("the agent reset in the middle of an episode; a benchmark scores whole episodes")
         if options:
             raise ValueError(
                 f"a benchmark gives every agent the same episodes, so reset takes no options; got {options!r}"
             )
-        own = derived_seed(self.__seed, Stream.BENCH_EPISODES, len(self.__columns["steps"])) % 2**self.__seed_bits
+        own = derived_seed(self._seed, Stream.BENCH_EPISODES, len(self._columns["steps"])) % 2**self._seed_bits
         with old_api.explained():
-            first = self.__env.reset(seed=own)
+            first = self.env.reset(seed=own)
         observation = copy.deepcopy(old_api.first_observation(first))
-        if self.__is_ours:
+        if self.is_ours:
             first[1].pop("regret", None)
         return observation, first[1]
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if not self.__steps:  # only now has every agent learned from the last episode
+        if self._evaluate and not self._steps:  # only now has every agent learned from the last episode
             before = time.perf_counter()
-            self.__evaluate(len(self.__columns["steps"]))
-            self.__clock += time.perf_counter() - before
-        if len(self.__columns["steps"]) == self.__episodes:
+            self._evaluate(len(self._columns["steps"]))
+            self._clock += time.perf_counter() - before
+        if len(self._columns["steps"]) == self._episodes:
             raise BudgetSpent
-        if isinstance(space := self.action_space, gym.spaces.Discrete) and not 0 <= action - space.start < space.n:
+        if isinstance(space := self.env.action_space, gym.spaces.Discrete) and not 0 <= action - space.start < space.n:
             raise ValueError(f"the agent played {action}, which is not in {space}")
         before = time.perf_counter()
         with old_api.explained():
-            observation, reward, terminated, truncated, info = self.__env.step(action)
-        self.__steps += 1
-        self.__return += np.asarray(reward, dtype=float).item()
-        regret = None
-        if self.__is_ours:
-            regret = info.pop("regret", None)
-            self.gp_mdp_receipt = self.__env.get_wrapper_attr("gp_mdp_receipt")
+            observation, reward, terminated, truncated, info = self.env.step(action)
+        self._steps += 1
+        self._return += np.asarray(reward, dtype=float).item()
+        regret = info.pop("regret", None) if self.is_ours else None
         if terminated or truncated:
             # The last step is where scoring happens, and that is not the agent's time.
-            self.__end_episode(regret=regret, seconds=before - self.__clock, success=info.get("is_success"))
+            self._end_episode(regret=regret, seconds=before - self._clock, success=info.get("is_success"))
         # An environment may reuse its buffer, which a vector's reset would then overwrite.
         return copy.deepcopy(observation), reward, terminated, truncated, info
 
-    def __end_episode(self, *, regret: float | None, seconds: float, success: object) -> None:
-        self.__columns["steps"].append(self.__steps)
-        self.__columns["return"].append(self.__return)
-        self.__columns["regret"].append(regret)
-        self.__columns["seconds"].append(seconds)
-        self.__columns["success"].append(None if success is None else bool(success))
-        self.__steps = 0
-        self.__return = 0.0
-        self.__clock = time.perf_counter()
-
-    def _record(self, train: Callable[[], object], evaluate: Callable[[int], None]) -> Episodes:
-        """One column per measure and one row per episode, of all that `train()` plays."""
-        self.__evaluate = evaluate
-        self.__clock = time.perf_counter()
+    def record(self, train: Callable[[], object], evaluate: Callable[[int], None]) -> Episodes:
+        self._evaluate = evaluate
+        self._clock = time.perf_counter()
         try:
             train()
         except BudgetSpent:
             pass
         finally:
-            self.__env.close()
-        if len(self.__columns["steps"]) < self.__episodes:
-            raise RuntimeError(f"the agent stopped after {len(self.__columns['steps'])} of {self.__episodes} episodes")
-        evaluate(self.__episodes)
-        if all(each is None for each in self.__columns["success"]):
-            del self.__columns["success"]
-        return self.__columns
+            self._evaluate = None  # it leads to the sealed environment, which would then never be freed
+            self.env.close()
+        if len(self._columns["steps"]) < self._episodes:
+            raise RuntimeError(f"the agent stopped after {len(self._columns['steps'])} of {self._episodes} episodes")
+        evaluate(self._episodes)
+        if all(each is None for each in self._columns["success"]):
+            del self._columns["success"]
+        return self._columns
+
+    def _end_episode(self, *, regret: float | None, seconds: float, success: object) -> None:
+        self._columns["steps"].append(self._steps)
+        self._columns["return"].append(self._return)
+        self._columns["regret"].append(regret)
+        self._columns["seconds"].append(seconds)
+        self._columns["success"].append(None if success is None else bool(success))
+        self._steps = 0
+        self._return = 0.0
+        self._clock = time.perf_counter()
+
+
+_RECORDERS: weakref.WeakKeyDictionary[SealedEnv, _Recorder] = weakref.WeakKeyDictionary()

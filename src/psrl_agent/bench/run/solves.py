@@ -51,7 +51,8 @@ def _path_of(env: gym.Env) -> Path | None:
     if spec is None or spec.id not in CATALOG or spec.entry_point != CATALOG[spec.id].single:
         return None
     try:
-        mdp = json.dumps([spec.id, spec.kwargs, spec.max_episode_steps], sort_keys=True)
+        arguments = {name: value for name, value in spec.kwargs.items() if name not in ("tell", "nuisance")}
+        mdp = json.dumps([spec.id, arguments, spec.max_episode_steps], sort_keys=True)
     except TypeError:
         return None
     folder = Path(os.environ.get("PSRL_CACHE") or platformdirs.user_cache_path("gp-psrl"))

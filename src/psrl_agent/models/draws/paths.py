@@ -96,7 +96,7 @@ def _rbf_nodes(half_width: float, tolerance: float) -> int:
     return 1 + int(np.sum(omitted > tolerance**2)) if half_width < highest / 4 else highest
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=128)
 def _spline_from_every_other(
     kernels: tuple[Kernel, ...], column: int, input_dim: int, axis: tuple[float, ...], tolerance: float
 ) -> Tensor | None:
@@ -108,7 +108,7 @@ def _spline_from_every_other(
     return spline if variance <= tolerance**2 else None
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=128)
 def _fewer_actions(
     kernels: tuple[Kernel, ...],
     input_dim: int,
@@ -130,7 +130,7 @@ def _fewer_actions(
     return nodes, splines
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=256)
 def _spline_nodes(kernels: tuple[Kernel, ...], column: int, input_dim: int, width: float, tolerance: float) -> int:
     """The fewest from which a spline misses a draw by no more than actions allow, or else MOST_ACTIONS."""
     for count in (5, 7, 9, 11, 13, 17, 25, 33, 49, 65, 97, 129):

@@ -1,0 +1,1 @@
+"""A GP for each output, which learns its kernel and the inputs that it depends on."""
