@@ -39,6 +39,7 @@ nav:
       - Environments: environments.md
       - Your own problem: own_problems.md
       - Agents: agents.md
+      - When the prior is not told: untold.md
       - An agent on a plant: plants.md
       - Extending: extending.md
       - Benchmarks: benchmarks.md

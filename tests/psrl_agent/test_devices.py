@@ -52,6 +52,8 @@ def use(agent, env):
         (GPPSRL, {"exploration": 0.5, "redraw_every": 2}, {"id": "GPMDP-v0", "horizon": 3, "kernel": "matern52"}),
         (GPGreedy, {"planner": VALUE}, {"id": "GPMDP-Factored-v0", "horizon": 3, "blocks": 2}),
         (GPPSRL, {"prior": "fit"}, SHORT | {"horizon": 8}),
+        (GPPSRL, {"exploration": 0.5, "update_every": 1}, SHORT | {"horizon": 10, "tell": (), "nuisance": 2}),
+        (GPUCRL, {}, {"id": "GPMDP-Reward-v0", "horizon": 3, "state_dim": 1, "action_dim": 1}),
         *[(algorithm, {}, {"id": "GPBandit-v0"}) for algorithm in (GPTS, GPUCB)],
     ],
 )

@@ -247,7 +247,7 @@ def _first_posterior(
         if regressors.is_plain and (settings.model or known.state_bounds is None):
             return given, methods
         return _learned(GivenLearner(**vars(default), posterior=given, methods=methods), fit), methods
-    if _is_untold(stated, settings):
+    if _is_untold(stated, settings) and fit is None:  # a file's fit stands
         return ours.fitted(known), METHODS
     if (settings.posterior, settings.sampler) != ("auto", "auto") or (stated.prior and regressors.is_plain):
         return _learned(SolverLearner(**vars(default), solver=ours.under), fit), METHODS
@@ -257,15 +257,15 @@ def _first_posterior(
 
 
 def _is_untold(stated: Task, settings: Settings) -> bool:
-    """Whether it is one of our ids, with something to find out besides a function under a prior on all inputs.
+    """Whether it is a stated task with something to find out, besides a function under a prior on all inputs.
 
-    A plant needs `gp_control`'s model, and so keeps to that.
+    Plants and bounded states need `gp_control`'s model.
     """
-    if stated.outlasts_horizon or settings.plant:
+    if stated.outlasts_horizon or stated.state_bounds or settings.plant:
         return False
     prior = settings.prior if isinstance(settings.prior, Prior) else stated.prior
     lacks_reward = not (stated.reward or settings.reward or stated.is_bandit)
-    return stated.withholds_prior or lacks_reward or bool(prior and (settings.fits_prior or prior.nuisance))
+    return stated.withholds_prior or settings.fits_prior or lacks_reward or bool(prior and prior.nuisance)
 
 
 def _ours(settings: Settings) -> GPModel:

@@ -160,6 +160,14 @@ def test_a_version_3_file_keeps_its_fit_whatever_the_defaults_become(monkeypatch
     assert agent.predict([0.0], deterministic=True)[0] > 0
 
 
+def test_a_version_3_file_keeps_the_fit_that_it_made_on_one_of_our_ids():
+    agent = GPPSRL.load(FIXTURES / "fitted-agent-v3.zip")
+    expected = json.loads((FIXTURES / "fitted-agent-v3.json").read_text())
+    np.testing.assert_allclose(agent.posterior.mean(expected["x"]), expected["mean"], atol=1e-6)
+    np.testing.assert_allclose(agent.posterior.std(expected["x"]), expected["std"], atol=1e-6)
+    assert len(agent.learn(gym.make("GPMDP-1D-v0"), episodes=1).history) == 3
+
+
 def test_a_version_4_file_keeps_its_segments_its_missing_readings_and_its_model_in_service(monkeypatch):
     monkeypatch.setattr(posterior, "select", None)
     agent = GPPSRL.load(FIXTURES / "agent-v4.zip", reward=lambda s, a: -abs(s[:, 0] - s[:, 1]))

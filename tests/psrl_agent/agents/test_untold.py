@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from training import reloaded
 
-from gp_mdp_envs import MDP, Function, Prior, RecordRegret
+from gp_mdp_envs import MDP, Function, MDPEnv, Prior, RecordRegret, Task
 from gp_mdp_envs.mdp.rewards import Reward
 from psrl_agent import GPPSRL, GPGreedy, OnlinePSRL
 from psrl_agent.agents.algorithms import ALGORITHMS
@@ -29,6 +29,16 @@ def test_every_algorithm_plans_on_what_it_is_told(name, tell):
     agent = ALGORITHMS[name](seed=0).learn(short(tell=tell, nuisance=1), episodes=2)
     assert (agent.task.prior is None, agent.task.reward is None) == ("prior" not in tell, "reward" not in tell)
     assert np.isfinite(agent.start_episode().plans[0].value) and len(agent.posterior.inputs) == 18
+
+
+def test_a_problem_of_ones_own_gets_the_same_model_by_asking_for_a_fit():
+    task = Task(
+        state_dim=2, horizon=15, action_low=[-1], action_high=[1], noise_std=0.02, reward=lambda s, a: -abs(s[:, 1] - 1)
+    )
+    env = MDPEnv(MDP(task, lambda s, a: np.c_[np.cos(3 * s[:, 1]), s[:, 1] + 0.3 * a[:, 0]]))
+    agent = OnlinePSRL(seed=0, prior="fit").learn(env, episodes=5)
+    assert (agent.check().dependence.loc["coordinate 1"] > 0.5).tolist() == [False, True, True]
+    assert agent.history[-1]["return"] > -3.5  # the best is about −2.4
 
 
 def test_a_bandit_with_no_prior():
