@@ -101,7 +101,8 @@ class TaskEnv(KeepsSpec, gym.Env[Array, Array]):
         actions = rng.uniform(task.action_low, task.action_high, (16, task.action_dim))
         values = function(np.hstack([states, actions])).ravel()
         if task.reward and not told_task.reward:
-            values = np.r_[values, task.reward(states + np.arange(-8, 8)[:, None], actions)]
+            line = np.outer(np.arange(-70, 71), np.ones(task.state_dim))  # as far as a hidden reward may lie
+            values = np.r_[values, task.reward(line, actions[0])]
         return hashlib.sha256(" ".join(f"{value:.3e}" for value in values).encode()).hexdigest()[:8]
 
     def _use_mdp(self, options: Mapping[str, object]) -> None:

@@ -77,7 +77,7 @@ def _clear_wrappers_specs(env: gym.Env) -> None:
 def _plain(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic | torch.Tensor):
         return value.tolist()
-    if isinstance(value, range):
+    if isinstance(value, range | set | frozenset):
         return list(value)
     if type(value) is list or type(value) is tuple:
         return type(value)(map(_plain, value))

@@ -745,7 +745,8 @@ class Agent:
         on_mean: bool,
     ) -> PolicyCall:
         def believe_reward(posterior: Posterior, rng: np.random.Generator) -> Function:
-            return posterior.mean_function() if on_mean else self.believe_reward(posterior, rng, episode)
+            is_greedy = on_mean or outlook.explores is False
+            return posterior.mean_function() if is_greedy else self.believe_reward(posterior, rng, episode)
 
         return PolicyCall(
             knowledge,

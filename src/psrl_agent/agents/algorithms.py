@@ -11,6 +11,7 @@ from gp_mdp_envs.functions.base import Function, as_function, has_sizes
 from gp_mdp_envs.mdp.planning import Policy, Solved
 from gp_mdp_envs.mdp.task import Task
 from psrl_agent.agents.agent import Agent
+from psrl_agent.importing import is_ours
 from psrl_agent.models.draws.combined import OptimisticDynamics, UpperBound, shrunk
 from psrl_agent.models.posterior import Posterior
 from psrl_agent.planning.gain import exploring_pays
@@ -68,27 +69,23 @@ class OnlinePSRL(GPPSRL):
         self.own_settings["time_sensitive"] = checks.flag("time_sensitive", time_sensitive)
 
     def policy(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Policy:
-        call, plan = self._call, super().policy(posterior, rng, episode)
-        if call is None or call.outlook.explores is not None or not self._weighs(plan):
+        if (call := self._call) and call.outlook.explores is False:
+            return call.plan_on_mean()
+        plan = super().policy(posterior, rng, episode)
+        if call is None or call.outlook.explores or not isinstance(plan, Plan) or not self._weighs(plan):
             return plan
-        outlook = call.outlook
-        outlook.explores = False
-        greedy = super().policy(posterior, rng, episode)
-        assert isinstance(plan, Plan) and isinstance(greedy, Plan)
-        outlook.explores = exploring_pays(plan, greedy, outlook.episodes_left)
-        call.discard(greedy if outlook.explores else plan)
-        return plan if outlook.explores else greedy
+        call.outlook.explores = False  # so that the reward is the mean too
+        greedy = call.plan_on_mean()
+        call.outlook.explores = exploring_pays(plan, greedy, call.outlook.episodes_left)
+        call.discard(greedy if call.outlook.explores else plan)
+        return plan if call.outlook.explores else greedy
 
-    def believe(self, posterior: Posterior, rng: np.random.Generator, episode: int) -> Function:
-        if self._call and self._call.outlook.explores is False:
-            return posterior.mean_function()
-        return super().believe(posterior, rng, episode)
-
-    def _weighs(self, plan: Policy) -> bool:
-        """Only those planners know a whole episode's value."""
-        has_value = isinstance(plan, Plan) and isinstance(plan.policy, Solved) and not self.task.outlasts_horizon
+    def _weighs(self, plan: Plan) -> bool:
+        """Only those planners know a whole episode's value, and a subclass's beliefs need not be draws."""
+        has_value = isinstance(plan.policy, Solved) and not self.task.outlasts_horizon
+        draws = is_ours(self.believe.__module__) and not self._has_own_reward
         has_mean = "mean_function" in self._present_call().belief.methods
-        return bool(self.own_settings["time_sensitive"] and has_value and has_mean)
+        return bool(self.own_settings["time_sensitive"] and has_value and draws and has_mean)
 
 
 class GPBestDraw(GPPSRL):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import msgspec
 import numpy as np
+from torch import Tensor
 
 from gp_control.data.frames import Timing
 from gp_control.storage import StoredFit, StoredService
@@ -14,6 +15,7 @@ from gp_mdp_envs.envs.base import Identity
 from gp_mdp_envs.functions.kernel import Kernel
 from gp_mdp_envs.functions.prior import Prior
 from gp_mdp_envs.mdp.bumps import BlockMean, Bump, Bumps, ClippedWaves, Projected
+from gp_mdp_envs.mdp.rewards import Reward
 from gp_mdp_envs.mdp.task import Task
 from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.mpc import SamplingPlanner
@@ -84,7 +86,7 @@ class StoredWorld(msgspec.Struct, kw_only=True):
     def restored(self) -> EnvInterface:
         task = Task(**{name: decode(value) for name, value in self.task.items()}) if self.task else None
         if task and self.task and self.task["reward"] == USERS_OWN:
-            task = dataclasses.replace(task, reward=_missing_reward)
+            task = dataclasses.replace(task, reward=_MissingReward(task))
         if task and self.own_mean:
             task = dataclasses.replace(task, prior=dataclasses.replace(task.known_prior, mean=_missing_mean))
         labels = Labels(self.labels, Timing(self.timing.time, self.timing.step, self.timing.period))
@@ -161,8 +163,15 @@ def _missing_mean(states: Array, actions: Array) -> Array:
     )
 
 
-def _missing_reward(states: Array, actions: Array) -> Array:
-    raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
+class _MissingReward(Reward):
+    """It was code, and stays so in a later file."""
+
+    def __init__(self, task: Task) -> None:
+        self.state_dim, self.action_dim, self.ignores_actions = task.state_dim, task.action_dim, False
+        self.function = self.__call__
+
+    def evaluate(self, x: Tensor) -> Tensor:
+        raise ValueError("the saved agent's task had its own reward: pass reward= to load, or call setup(env)")
 
 
 def _encode_space(space: gym.Space) -> Json:

@@ -1,7 +1,7 @@
 """The MDP to plan on where one of our ids leaves something untold, or has nuisance states."""
 
 import functools
-import math
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,6 +17,7 @@ from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import WithBonus
 from gp_mdp_envs.mdp.scales import Scales, scales_of, scales_within
 from gp_mdp_envs.mdp.task import Task
+from gp_mdp_envs.planners.extent import LONGEST_PLAN, WAVES, reach_by_step
 from gp_mdp_envs.planners.grid.planner import GridPlanner
 from gp_mdp_envs.planners.value.planner import ValuePlanner
 from psrl_agent.agents.belief import Belief
@@ -24,11 +25,12 @@ from psrl_agent.agents.problem import Believe, Problem
 from psrl_agent.models.structure.fitted import mixture_of
 from psrl_agent.planning.blocks import BlockPolicy, affordable_blocks, block_mdps
 from psrl_agent.planning.choice import TaskTraits, choose_planner
-from psrl_agent.planning.interactions import Terms, terms_of
+from psrl_agent.planning.interactions import Terms, probes, terms_of
 from psrl_agent.planning.rewards import BoundedReward
 
 ROOM = 0.5  # on each side of the data, in their range
 GOAL_PROBES = 2**14
+FARTHEST = 1e6  # that unstable dynamics are followed
 
 
 class UntoldProblem(Problem):
@@ -88,7 +90,7 @@ class UntoldProblem(Problem):
 
     @functools.cached_property
     def _terms(self) -> Terms:
-        return terms_of(self.task.reward, self._of_inputs(self._around_data))
+        return terms_of(self.task.reward, self._of_inputs(self._around_data), self._of_inputs(self._within_reach))
 
     @functools.cached_property
     def _planner(self) -> Planner | MPC:
@@ -127,19 +129,34 @@ class UntoldProblem(Problem):
         low, high = np.nanmin(seen, 0), np.nanmax(seen, 0)
         return low - ROOM * (high - low), high + ROOM * (high - low)
 
+    @functools.cached_property
+    def _within_reach(self) -> Box:
+        """Generously: as if every step were the largest so far, or as large as the prior allows."""
+        task, data, (low, high) = self.task, self._belief.dataset, self._around_data
+        if data.size:
+            reach = task.horizon * np.nanmax(np.abs(data.kept().next_states - data.kept().states), 0)
+            low, high = low - reach, high + reach
+        if task.prior:
+            rng = np.random.default_rng(0)
+            drawn = MDP(
+                task,
+                task.prior.draw(rng, input_dim=task.input_dim, output_dim=task.output_dim, shared_frequencies=WAVES),
+            )
+            *_, corners = itertools.islice(reach_by_step(drawn, FARTHEST, rng), min(task.horizon, LONGEST_PLAN))
+            low, high = np.minimum(low, corners[0]), np.maximum(high, corners[1])
+        return low, high
+
     def _with_goal(self, told: Box | None) -> Box:
         """With the nearest states that pay about the most, if the reward is known."""
-        task, rng = self.task, np.random.default_rng(0)
-        low, high = self._around_data
+        task, (low, high) = self.task, self._around_data
         if task.reward:
-            reach = (high - low) * math.sqrt(task.horizon) / 2
-            probes = rng.uniform(*self._of_inputs((low - reach, high + reach)), (GOAL_PROBES, task.input_dim))
+            rows = probes(self._of_inputs((low, high)), self._of_inputs(self._within_reach), (1, GOAL_PROBES))[0]
             for term in self._terms:
-                x = np.where(np.isin(range(task.input_dim), term), probes, np.mean(self._of_inputs((low, high)), 0))
+                x = np.where(np.isin(range(task.input_dim), term), rows, np.mean(self._of_inputs((low, high)), 0))
                 paid, states = task.reward.evaluate(torch.from_numpy(x)).numpy(), x[:, : task.state_dim]
                 good = states[paid >= paid.max() - 0.1 * (paid.max() - np.median(paid))]
                 goal = good[(np.abs(good - (low + high) / 2) / (high - low)).max(1).argmin()]
-                room = (self._around_data[1] - self._around_data[0]) / 4
+                room = np.maximum(self._around_data[1] - self._around_data[0], np.abs(goal - task.start[0])) / 4
                 low, high = np.minimum(low, goal - room), np.maximum(high, goal + room)
         if told:
             low, high = np.minimum(low, told[0]), np.maximum(high, told[1])

@@ -22,6 +22,7 @@ from systems import HEATER_SPACES, Slider, heater_log, level_reward, run_fed_tan
 from training import fed_tank_agent, observed_fed_tank_agent, reloaded
 
 from gp_control.model import posterior
+from gp_control.strategy import compile_inner_loops
 from psrl_agent import GPPSRL, GPTS, GPUCRL, GPGreedy, GridPlanner, Plant, Prior, SamplingPlanner
 from psrl_agent.agents.schemas import SCHEMAS
 from psrl_agent.cli import main
@@ -151,6 +152,7 @@ def test_a_version_2_file_opens_whole_and_goes_on():
 
 
 def test_a_version_3_file_keeps_its_fit_whatever_the_defaults_become(monkeypatch):
+    compile_inner_loops()  # which fits a toy plant
     monkeypatch.setattr(posterior, "REFIT_GROWTH", 1.0)
     monkeypatch.setattr(posterior, "select", None)
     agent = GPPSRL.load(FIXTURES / "agent-v3.zip")
@@ -169,6 +171,7 @@ def test_a_version_3_file_keeps_the_fit_that_it_made_on_one_of_our_ids():
 
 
 def test_a_version_4_file_keeps_its_segments_its_missing_readings_and_its_model_in_service(monkeypatch):
+    compile_inner_loops()
     monkeypatch.setattr(posterior, "select", None)
     agent = GPPSRL.load(FIXTURES / "agent-v4.zip", reward=lambda s, a: -abs(s[:, 0] - s[:, 1]))
     expected, data = json.loads((FIXTURES / "agent-v4.json").read_text()), agent.transitions

@@ -41,6 +41,34 @@ def test_a_problem_of_ones_own_gets_the_same_model_by_asking_for_a_fit():
     assert agent.history[-1]["return"] > -3.5  # the best is about −2.4
 
 
+@pytest.mark.parametrize(("arguments", "first"), [({"nuisance": 1}, 0), ({"tell": "reward"}, 2)])
+def test_a_told_goal_beyond_the_data_is_headed_for_though_actions_cost(arguments, first):
+    def reward(states, actions):
+        return 0.9 * (states[:, 0] > 3) - 0.01 * actions[:, 0] ** 2
+
+    physics = {"mean": lambda s, a: s + 0.3 * a, "signal_std": 0.03, "noise_std": 0.02}
+    agent = GPPSRL(seed=0).learn(gym.make("GPMDP-1D-v0", reward=reward, **physics, **arguments), episodes=4)
+    assert min(each["return"] for each in agent.history[first:]) > 5
+
+
+def test_a_subclass_with_its_own_beliefs_always_plays_them():
+    class Own(OnlinePSRL):
+        def believe(self, posterior, rng, episode):
+            calls.append(episode)
+            return posterior.draw(rng)
+
+    calls = []
+    Own(seed=0, update_every=None).learn(short(), episodes=2)
+    assert calls == [1, 2]
+
+
+def test_a_benchmarks_reward_does_not_show_the_rotation():
+    env = make_env(spec := EnvSpec("GPMDP-Mixed-v0", episodes=1), 0)
+    sealed, truth = sealed_env(env, spec, 0), env.unwrapped.mdp
+    assert not any(each is truth.reward.function for each in reachable(sealed))
+    assert sealed.task.reward(np.ones(4), [0, 0]) == truth.reward(np.ones(4), [0, 0])
+
+
 def test_a_bandit_with_no_prior():
     env = RecordRegret(gym.make("GPBandit-v0", action_dim=1, tell=()))
     ALGORITHMS["ts"](seed=0).learn(env, episodes=40)

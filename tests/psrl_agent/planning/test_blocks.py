@@ -15,7 +15,7 @@ from psrl_agent import GridPlanner
 from psrl_agent.planning.blocks import Block, BlockPolicy, affordable_blocks, block_mdps, blocks_of
 from psrl_agent.planning.interactions import terms_of
 
-BOX = np.full(6, -3.0), np.full(6, 3.0)
+BOX, WIDE = (np.outer([-1, 1], [radius] * 4 + [1, 1]) for radius in (3.0, 30.0))
 
 
 @pytest.mark.parametrize(
@@ -24,11 +24,12 @@ BOX = np.full(6, -3.0), np.full(6, 3.0)
         (lambda s, a: 1e6 + np.sin(s[:, 0] * s[:, 2]) - a[:, 1] ** 2, [(0, 2), (5,)]),
         (lambda s, a: s[:, 0] * s[:, 1] + s[:, 1] * a[:, 0] + 1e-4 * s[:, 3], [(0, 1, 4), (3,)]),
         (lambda s, a: s[:, 0] + (np.hypot(s[:, 1] - 1, s[:, 3]) < 0.2), [(0,), (1, 3)]),
-        (lambda s, a: 1.0 * (np.abs(s - 1).max(1) < 1e-3), [(0, 1, 2, 3, 4, 5)]),
+        (lambda s, a: s[:, 0] + (s[:, 2] > 20) - a[:, 0] ** 2, [(0,), (2,), (4,)]),
+        (lambda s, a: -(a[:, 0] ** 2) + 1.0 * (np.abs(s - 1).max(1) < 1e-3), [(0, 1, 2, 3, 4, 5)]),
     ],
 )
 def test_a_rewards_terms(reward, terms):
-    assert terms_of(Reward(reward, state_dim=4, action_dim=2), BOX) == terms
+    assert terms_of(Reward(reward, state_dim=4, action_dim=2), BOX, WIDE) == terms
 
 
 @given(st.sets(st.tuples(st.integers(0, 4), st.integers(0, 6)), max_size=9), st.sets(st.integers(0, 4), min_size=1))

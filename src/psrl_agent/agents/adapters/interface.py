@@ -231,7 +231,9 @@ class EnvInterface:
         if self.identity and other and self.identity != other:
             if self.identity.mdp_seed != other.mdp_seed:
                 raise _another_environment("mdp_seed", self.identity.mdp_seed, other.mdp_seed)
-            raise _another_environment("dynamics", self.identity.dynamics, other.dynamics)
+            raise _another_environment(
+                "a digest of its dynamics and any untold reward", self.identity.dynamics, other.dynamics
+            )
 
     def _facts(self) -> dict[str, object]:
         return {

@@ -9,11 +9,14 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from torch import Tensor
 
 from gp_mdp_envs.envs import catalog
 from gp_mdp_envs.envs.base import TaskEnv
 from gp_mdp_envs.envs.layers import core_of, time_limit
 from gp_mdp_envs.envs.mdp_env import MDPEnv
+from gp_mdp_envs.mdp.bumps import Projected
+from gp_mdp_envs.mdp.rewards import Reward
 from gp_mdp_envs.seeding import Stream, derived_seed
 from psrl_agent.agents.adapters import old_api
 from psrl_agent.agents.settings import Settings
@@ -48,6 +51,8 @@ def sealed_env(env: gym.Env, spec: EnvSpec, seed: int) -> "SealedEnv":
     if spec.id in catalog.CATALOG and STATED_PRIOR in spec.arguments:
         if not isinstance(changes := spec.arguments[STATED_PRIOR], dict):
             raise ValueError(f"{STATED_PRIOR} must be a table of changes to the prior, got {changes!r}")
+        if sealed.task.prior is None:
+            raise ValueError(f"{STATED_PRIOR} changes the prior that is told, and with this id and its tell none is")
         prior = Settings(prior=changes).prior_instead_of(sealed.task.known_prior).frozen(sealed.task.input_dim)
         sealed.task = sealed.gp_mdp_task = dataclasses.replace(sealed.task, prior=prior)
     return sealed
@@ -74,7 +79,10 @@ class SealedEnv(gym.Env):
         if core := core_of(env):
             self.horizon = min(core.task.horizon, time_limit(env) or core.task.horizon)
             is_cut = self.horizon < core.task.horizon
-            self.task = self.gp_mdp_task = dataclasses.replace(core.task, horizon=self.horizon) if is_cut else core.task
+            task = dataclasses.replace(core.task, horizon=self.horizon) if is_cut else core.task
+            if task.reward and isinstance(task.reward.function, Projected):
+                task = dataclasses.replace(task, reward=_SealedReward(task.reward))
+            self.task = self.gp_mdp_task = task
         else:
             self.horizon = time_limit(env) or 0
             self.spec = gym.envs.registration.EnvSpec("SealedEnv-v0", max_episode_steps=self.horizon or None)
@@ -93,6 +101,18 @@ class SealedEnv(gym.Env):
         if recorder.is_ours:
             self.gp_mdp_receipt = recorder.env.get_wrapper_attr("gp_mdp_receipt")
         return outcome
+
+
+class _SealedReward(Reward):
+    """It can be called, but does not show the rotation or the nuisance that it is made with."""
+
+    def __init__(self, reward: Reward) -> None:
+        self.state_dim, self.action_dim = reward.state_dim, reward.action_dim
+        self.ignores_actions, self.function = reward.ignores_actions, self.__call__
+        _REWARDS[self] = reward
+
+    def evaluate(self, x: Tensor) -> Tensor:
+        return _REWARDS[self].evaluate(x)
 
 
 def recorded(sealed: SealedEnv, train: Callable[[], object], evaluate: Callable[[int], None]) -> Episodes:
@@ -177,3 +197,4 @@ class _Recorder:
 
 
 _RECORDERS: weakref.WeakKeyDictionary[SealedEnv, _Recorder] = weakref.WeakKeyDictionary()
+_REWARDS: weakref.WeakKeyDictionary[_SealedReward, Reward] = weakref.WeakKeyDictionary()
