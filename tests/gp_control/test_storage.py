@@ -16,6 +16,7 @@ from named_tank import AT_REST, PI, described, fitted, loaded, play, saved, tank
 
 from gp_control import Controller, Input, Output
 from gp_control.model import posterior
+from gp_control.strategy import compile_inner_loops
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FIXTURE = FIXTURES / "controller-v1.zip"
@@ -70,6 +71,7 @@ def test_a_version_3_file_and_its_run_of_version_2_keep_a_relay_a_batch_and_a_tu
 
 
 def test_a_version_1_file_opens_whole_on_its_stored_fit(monkeypatch):
+    compile_inner_loops()  # which fits a toy plant
     monkeypatch.setattr(posterior, "REFIT_GROWTH", 1.0)
     monkeypatch.setattr(posterior, "select", None)
     controller, log = Controller.load(FIXTURE, **FUNCTIONS), tank_log(10, seed=5).assign(price=1)

@@ -20,7 +20,7 @@ from gp_control.model.validation import NEGLIGIBLE, Errors, Folds, mean_of_known
 FILTERING_ONE_STEP, FILTERING = math.log(2) / 2, 0.15
 SYMMETRY = 0.3  # how far a mirrored model may be behind in the loss
 FEEDBACK_HORIZON = 10  # steps
-NONLINEARITY = 0.06  # what it must gain one step ahead. On linear plants it gains up to 0.01, and 0.05 with rare kicks
+NONLINEARITY = 0.05  # what it must gain one step ahead. On linear plants it gains up to 0.01, or 0.046 with rare kicks
 
 
 class Tried(NamedTuple):

@@ -159,6 +159,8 @@ class Belief:
 
     @property
     def can_plan(self) -> bool:
+        if self.known.withholds_prior and not (self.known.prior or self.dataset.size):  # nothing says where states lie
+            return False
         return self.has_model and not self.unmoved_actions and (self.rewards is None or self.rewards.has_prior)
 
     @property

@@ -69,6 +69,21 @@ def test_a_benchmarks_reward_does_not_show_the_rotation():
     assert sealed.task.reward(np.ones(4), [0, 0]) == truth.reward(np.ones(4), [0, 0])
 
 
+def test_a_model_of_ones_own_needs_no_prior_to_be_planned_on():
+    class Still:
+        def __init__(self, task):
+            pass
+
+        def conditioned(self, inputs, targets):
+            return self
+
+        def draw(self, rng):
+            return lambda x: x[:, :1] + x[:, 1:]
+
+    agent = GPPSRL(seed=0, model=Still).learn(short(tell="reward"), episodes=2)
+    assert agent.predict([1.0])[0] == pytest.approx(0.5, abs=0.05)
+
+
 def test_a_bandit_with_no_prior():
     env = RecordRegret(gym.make("GPBandit-v0", action_dim=1, tell=()))
     ALGORITHMS["ts"](seed=0).learn(env, episodes=40)
