@@ -11,6 +11,7 @@ from PIL import Image
 from gp_mdp_envs import solve
 from gp_mdp_envs.envs.catalog import CATALOG
 from gp_mdp_envs.mdp import rollout
+from gp_mdp_envs.planners.extent import sized
 from psrl_agent import GridPlanner, SamplingPlanner
 from psrl_agent.planning.choice import planner_for_truth
 
@@ -33,14 +34,14 @@ def myopic_and_random(env_id: str, mdp_seed: int) -> tuple[float, float]:
     if env.task.is_bandit:
         return np.nan, env.mean_reward(random.act(0, range(1000))).mean()
     planner, episodes = (GridPlanner, 16) if env.task.state_dim <= 2 else (SamplingPlanner, 4)
-    plays = (planner(lookahead=2).plan(mdp, rng), episodes), (random, 64)
+    plays = (planner(lookahead=2).plan(sized(mdp), rng), episodes), (random, 64)
     return tuple(rollout.returns(mdp, p, rollout.start_states(mdp, count, rng), rng).mean() for p, count in plays)
 
 
 def draw(env_id: str) -> None:
     env = gym.make(env_id, render_mode="rgb_array")
     mdp, (state, _) = env.unwrapped.mdp, env.reset(seed=0)
-    policy = planner_for_truth("auto", mdp.task).plan(mdp, np.random.default_rng(0))
+    policy = planner_for_truth("auto", mdp.task).plan(sized(mdp), np.random.default_rng(0))
     for step in range(mdp.task.horizon):
         state = env.step(policy.act(step, state[None])[0])[0]
     Image.fromarray(env.render()).quantize(128).save(PICTURES / f"{env_id}.png", optimize=True)

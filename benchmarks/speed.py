@@ -251,6 +251,17 @@ def exploring() -> Iterator[str]:
         yield f"{label}: GP-PSRL {times[0]:.2f} s; online {online:.1f} times that, and with a bonus {bonus:.1f}"
 
 
+def hidden_reward() -> Iterator[str]:
+    """Runs of 60 episodes on three MDPs, without the oracle."""
+    OnlinePSRL(seed=0).learn(gym.make("GPMDP-Hidden-v0"), episodes=2)
+    tells, times = (("prior",), ("prior", "reward"), (), ("reward",)), np.zeros(4)
+    for seed, (i, tell) in itertools.product(range(3), enumerate(tells)):
+        env = gym.make("GPMDP-Hidden-v0", mdp_seed=seed, tell=tell)
+        times[i] += seconds(functools.partial(OnlinePSRL(seed=seed).learn, env, episodes=60)) / 180
+    yield slower("an episode with the reward hidden and told, given the prior", *times[:2])
+    yield slower("the same with no prior", *times[2:])
+
+
 def share_of_peak() -> Iterator[str]:
     """Only the products that make the table count as work done. Its cosines and exponentials count as time."""
     square = torch.randn(1024, 1024, generator=torch.Generator().manual_seed(0))
@@ -280,6 +291,7 @@ def main() -> None:
         "matern12": lambda: against_botorch("matern12"),
         "interpolated": against_interpolated_botorch,
         "exploring": exploring,
+        "hidden": hidden_reward,
         "value": value_planner,
         "sac": against_sac,
         "step": single_step,

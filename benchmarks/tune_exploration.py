@@ -13,7 +13,7 @@ FIRST_SEED = 1000
 ROUNDS = (6, 2), (2, 5)  # candidates, and MDPs
 TOO_SLOW = "eight-states"
 CANDIDATES = {
-    "psrl-online": [{"exploration": each} for each in (0.15, 0.25, 0.35, 0.5, 0.7, 1.0)],
+    "psrl-online": [{"exploration": each, "time_sensitive": False} for each in (0.15, 0.25, 0.35, 0.5, 0.7, 1.0)],
     "bonus": [{"weight": w, "decay": d} for w, d in ((0.1, 0), (0.3, 0), (1, 0), (1, 0.5), (3, 0.5), (3, 1))],
     "bonus-online": [{"weight": w, "decay": d} for w, d in ((0.1, 0), (0.3, 0), (1, 0), (1, 0.5), (3, 0.5), (3, 1))],
     "best-draw": [{"candidates": n, "exploration": e} for n in (2, 4) for e in (0.3, 0.5, 1.0)],

@@ -41,6 +41,11 @@ class BoundedReward(Reward):
     def evaluate(self, x: Tensor) -> Tensor:
         return self._learned.evaluate(x)[:, 0].clamp(-self._bound, self._bound)
 
+    def tabulate(self, states: Tensor, actions: Tensor) -> Tensor:
+        if self.ignores_actions:
+            return super().tabulate(states, actions)
+        return self._learned.tabulate(states, actions)[0].clamp(-self._bound, self._bound)
+
 
 def is_of_states(reward: object) -> bool:
     """Whether it is a learned reward that no action changes."""

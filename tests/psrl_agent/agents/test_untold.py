@@ -84,6 +84,12 @@ def test_a_model_of_ones_own_needs_no_prior_to_be_planned_on():
     assert agent.predict([1.0])[0] == pytest.approx(0.5, abs=0.05)
 
 
+def test_an_untold_cost_of_actions_is_learned_and_planned_for():
+    env = short(tell="prior", reward=lambda s, a: 0.5 * np.exp(-(s[:, 0] ** 2)) - 0.2 * (a[:, 0] - 0.5) ** 2)
+    episode = OnlinePSRL(seed=0).learn(env, episodes=4).start_episode(deterministic=True)
+    assert episode.policy.act(9, np.zeros((1, 1))) == pytest.approx(0.5, abs=0.15)  # the last step
+
+
 def test_a_bandit_with_no_prior():
     env = RecordRegret(gym.make("GPBandit-v0", action_dim=1, tell=()))
     ALGORITHMS["ts"](seed=0).learn(env, episodes=40)
