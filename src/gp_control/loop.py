@@ -186,7 +186,7 @@ class ClosedLoop:
         plant = self.strategy.model.plant
         if self.estimate is None or plant.holds.max() == 1:
             return None
-        has_changed = ~same(estimate.actions[0], self.estimate.actions[0]) if len(self.estimate.actions) else True
+        has_changed = estimate.actions[0] != self.estimate.actions[0] if len(self.estimate.actions) else True
         return np.minimum(plant.holds, np.where(has_changed, 1, plant.holds if self.held is None else self.held + 1))
 
     def _refitted(self) -> Strategy | None:
