@@ -1,7 +1,7 @@
 """What a learner may know."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,10 @@ class Task:
     def withholds_prior(self) -> bool:
         """Whether it is of one of our ids, which does not tell the prior and the noise."""
         return self.noise_std is None and not self.outlasts_horizon
+
+    def with_any_noise(self) -> "Task":
+        """With a noise of 0 where none is told, so that it has a `start`."""
+        return self if self.noise_std is not None else replace(self, noise_std=0.0)
 
     @property
     def known_prior(self) -> Prior:

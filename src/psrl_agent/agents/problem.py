@@ -153,8 +153,8 @@ class Problem:
             firsts = np.array([lags.at_rest(batch.states[0], batch.actions[0]) for batch in dataset.batches[-STARTS:]])
             is_read = np.isfinite(firsts).all(1)
             return firsts[is_read] if is_read.any() else self._belief.data.x[:1, : lags.state_dim]
-        task = known if known.noise_std is not None else replace(known, noise_std=0.0)
-        states = task.first_states(balanced_normals(np.random.default_rng(0), (STARTS, known.state_dim)))
+        normals = balanced_normals(np.random.default_rng(0), (STARTS, known.state_dim))
+        states = known.with_any_noise().first_states(normals)
         return lags.at_rest(states, np.zeros((STARTS, known.action_dim)))
 
     @functools.cached_property

@@ -62,7 +62,6 @@ class GPModel:
             inputs=inputs,
             outputs=(0,),
             matrix=np.zeros((task.input_dim, 1)),
-            lengthscales=lengthscales[[*inputs]],
         )
         return MixturePosterior(groups=[[component]], x=x, y=y)
 

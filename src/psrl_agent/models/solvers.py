@@ -20,8 +20,7 @@ from psrl_agent.models.bridge import to_numpy
 from psrl_agent.models.draws.combined import Stacked
 from psrl_agent.models.gp.base import GP
 from psrl_agent.models.posterior import METHODS, GPPosterior, Posterior, conditioned, noise_stds_of
-
-FREQUENCIES = 128  # in each output's draw: fitted lengthscales are long, and no two outputs can share
+from psrl_agent.models.structure.fitted import FREQUENCIES
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import dataclasses
 import pickle
 import warnings
 from abc import ABC, abstractmethod
@@ -183,19 +182,20 @@ def _limit_in(spec: Any) -> Any:
 def _require_one_problem(tasks: list[Task]) -> None:
     """One posterior holds the data of all copies."""
     first = tasks[0]
+    start = first.with_any_noise().start
     for task in (task for task in tasks if task is not first):
         if (task.prior and task.prior.of_error) != (first.prior and first.prior.of_error):
             raise _several_problems("prior")
         for name, (ours, theirs) in {
             "noise_std": (task.noise_std, first.noise_std),
             "horizon": (task.horizon, first.horizon),
-            "start": (_start(task), _start(first)),
+            "start": (task.with_any_noise().start, start),
             "state_bounds": (task.state_bounds, first.state_bounds),
         }.items():
             if not np.array_equal(ours, theirs):
                 raise _several_problems(name)
         rng = generator(0, Stream.ORACLE)
-        states = first.bounded(_start(first)[0] + rng.normal(size=(64, first.state_dim)))
+        states = first.bounded(start[0] + rng.normal(size=(64, first.state_dim)))
         actions = rng.uniform(first.action_low, first.action_high, (64, first.action_dim))
         if (
             task.reward
@@ -203,11 +203,6 @@ def _require_one_problem(tasks: list[Task]) -> None:
             and not np.allclose(task.reward(states, actions), first.reward(states, actions))
         ):
             raise _several_problems("reward")
-
-
-def _start(task: Task) -> tuple[Array, Array]:
-    """With no noise where that is not told."""
-    return (dataclasses.replace(task, noise_std=0.0) if task.noise_std is None else task).start
 
 
 def _several_problems(name: str) -> ValueError:
