@@ -3,7 +3,8 @@
 States that cannot affect the reward are in no block. The optimal values of the blocks add up to the whole one's.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.factors import Factored
+from gp_mdp_envs.functions.lattices import axes_of, tabulating
 from gp_mdp_envs.mdp.planning import Solved
 from gp_mdp_envs.mdp.process import MDP
 from gp_mdp_envs.mdp.rewards import Reward, WithBonus
@@ -83,6 +85,15 @@ class BlockReward(Reward):
         rows[:, self._columns] = x
         return rows
 
+    def bonus_of(self, whole: WithBonus, x: Tensor) -> Tensor:
+        """A lattice stays one, with a single point on each axis that is held."""
+        rows = self.filled(x)
+        if (axes := axes_of(x)) is None:
+            return whole.bonus(rows)
+        free = dict(zip(self._columns, axes, strict=True))
+        with tabulating(rows, [free.get(i, rows[:1, i]) for i in range(rows.shape[1])]):
+            return whole.bonus(rows)
+
 
 def block_mdps(mdp: MDP, blocks: Sequence[Block], reference: Array) -> list[MDP]:
     """Whatever a block's dynamics or a bonus read of other blocks is held at the row `reference`."""
@@ -108,16 +119,12 @@ def block_mdps(mdp: MDP, blocks: Sequence[Block], reference: Array) -> list[MDP]
             reward=reward,
         )
         if isinstance(mdp.reward, WithBonus):
-            own = replace(own, reward=WithBonus(own, _composed(mdp.reward.bonus, reward.filled)))
+            own = replace(own, reward=WithBonus(own, functools.partial(reward.bonus_of, mdp.reward)))
         box = scales.box and (scales.box[0][states], scales.box[1][states])
         own_scales = replace(scales, box=box, lengthscales=scales.lengthscales[states + actions])
         return MDP(own, dynamics.part(states + actions, states, reference), own_scales)
 
     return [mdp_of(block) for block in blocks]
-
-
-def _composed(outer: Callable[[Tensor], Tensor], inner: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda x: outer(inner(x))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from gp_mdp_envs.functions.base import Affine
 from gp_mdp_envs.functions.factors import Factor, Factored
 from gp_mdp_envs.mdp import rollout
 from gp_mdp_envs.mdp.rewards import Reward
-from psrl_agent import GridPlanner
+from gp_mdp_envs.planners.grid.policy import bonus_table
+from psrl_agent import GPBonus, GridPlanner
 from psrl_agent.planning.blocks import Block, BlockPolicy, affordable_blocks, block_mdps, blocks_of
 from psrl_agent.planning.interactions import terms_of
 
@@ -68,3 +69,13 @@ def test_the_blocks_plans_have_the_whole_ones_value(steered):
         mdp = MDP(mdp.task, lambda s, a: truth.dynamics(np.c_[s, a * [1, 0]]))
     played = rollout.returns(mdp, policy, starts, rng)
     assert policy.expected_returns(0, starts).mean() == pytest.approx(played.mean(), abs=0.06)
+
+
+@pytest.mark.parametrize(("env_id", "arguments"), [("GPMDP-Factored-v0", {"blocks": 2}), ("GPMDP-Deep-v0", {})])
+def test_a_bonus_on_the_spread_is_on_a_grid_what_it_is_point_by_point(env_id, arguments):
+    agent = GPBonus(seed=0).learn(gym.make(env_id, tell=["reward"], **arguments), episodes=4)
+    policy = agent.start_episode().policy
+    for each in getattr(policy, "policies", [policy]):
+        table, points = bonus_table(each.mdp.reward, each.layout).ravel(), each.layout.inputs[0]
+        exact = each.mdp.reward.bonus(points)
+        assert 0 < (table - exact).abs().mean() < 0.02 * exact.mean()

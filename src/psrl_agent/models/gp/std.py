@@ -9,6 +9,7 @@ import torch
 from scipy.interpolate import make_interp_spline
 from torch import Tensor
 
+from gp_mdp_envs.checks import Array
 from gp_mdp_envs.functions.base import Function, all_pairs, in_chunks, product
 from gp_mdp_envs.functions.lattices import axes_of
 from psrl_agent.models.gp.base import GP
@@ -40,18 +41,26 @@ class Std(Function):
         return self._variances(all_pairs(product(state_axes), actions)).view(-1, len(actions))
 
     def _interpolated(self, axes: Sequence[Tensor]) -> Tensor:
-        """Variances at the product of `axes`, from a coarser lattice. Unlike their roots, they are smooth."""
         gp, split = self._gp, self.output_dim
-        density, degree = SMOOTH if gp.prior.smoothness(gp.input_dim) == math.inf else ROUGH
-        lengths = np.min([kernel.lengthscales(gp.input_dim) for kernel in gp.kernels], axis=0)
-        found = [
-            _coarser(tuple(axis.tolist()), each / density, degree) for axis, each in zip(axes, lengths, strict=True)
-        ]
-        nodes = [each.to(axes[0]) for each, _ in found]
-        values = self._table(nodes[:split], product(nodes[split:])).to(axes[0])
-        for _, spline in found:  # each product moves the leading axis to the end
-            values = values.reshape(len(spline), -1).T @ spline.to(values)
-        return values
+        return interpolated(
+            lambda nodes: self._table(nodes[:split], product(nodes[split:])),
+            axes,
+            lengthscales=np.min([kernel.lengthscales(gp.input_dim) for kernel in gp.kernels], axis=0),
+            is_smooth=gp.prior.smoothness(gp.input_dim) == math.inf,
+        )
+
+
+def interpolated(
+    variances_at: Callable[[list[Tensor]], Tensor], axes: Sequence[Tensor], *, lengthscales: Array, is_smooth: bool
+) -> Tensor:
+    """Variances at the product of `axes`, from that of coarser ones. Unlike their roots, they are smooth."""
+    density, degree = SMOOTH if is_smooth else ROUGH
+    pairs = zip(axes, lengthscales, strict=True)
+    found = [_coarser(tuple(axis.tolist()), each / density, degree) for axis, each in pairs]
+    values = variances_at([nodes.to(axes[0]) for nodes, _ in found]).to(axes[0])
+    for _, spline in found:  # each product moves the leading axis to the end
+        values = values.reshape(len(spline), -1).T @ spline.to(values)
+    return values
 
 
 @functools.lru_cache(maxsize=32)

@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from gp_mdp_envs.checks import Array
-from gp_mdp_envs.functions.base import Affine, Function
+from gp_mdp_envs.functions.base import Affine, Function, product
 from gp_mdp_envs.functions.factors import Factor, Factored
+from gp_mdp_envs.functions.lattices import axes_of
 from psrl_agent.models.draws.combined import Blendable, shrunk
+from psrl_agent.models.gp.std import interpolated
 from psrl_agent.models.posterior import GPPosterior
 
 SLIGHT = 0.25  # the lengthscales that an input spans, over the most that another of the same GP does
@@ -169,25 +172,43 @@ class MixtureStd(Function):
 
     def __init__(self, posterior: MixturePosterior) -> None:
         self.input_dim, self.output_dim = posterior.x.shape[1], posterior.y.shape[1]
-        self._groups = [[(each, each.posterior.std_function()) for each in group] for group in posterior.groups]
-        self._means = {
-            each: (each.posterior.mean_function(), Affine(each.matrix, each.offset))
-            for group in posterior.groups
-            for each in group
-            if len(group) > 1
-        }
+        self._groups = [GroupVariance(group) for group in posterior.groups]
 
     def evaluate(self, x: Tensor) -> Tensor:
-        variances = x.new_zeros(len(x), self.output_dim)
+        variances, axes = x.new_zeros(len(x), self.output_dim), axes_of(x)
         for group in self._groups:
-            means = [self._mean(each, x) for each, _ in group]
-            for (each, std), mean in zip(group, means, strict=True):
-                squares = std.evaluate(x[:, each.inputs]).square() + (mean - means[0]) ** 2
-                variances[:, each.outputs] += each.probability * squares
+            variances[:, group.outputs] = group.on_lattice(axes) if axes and group.is_fitted else group.at(x)
         return variances.sqrt()
 
-    def _mean(self, component: Component, x: Tensor) -> Tensor | float:
-        if component not in self._means:
-            return 0.0
-        function, baseline = self._means[component]
-        return function.evaluate(x[:, component.inputs]) + baseline.evaluate(x)
+
+class GroupVariance:
+    """A draw's mean square distance from the mean, in one group's outputs."""
+
+    def __init__(self, group: Group) -> None:
+        self._group, self.outputs = group, group[0].outputs
+        self.is_fitted = all(np.isfinite(each.lengthscales).all() for each in group)
+        self._stds = [each.posterior.std_function() for each in group]
+        self._means = [each.posterior.mean_function() for each in group] if len(group) > 1 else []
+
+    def at(self, x: Tensor) -> Tensor:
+        """[n, inputs] -> [n, outputs]."""
+        squares = [std.evaluate(x[:, each.inputs]).square() for each, std in zip(self._group, self._stds, strict=True)]
+        means = [
+            mean.evaluate(x[:, each.inputs]) + x @ x.new_tensor(each.matrix) + each.offset
+            for each, mean in zip(self._group, self._means, strict=False)
+        ]
+        total = torch.stack(squares)
+        if means:
+            total = total + (torch.stack(means) - means[0]).square()
+        return torch.tensordot(x.new_tensor([each.probability for each in self._group]), total, 1)
+
+    def on_lattice(self, axes: Sequence[Tensor]) -> Tensor:
+        """`at` their product, for a single output. It is interpolated, and only along the inputs that are read."""
+        finest, is_read = np.full(len(axes), np.inf), np.zeros(len(axes), dtype=bool)
+        for each in self._group:
+            finest[[*each.inputs]] = np.minimum(finest[[*each.inputs]], each.lengthscales)
+            is_read |= np.isfinite(finest) | each.matrix.any(1)
+        read = [axis if reads else axis[:1] for axis, reads in zip(axes, is_read, strict=True)]
+        is_smooth = all(each.smoothness == np.inf for each in self._group)
+        table = interpolated(lambda nodes: self.at(product(nodes)), read, lengthscales=finest, is_smooth=is_smooth)
+        return table.clamp(min=0).view(*map(len, read)).expand(*map(len, axes)).reshape(-1, 1)
