@@ -102,7 +102,7 @@ class Belief:
         posterior, of_rewards = self.posterior, self.rewards
         if moves:
             x, targets = map(np.array, zip(*moves, strict=True))
-            if isinstance(posterior, GPPosterior | LearnedPosterior):
+            if isinstance(posterior, Posterior):
                 posterior = posterior.updated(x, targets)
             else:
                 posterior = conditioned(posterior, x, targets)

@@ -1,6 +1,7 @@
 """The model of PETS (Chua, Calandra, McAllister and Levine, 2018): networks that each predict a mean and a variance."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ from psrl_agent.models.posterior import Posterior
 LOG_VARIANCES = -12.0, 1.0  # of a standardised target
 LONGEST_WAIT = 100  # steps that count as an episode of random play, since real ones may end long before the horizon
 STATE_TERMS, ACTION_TERMS, TOLERANCE = 28, 10, 0.01  # the last in standard deviations of what is predicted
+ONLINE_RATE = 0.3  # of the learning rate, since a few steps with new moments are nearly steps by the gradient's sign
+ONLINE_SHARE = 0.125
 MOST = {"members": 32, "width": 1024, "layers": 8, "batch_size": 4096}
 
 
@@ -31,6 +34,7 @@ MOST = {"members": 32, "width": 1024, "layers": 8, "batch_size": 4096}
 class EnsembleModel:
     """Each episode brings `updates` steps of AdamW, from the weights so far.
 
+    online_updates: the steps that an update within an episode takes.
     on_change: predict the change of state, as suits small steps, instead of the next state.
     bootstrap: each member weights the transitions by Poisson counts of its own.
     random_episodes: so many episodes of data come before the first plan.
@@ -41,6 +45,7 @@ class EnsembleModel:
     width: int = 64
     layers: int = 3
     updates: int = 600
+    online_updates: int = 8
     batch_size: int = 64
     learning_rate: float = 3e-3
     weight_decay: float = 0.01
@@ -49,7 +54,7 @@ class EnsembleModel:
     random_episodes: int = 1
 
     def __post_init__(self) -> None:
-        for name in (*MOST, "updates", "random_episodes"):
+        for name in (*MOST, "updates", "online_updates", "random_episodes"):
             checks.integer(name, getattr(self, name), most=MOST.get(name, 10**6))
         for name in ("on_change", "bootstrap"):
             checks.flag(name, getattr(self, name))
@@ -79,6 +84,8 @@ class Ensemble(Posterior):
     weights: tuple[Tensor, ...]
     inputs: Array
     targets: Array
+    online_rows: int = 0
+    """The last ones, which came within this episode. The units stay those of the others."""
 
     @property
     def has_prior(self) -> bool:
@@ -87,19 +94,30 @@ class Ensemble(Posterior):
     @property
     def noise_std(self) -> Array:
         """The predicted spread, averaged over the data, since our planners take one level of noise."""
-        centre, scale, _, size = self.units()
+        centre, scale, _, size = self.units
         outputs = _forward(self.weights, torch.tensor((self.inputs[-2000:] - centre) / scale).float())
         return size * (_log_variances(outputs).exp().mean((0, 1)).sqrt().numpy())
 
+    @functools.cached_property
     def units(self) -> tuple[Array, Array, Array, Array]:
         """The centres and scales of inputs and of what is predicted."""
-        x, y = (each if len(each) else np.zeros((1, each.shape[1])) for each in (self.inputs, self._predicted))
+        rows = len(self.inputs) - self.online_rows
+        x, y = (each[:rows] if rows else np.zeros((1, each.shape[1])) for each in (self.inputs, self._predicted))
         return x.mean(0), spread(x, 1.0), y.mean(0), spread(y, 1.0)
 
     def conditioned(self, inputs: Array, targets: Array) -> "Ensemble":
-        x, y = np.concatenate([self.inputs, inputs]), np.concatenate([self.targets, targets])
-        new = dataclasses.replace(self, inputs=x, targets=y)
-        return dataclasses.replace(new, weights=new._trained())
+        new = self._with_rows(inputs, targets, online_rows=0)
+        return new._trained(self.model.updates, self.model.learning_rate)
+
+    def updated(self, inputs: Array, targets: Array) -> "Ensemble":
+        new = self._with_rows(inputs, targets, online_rows=self.online_rows + len(inputs))
+        return new._trained(self.model.online_updates, ONLINE_RATE * self.model.learning_rate, newest=len(inputs))
+
+    def disagreement(self, x: Tensor) -> Tensor:
+        """The members' standard deviation, over that of what they predict: [n, inputs] -> [n], with gradients."""
+        centre, scale = (x.new_tensor(each) for each in self.units[:2])
+        means = _forward([each.to(x) for each in self.weights], (x - centre) / scale)[..., : self.task.state_dim]
+        return ((means - means.mean(0)).square().mean((0, 2)) + 1e-12).sqrt()
 
     def draw(self, rng: np.random.Generator) -> Function:
         member = int(rng.integers(self.model.members))
@@ -112,20 +130,27 @@ class Ensemble(Posterior):
     def _predicted(self) -> Array:
         return self.targets - self.model.on_change * self.inputs[:, : self.task.state_dim]
 
+    def _with_rows(self, inputs: Array, targets: Array, *, online_rows: int) -> "Ensemble":
+        x, y = np.concatenate([self.inputs, inputs]), np.concatenate([self.targets, targets])
+        return dataclasses.replace(self, inputs=x, targets=y, online_rows=online_rows)
+
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def _trained(self) -> tuple[Tensor, ...]:
-        model, (centre, scale, offset, size), rows = self.model, self.units(), len(self.inputs)
+    def _trained(self, steps: int, rate: float, *, newest: int = 0) -> "Ensemble":
+        """The `newest` rows, and then the rest of this episode's, each fill a further `ONLINE_SHARE` of a batch."""
+        model, (centre, scale, offset, size), rows = self.model, self.units, len(self.inputs)
         x, y = (
             torch.tensor(each).float() for each in ((self.inputs - centre) / scale, (self._predicted - offset) / size)
         )
         # Row by row, so that a transition keeps its counts as more arrive.
         counts = np.random.default_rng(derived_seed(model.seed, Stream.FIT)).poisson(1, (rows, model.members)).T
         chances = torch.tensor(counts * model.bootstrap + 1e-6)
+        for count in (newest, self.online_rows) if newest else ():
+            chances[:, -count:] += ONLINE_SHARE * chances.sum(1, keepdim=True) / count
         weights, rng = [each.clone().requires_grad_() for each in self.weights], model.generator(rows)
-        optimiser = torch.optim.AdamW(weights, model.learning_rate, weight_decay=model.weight_decay, fused=True)
-        for step in range(model.updates):
-            optimiser.param_groups[0]["lr"] = model.learning_rate * min(1, 2 - 2 * step / model.updates)
+        optimiser = torch.optim.AdamW(weights, rate, weight_decay=model.weight_decay, fused=True)
+        for step in range(steps):
+            optimiser.param_groups[0]["lr"] = rate * min(1, 2 - 2 * step / steps)
             batch = torch.multinomial(chances, model.batch_size, replacement=True, generator=rng)
             outputs = _forward(weights, x[batch])
             log_variances = _log_variances(outputs)
@@ -133,7 +158,7 @@ class Ensemble(Posterior):
             optimiser.zero_grad()
             loss.mean().backward()
             optimiser.step()
-        return tuple(each.detach() for each in weights)
+        return dataclasses.replace(self, weights=tuple(each.detach() for each in weights))
 
 
 class Average(Function):
@@ -142,7 +167,7 @@ class Average(Function):
     def __init__(self, ensemble: Ensemble, weights: Sequence[Tensor]) -> None:
         self.input_dim, self.output_dim = ensemble.task.input_dim, ensemble.task.state_dim
         self._weights, self._on_change = weights, ensemble.model.on_change
-        self._units = [torch.tensor(each) for each in ensemble.units()]
+        self._units = [torch.tensor(each) for each in ensemble.units]
 
     def evaluate(self, x: Tensor) -> Tensor:
         weights, (centre, scale, offset, size) = (

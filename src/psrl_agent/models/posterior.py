@@ -37,6 +37,17 @@ class Posterior(ABC):
             rng: The source of all random numbers.
         """
 
+    def updated(self, inputs: Array, targets: Array) -> "Posterior":
+        """Optional: a quicker `conditioned` within an episode, which the episode's end replaces.
+
+        The same generator should then give the same draw, moved by the data.
+
+        Args:
+            inputs: [n, ds + da].
+            targets: The next states, [n, ds].
+        """
+        return conditioned(self, inputs, targets)
+
     def mean_function(self) -> Function:
         """Optional: greedy and optimistic agents need it."""
         raise NotImplementedError(f"{type(self).__name__} has no mean_function()")
@@ -103,7 +114,6 @@ class GPPosterior(Posterior):
     def conditioned(self, inputs: Array, targets: Array) -> "GPPosterior": ...
 
     def updated(self, inputs: Array, targets: Array) -> "GPPosterior":
-        """`conditioned` within an episode, where the same generator should give the same draw, moved by the data."""
         return self.conditioned(inputs, targets)
 
 

@@ -22,6 +22,27 @@ def test_the_goal_is_the_highest_peak(env_id, peak):
     assert peak_of(gym.make(env_id).unwrapped.task) == pytest.approx(peak, abs=0.05)
 
 
+@pytest.mark.parametrize(
+    ("env_id", "arguments"),
+    [
+        ("GPMDP-v0", {"nuisance": 3}),
+        ("GPMDP-Deep-v0", {"depth": 40}),
+        ("GPMDP-Explore-v0", {}),
+        ("GPMDP-Mixed-v0", {}),
+        ("GPMDP-Pendulum-v0", {}),
+    ],
+)
+def test_the_peak_is_found_with_no_prior_and_leaves_out_what_the_reward_does_not_read(env_id, arguments):
+    env = gym.make(env_id, tell=["reward"], **arguments).unwrapped
+    peak, unread = peak_of(env.task), env.mdp.task.prior.nuisance if "nuisance" in arguments else ()
+    assert np.flatnonzero(np.isnan(peak)).tolist() == ([1] if "Pendulum" in env_id else [*unread])
+    assert env.task.reward(np.nan_to_num(peak, nan=7.0), env.task.action_low) == pytest.approx(1, abs=1e-3)
+
+
+def test_a_hidden_reward_has_no_peak_to_head_for():
+    assert peak_of(gym.make("GPMDP-Hidden-v0", tell=[]).unwrapped.task) is None
+
+
 def test_a_bandit_is_refused():
     with pytest.raises(ValueError, match="a bandit has none"):
         Shaped().make(gym.make("GPBandit-v0"), seed=0, weight=0.1)

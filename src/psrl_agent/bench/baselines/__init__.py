@@ -5,9 +5,11 @@ from psrl_agent.bench.baselines.base import Baseline
 
 BASELINES: dict[str, Baseline] = {
     "random": model_free.RandomPlay(),
+    "constant": model_free.ConstantPlay(),
     "shaped": shortcuts.Shaped(),
     "nearest": shortcuts.Nearest(),
     "sac": model_free.SAC,
+    "sac-bonus": model_free.SAC_BONUS,
     "tqc": model_free.TQC,
     "crossq": model_free.CROSSQ,
     "td3": model_free.TD3,
@@ -15,4 +17,5 @@ BASELINES: dict[str, Baseline] = {
     "dqn": model_free.DQN,
     "pets": pets.AVERAGED,
     "pets-ts": pets.THOMPSON,
+    "pets-online": pets.ONLINE,
 }

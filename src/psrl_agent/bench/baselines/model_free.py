@@ -1,7 +1,8 @@
-"""Baselines that learn no model: random play, and Stable-Baselines3's algorithms with their tuned settings."""
+"""Baselines that plan on no model: random and constant play, and Stable-Baselines3's algorithms, tuned."""
 
 import copy
 import pkgutil
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -15,22 +16,42 @@ from psrl_agent.bench.specs.spelling import keywords_of
 
 class RandomPlay(Baseline):
     def make(self, env: gym.Env, *, seed: int, **settings: Any) -> "_Player":
-        return _Player(env, copy.deepcopy(env.action_space))
+        spare = copy.deepcopy(env.action_space)  # with its own generator, so that predicting leaves the run as it is
+        return _Player(env, env.action_space.sample, spare.sample)
+
+
+class ConstantPlay(Baseline):
+    """`level` runs from −1, the lowest action, to 1, the highest."""
+
+    def make(self, env: gym.Env, *, seed: int, **settings: Any) -> "_Player":
+        space, level = env.action_space, settings["level"]
+        if not (isinstance(space, gym.spaces.Box) and space.is_bounded()):
+            raise ValueError(f"it needs a bounded Box of actions, got {space}")
+        if isinstance(level, bool) or not (isinstance(level, int | float) and abs(level) <= 1):
+            raise ValueError(f"level must be a number from -1 to 1, got {level!r}")
+        action = (space.low + (level + 1) / 2 * (space.high - space.low)).astype(space.dtype)
+        return _Player(env, action.copy, action.copy)
+
+    def setting_names(self) -> list[str]:
+        return ["level"]
+
+    def settings_for(self, env: gym.Env) -> dict[str, Any]:
+        return {"level": 0.0}
 
 
 @dataclass
 class _Player:
     env: gym.Env
-    spare: gym.Space
-    """With a generator of its own, so that predicting leaves the run as it is."""
+    to_play: Callable[[], Any]
+    to_predict: Callable[[], Any]
 
     def predict(self, observation: Any, deterministic: bool = True) -> tuple[Any, None]:
-        return self.spare.sample(), None
+        return self.to_predict(), None
 
     def learn(self, total_timesteps: int) -> None:
         self.env.reset()
         for _ in range(total_timesteps):
-            if any(self.env.step(self.env.action_space.sample())[2:4]):
+            if any(self.env.step(self.to_play())[2:4]):
                 self.env.reset()
 
 
@@ -60,8 +81,9 @@ class SB3Baseline(Baseline):
         return self.tuned | waits | {"gamma": gamma}
 
     def setting_names(self) -> list[str]:
-        names = [key for key in keywords_of(self._class())[0] if key not in ("env", "seed")]
-        return [*names, "net_arch", "log_std_init"]
+        names, passes_on = keywords_of(self._class())
+        names += keywords_of(self._class().__base__)[0] if passes_on else []
+        return [*(key for key in dict.fromkeys(names) if key not in ("env", "seed")), "net_arch", "log_std_init"]
 
     def make(self, env: gym.Env, *, seed: int, **settings: Any) -> Any:
         """`net_arch` and `log_std_init` go to the policy, and `action_noise` may be a standard deviation."""
@@ -116,6 +138,11 @@ SAC = SB3Baseline(
         "net_arch": [128, 128],
     },
     general={"learning_rate": 1e-3},
+)
+SAC_BONUS = SB3Baseline(
+    "psrl_agent.bench.baselines.disagreement:DisagreementSAC",
+    tuned=SAC.tuned | {"weight": 0.3},
+    general=SAC.general | {"weight": 0.3, "ent_coef": 0.1},
 )
 TQC = SB3Baseline(
     "sb3_contrib:TQC",

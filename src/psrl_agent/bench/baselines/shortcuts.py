@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from gp_mdp_envs import Task, checks
-from gp_mdp_envs.checks import Array
+from gp_mdp_envs.checks import Array, Box
 from gp_mdp_envs.functions.base import as_function
 from gp_mdp_envs.planners.extent import prior_scales
 from gp_mdp_envs.planners.search import maximise
@@ -20,18 +20,35 @@ from psrl_agent.bench.specs.spelling import keywords_of
 from psrl_agent.models.posterior import Posterior
 from psrl_agent.planning.plan import Plan
 
+REACHES = 1, 4, 16, 64, 256  # of the boxes about the start in which a peak is looked for, where no prior gives one
+PROBES = 1024
+
 
 @functools.lru_cache(maxsize=8)
 def peak_of(task: Task) -> Array | None:
-    """The state that pays most, if the task tells the reward and where states lie."""
+    """The state that pays most, if one of our ids tells the reward. It is NaN in what the reward does not read."""
     if task.is_bandit:
         raise ValueError("it heads for a state, and a bandit has none")
-    if task.reward is None or task.prior is None or (box := prior_scales(task).box) is None:
+    if task.reward is None or not (boxes := _boxes(task)):
         return None
     reward = as_function(lambda x: task.reward.evaluate(x)[:, None], input_dim=task.input_dim, output_dim=1)
-    low, high = np.r_[box[0], task.action_low], np.r_[box[1], task.action_high]
-    best, _ = maximise(reward, low, high, candidates=2**15, starts=32, precision=1e-4)
-    return best[: task.state_dim]
+    boxes = [(np.r_[low, task.action_low], np.r_[high, task.action_high]) for low, high in boxes]
+    found = [maximise(reward, *box, candidates=2**15, starts=32, precision=1e-4) for box in boxes]
+    values = np.array([value for _, value in found])
+    nearest = int(np.argmax(np.isclose(values, values.max(), rtol=1e-3)))
+    peak, (low, high) = found[nearest][0], boxes[nearest]
+    others = np.random.default_rng(0).uniform(low, high, (PROBES, len(peak)))
+    is_read = [np.ptp(reward(np.where(is_moved, others, peak))) > 0 for is_moved in np.eye(len(peak), dtype=bool)]
+    return np.where(is_read, peak, np.nan)[: task.state_dim] if any(is_read[: task.state_dim]) else None
+
+
+def _boxes(task: Task) -> list[Box]:
+    """Of states, the smallest first."""
+    if task.withholds_prior:
+        start = task.with_any_noise().start[0]
+        return [(start - reach, start + reach) for reach in REACHES]
+    box = prior_scales(task).box if task.prior else None
+    return [] if box is None else [box]
 
 
 class ShapedAgent(GPGreedy):
@@ -45,10 +62,11 @@ class ShapedAgent(GPGreedy):
         goal, weight = self._goal(), self.own_settings["weight"]
         if goal is None:
             return self.plan(posterior.mean_function(), rng)
+        read = np.flatnonzero(np.isfinite(goal))
         return self.plan(
             posterior.mean_function(),
             rng,
-            bonus=lambda x: -weight * (x[:, : len(goal)] - x.new_tensor(goal)).norm(dim=1),
+            bonus=lambda x: -weight * (x[:, read] - x.new_tensor(goal[read])).norm(dim=1),
         )
 
     def _goal(self) -> Array | None:
@@ -62,7 +80,7 @@ class NearestAgent:
     """Of the actions once taken within `radius` of here, it repeats the one that ended nearest to the goal.
 
     It acts at random if none got nearer than it is now, and otherwise with a chance of `epsilon` / episode.
-    Distances are root mean squares over the coordinates.
+    Distances are root mean squares over the coordinates that a told reward reads, or else over all.
     """
 
     def __init__(self, env: gym.Env, *, seed: int, radius: float, epsilon: float) -> None:
@@ -95,7 +113,8 @@ class NearestAgent:
         return self._act(self._interface.states(observation)[0], 0.0, self._rng_of_predict), None
 
     def _act(self, state: Array, chance: float, rng: np.random.Generator) -> Any:
-        nearby = np.flatnonzero(_distances(self._states, state) <= self._radius)
+        here = state if self._peak is None else np.where(np.isnan(self._peak), np.nan, state)
+        nearby = np.flatnonzero(_distances(self._states, here) <= self._radius)
         if len(nearby) and rng.random() >= chance:
             goal = self._states[np.argmax(self._rewards)] if self._peak is None else self._peak
             left = _distances(self._reached[nearby], goal)
@@ -107,7 +126,7 @@ class NearestAgent:
 
 
 def _distances(states: Array, other: Array) -> Any:
-    return np.sqrt(np.square(states - other).mean(-1))
+    return np.sqrt(np.square(states - other)[..., np.isfinite(other)].mean(-1))
 
 
 class Shaped(Baseline):
