@@ -29,14 +29,14 @@ MARKERS = "os.x^vDP*<>Xph+"
 NAMES = (
     *("psrl", "greedy", "oracle", "random", "sac", "td3", "ppo", "pets", "tqc", "ucrl", "ts", "dqn", "ucb", "crossq"),
     *("pets-ts", "psrl-online", "best-draw", "greedy-online", "noisy-greedy", "bonus", "bonus-online"),
-    *("shaped", "nearest", "pets-online", "sac-bonus", "constant"),
+    *("shaped", "nearest", "pets-online", "sac-bonus", "constant", "pets-mean-online"),
 )
 # Okabe and Ito's, then from Paul Tol's colour-blind safe schemes. Those past NAMES are for variants of these agents.
 COLOURS = (
     *charts.COLOURS,
     *("#663333", "#882255", "#77AADD", "#666633", "#EE8866", "#225555", "#99DDFF", "#332288", "#44AA99", "#997700"),
     *("#DDCC77", "#117733", "#88BB22", "#AA4499", "#555555", "#EE3377", "#CC3311", "#AA44FF", "#33BBEE"),
-    *("#6699CC", "#994455", "#EECC66"),
+    *("#6699CC", "#994455", "#EECC66", "#004488"),
 )
 # For users' own agents, the strongest first. All are dark and fully saturated.
 OWN_COLOURS = ("#D00020", "#6A00E0", "#0020D0", "#B000A0", "#007000", "#803000")

@@ -18,4 +18,5 @@ BASELINES: dict[str, Baseline] = {
     "pets": pets.AVERAGED,
     "pets-ts": pets.THOMPSON,
     "pets-online": pets.ONLINE,
+    "pets-mean-online": pets.MEAN_ONLINE,
 }
