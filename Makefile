@@ -8,7 +8,7 @@ quick test: export MALLOC_MMAP_THRESHOLD_ = 33554432
 .PHONY: demo docs lowest quick test
 
 demo: .venv/installed
-	$(BIN)/psrl bench
+	$(BIN)/psrl bench --config examples/demo.toml
 
 docs: .venv/installed
 	$(BIN)/mkdocs build --strict

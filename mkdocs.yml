@@ -37,15 +37,27 @@ nav:
   - Research:
       - Tutorial: tutorial_researchers.md
       - Environments: environments.md
+      - Optimal values and regret: oracle.md
       - Your own problem: own_problems.md
       - Agents: agents.md
+      - Planners and posteriors: planners.md
       - When the prior is not told: untold.md
       - An agent on a plant: plants.md
       - Extending: extending.md
       - Benchmarks: benchmarks.md
+      - The suites: suites.md
+      - Baselines: baselines.md
       - Theory: theory.md
   - Measurements:
       - Results: results.md
+      - The suite blind-v1: results_blind.md
+      - The suite core-v1: results_core.md
+      - Further studies of regret: results_studies.md
+      - The regret analysis: results_theory.md
+      - Standard tasks and rigs: results_tasks.md
+      - Control loops: results_control.md
+      - Accuracy: results_accuracy.md
+      - How agents are compared: results_method.md
       - Performance: performance.md
   - Reference:
       - API: reference.md

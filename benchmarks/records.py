@@ -1,6 +1,6 @@
 """Free-run error on measured records, from the log alone, beside the better of ARX and output-error models.
 
-docs/results.md says where each record is published, and what its file in the folder is called.
+docs/results_control.md says where each record is published, and what its file in the folder is called.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Scores where the prior or the reward is not told, how often the hidden reward is found, and what that costs in time.
+"""What nuisance states cost on the same MDPs, scores on a drawn reward, and how often a hidden one is found.
 
 The same command resumes.
 """
@@ -14,16 +14,14 @@ REWARD, PRIOR, BOTH = {"tell": ["reward"]}, {"tell": ["prior"]}, {"tell": ["prio
 NOTHING, NUISANCE = {"tell": []}, {"nuisance": 6}
 ONLINE = "psrl-online", "greedy-online"
 TASKS = {  # the id, its arguments, the episodes, the MDPs and the agents
-    "eight states": ("GPMDP-Factored-v0", REWARD, 10, 10, [*ONLINE, "psrl"]),
+    "eight states": ("GPMDP-Factored-v0", REWARD, 10, 10, ["psrl-online"]),
     "eight states and nuisance": ("GPMDP-Factored-v0", REWARD | NUISANCE, 10, 10, ["psrl-online"]),
-    "two states": ("GPMDP-v0", REWARD, 20, 10, [*ONLINE, "psrl"]),
+    "two states": ("GPMDP-v0", REWARD, 20, 10, ["psrl-online", "psrl"]),
     "two states and nuisance": ("GPMDP-v0", REWARD | NUISANCE, 20, 10, ["psrl-online"]),
     "hidden": ("GPMDP-Hidden-v0", PRIOR, 60, 20, [*ONLINE, "shaped"]),
     "hidden, nothing told": ("GPMDP-Hidden-v0", NOTHING, 60, 20, ["psrl-online"]),
     "hidden, all told": ("GPMDP-Hidden-v0", BOTH, 60, 5, ["psrl-online"]),
     "drawn reward": ("GPMDP-Reward-v0", PRIOR, 20, 10, [*ONLINE, "psrl"]),
-    "pendulum": ("GPMDP-Pendulum-v0", REWARD, 10, 10, [*ONLINE, "psrl"]),
-    "mixed": ("GPMDP-Mixed-v0", REWARD, 10, 10, ["psrl-online"]),
 }
 
 

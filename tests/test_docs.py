@@ -12,9 +12,10 @@ from pathlib import Path
 
 import pytest
 from benchmarking import quickly  # noqa: F401
+from suite_tables import MARKED, TABLES, with_tables
 
 from psrl_agent.bench.run.plan import plan_runs
-from psrl_agent.bench.specs.config import parse_config
+from psrl_agent.bench.specs.config import parse_config, read_config
 from psrl_agent.cli import make_parser
 
 ROOT = Path(__file__).parents[1]
@@ -57,6 +58,18 @@ def test_python_samples_print_what_they_say(code, tmp_path, monkeypatch, capsys)
 @pytest.mark.parametrize("code", samples("toml"))
 def test_configs_are_valid(code):
     assert plan_runs(parse_config(code))
+
+
+@pytest.mark.slow
+def test_the_suites_tables_are_those_of_the_reference_runs():
+    assert {name for text in PAGES.values() for name in MARKED.findall(text)} == set(TABLES)
+    for path, text in PAGES.items():
+        assert with_tables(text) == text, f"{path.name} is stale: python benchmarks/suite_tables.py rewrites it"
+
+
+def test_the_demo_is_valid():
+    (command,) = re.findall(r"psrl (bench .*)", (ROOT / "Makefile").read_text())
+    assert plan_runs(read_config(ROOT / make_parser().parse_args(command.split()).config))
 
 
 def test_commands_parse_and_name_files_that_exist():

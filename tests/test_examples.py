@@ -1,5 +1,6 @@
 import re
 
+import meta_rl
 import minari
 import minari_dataset
 import own_agent
@@ -73,3 +74,10 @@ def test_own_agent(capsys):
     own_agent.main(seeds=1, episodes=8)
     regrets = dict(line.split() for line in capsys.readouterr().out.splitlines()[1:])
     assert float(regrets["psrl"]) < float(regrets["HillClimber"])
+
+
+@pytest.mark.slow
+def test_meta_rl(tmp_path, capsys):
+    meta_rl.main(batches=40, seeds=1, out=tmp_path)
+    scores = dict(line.split() for line in capsys.readouterr().out.splitlines())
+    assert float(scores["oracle"]) > float(scores["meta"]) > 0.1

@@ -70,7 +70,7 @@ def benchmark(
         suite: A suite's name, instead of `env`.
         tasks: Some of the suite's tasks; by default all.
         seeds: The number of MDPs. Like the next two, it overrides that of `config` or an `EnvSpec`.
-        first_seed: The first `mdp_seed`.
+        first_seed: The first `mdp_seed`; in a suite, the number of each task's first MDP.
         episodes: Of a run.
         trajectories: Whether `out` keeps every step.
         columns: By name, functions from an episode's `Trajectory` to a number.
@@ -162,10 +162,10 @@ def comparisons_of(
 
 def _of_suite(suite: Suite, agents: list[AgentSpec], extras: Extras, sizes: dict[str, int | None]) -> list[Comparison]:
     """Random play joins in on MDPs that the reference runs lack, since scores are measured against it."""
-    seeds = suite.comparisons([])[0].overridden(None, extras, **sizes).env.mdp_seeds
-    if agents and seeds.stop > suite.seeds and all(agent.name.lower() != "random" for agent in agents):
+    numbers = Comparison(EnvSpec(suite.id, seeds=suite.seeds)).overridden(None, extras, **sizes).env.mdp_seeds
+    if agents and numbers.stop > suite.seeds and all(agent.name.lower() != "random" for agent in agents):
         agents = [*agents, AgentSpec("random")]
-    return [comparison.overridden(None, extras, **sizes) for comparison in suite.comparisons(agents)]
+    return [dataclasses.replace(comparison, extras=extras) for comparison in suite.comparisons(agents, numbers)]
 
 
 def _agent_specs(agents: AnyAgents) -> list[AgentSpec]:

@@ -32,7 +32,7 @@ def add_bench(commands: Commands) -> None:
     parser.add_argument("--env", metavar="ID", action="append", help="default: GPMDP-v0; repeatable")
     parser.add_argument("--env-arg", metavar="KEY=VALUE", action="append", default=[], help="for gym.make; repeatable")
     parser.add_argument("--config", metavar="FILE", type=Path, help="environments and agents in TOML, instead of --env")
-    parser.add_argument("--suite", metavar="NAME", help="core: fixed tasks with one score, reported beside our runs")
+    parser.add_argument("--suite", metavar="NAME", help="blind or core: fixed tasks, scored beside our runs")
     parser.add_argument("--tasks", metavar="A,B", action="append", help="some of the suite's tasks; default: all")
     parser.add_argument(
         "--agents",
@@ -40,8 +40,8 @@ def add_bench(commands: Commands) -> None:
         action="append",
         help=f"of {', '.join(NAMES)} and module:factory; default: those that suit the environment",
     )
-    parser.add_argument("--seeds", metavar="N", type=int, help="run mdp_seed 0 to N-1; default: 4, or a suite's 20")
-    parser.add_argument("--first-seed", metavar="N", type=int, help="start there instead; tune from 1000")
+    parser.add_argument("--seeds", metavar="N", type=int, help="the number of MDPs; default: 4, or the suite's")
+    parser.add_argument("--first-seed", metavar="N", type=int, help="the first MDP's number, or 0; tune from 1000")
     parser.add_argument("--episodes", metavar="N", type=int, help="default: 50 on our ids, otherwise 10")
     parser.add_argument("--out", metavar="DIR", type=Path, help="default: a folder in results/ named for the settings")
     parser.add_argument("--trajectories", action="store_true", help="keep each run's observations, actions and rewards")

@@ -1,6 +1,7 @@
-"""The suite, its reference runs and its scores."""
+"""The suites, their reference runs and their scores."""
 
 import dataclasses
+import functools
 import json
 import re
 
@@ -11,18 +12,18 @@ import pytest
 from benchmarking import quickly  # noqa: F401
 from hypothesis import given
 from hypothesis import strategies as st
-from reference_runs import MODEL_FREE, PROBED, probe
+from reference_runs import MDPS, MODEL_FREE, QUICKEST, probe, probed
 from reference_runs import runs as reference_runs
 
 from psrl_agent import GPPSRL
-from psrl_agent.bench import AgentSpec, load_results
+from psrl_agent.bench import AgentSpec, benchmark, load_results
 from psrl_agent.bench.report import pictures
 from psrl_agent.bench.report.leaderboard import leaderboard
 from psrl_agent.bench.run.jobs import record_of
 from psrl_agent.bench.run.plan import plan_runs
 from psrl_agent.bench.run.sealed_env import make_env, sealed_env
 from psrl_agent.bench.specs.digests import digest
-from psrl_agent.bench.specs.suites import CORE
+from psrl_agent.bench.specs.suites import BLIND, CORE, SUITES
 from psrl_agent.bench.store.folder import Store
 from psrl_agent.bench.store.index import entries_of, keys_of
 from psrl_agent.bench.store.reference_runs import ReferenceRuns, file_of, with_reference_runs
@@ -34,23 +35,43 @@ RESULTS = read_results(SHIPPED)
 AGENTS = [agent.label for agent in RESULTS[0].agents]
 
 
-def test_a_version_of_the_suite_never_changes():
-    tasks = [(label, task.id, task.arguments, task.episodes) for label, task in CORE.tasks.items()]
-    assert (CORE.id, CORE.seeds, digest(tasks, 8)) == ("core-v1", 20, "10815c44")
+@pytest.mark.parametrize(
+    ("suite", "expected"), [(CORE, ("core-v1", 20, "10815c44")), (BLIND, ("blind-v1", 10, "4a3716bd"))]
+)
+def test_a_version_of_a_suite_never_changes(suite, expected):
+    tasks = [(label, task.id, task.arguments, task.episodes) for label, task in suite.tasks.items()]
+    assert (suite.id, suite.seeds, digest(tasks, 8)) == expected
+    offsets = [task.offset for task in suite.tasks.values()]
+    assert offsets == ([0] * 7 if suite is CORE else [*range(101_000_000, 109_000_000, 1_000_000)])
 
 
-@pytest.fixture(scope="module")
-def planned():
-    return {run.key: run for run in reference_runs()}
+@pytest.mark.parametrize("comparison", BLIND.comparisons([]), ids=lambda each: each.env.label)
+def test_a_blind_task_tells_no_prior_and_no_hidden_reward(comparison):
+    spec = comparison.env
+    task = sealed_env(make_env(spec, spec.first_seed), spec, spec.first_seed).task
+    assert task.prior is task.noise_std is task.reward_prior is None and task.reward_bound == 1
+    assert (task.reward is None) == spec.label.startswith("hidden")
 
 
-def test_the_reference_runs_are_those_that_todays_command_would_play(planned):
-    assert set(keys_of(SHIPPED.index())) == set(planned) and len(file_of(CORE).read_bytes()) < 10**6
-    for (env, agent, _), run in planned.items():
-        assert entries_of(run)[1]["settings"] == SHIPPED.index()[env]["agents"][agent]["settings"]
+@functools.cache
+def planned(suite_id):
+    return {run.key: run for run in reference_runs(SUITES[suite_id])}
 
 
-STALE = "the reference runs are stale: python benchmarks/reference_runs.py makes them again"
+@functools.cache
+def shipped(suite_id):
+    return ReferenceRuns(SUITES[suite_id])
+
+
+@pytest.mark.parametrize("suite_id", MDPS)
+def test_the_reference_runs_are_those_that_todays_command_would_play(suite_id):
+    index = shipped(suite_id).index()
+    assert set(keys_of(index)) == set(planned(suite_id)) and len(file_of(SUITES[suite_id]).read_bytes()) < 10**6
+    for (env, agent, _), run in planned(suite_id).items():
+        assert entries_of(run)[1]["settings"] == index[env]["agents"][agent]["settings"]
+
+
+STALE = "the reference runs are stale: python benchmarks/reference_runs.py SUITE makes them again"
 
 
 def first_episodes(run, count):
@@ -59,26 +80,34 @@ def first_episodes(run, count):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", MODEL_FREE)
-def test_the_reference_runs_of_agents_with_no_model_replay(planned, agent):
+@pytest.mark.parametrize(("suite_id", "agent"), [(each, a) for each in MDPS for a in MDPS[each] if a in MODEL_FREE])
+def test_the_reference_runs_of_agents_with_no_model_replay(suite_id, agent):
     """Rounding can tip a near tie, after which a run parts from its record. A changed agent parts on every MDP."""
-    for seed in range(10):
-        record, stored = first_episodes(planned["depth-4", agent, seed], 5), SHIPPED.get(("depth-4", agent, seed))
+    # There SAC learns from the first episode on, and the training of an ensemble after it magnifies rounding.
+    task, count = QUICKEST[suite_id], {"sac": 2, "sac-bonus": 1}.get(agent, 5) if suite_id == BLIND.id else 5
+    for key in ((task, agent, SUITES[suite_id].tasks[task].offset + number) for number in range(10)):
+        record, stored = first_episodes(planned(suite_id)[key], count), shipped(suite_id).get(key)
         assert record["all_settings"] == stored["all_settings"]
-        if record["episodes"]["return"] == pytest.approx(stored["episodes"]["return"][:5], abs=5e-3):
+        if record["episodes"]["return"] == pytest.approx(stored["episodes"]["return"][:count], abs=5e-3):
             return
     pytest.fail(STALE)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("key", PROBED, ids=lambda key: "-".join(key[:2]))
-def test_the_other_reference_runs_are_of_todays_agents(planned, key):
+@pytest.mark.parametrize(
+    ("suite_id", "key"),
+    [pytest.param(each, key, id="-".join([each, *key[:2]])) for each in MDPS for key in probed(SUITES[each])],
+)
+def test_the_other_reference_runs_are_of_todays_agents(suite_id, key):
     """Between instruction sets a grid's values move by under 0.001, and the value planner's by up to 0.1."""
-    found, stored = probe(planned[key]), SHIPPED.get(key)
-    value_slack, action_slack = (0.3, 0.15) if key[0] == "eight-states" else (0.01, 0.01)
+    run, stored = planned(suite_id)[key], shipped(suite_id).get(key)
+    found = probe(run)
+    value_slack, action_slack = (0.3, 0.15) if key[0] in ("eight-states", "mixed") else (0.01, 0.01)
+    if suite_id == BLIND.id and key[1].startswith("pets"):  # with little weight decay, training magnifies rounding
+        value_slack, action_slack = 0.5, 0.5
     assert found["values"] == pytest.approx(stored["probe"]["values"], abs=value_slack), STALE
     assert np.median(np.abs(np.subtract(found["actions"], stored["probe"]["actions"]))) < action_slack, STALE
-    assert key[0] != "depth-4" or first_episodes(planned[key], 1)["all_settings"] == stored["all_settings"], STALE
+    assert key[0] != QUICKEST[suite_id] or first_episodes(run, 1)["all_settings"] == stored["all_settings"], STALE
 
 
 @pytest.mark.slow
@@ -178,6 +207,22 @@ def test_some_tasks_stand_beside_their_reference_runs_with_no_overall_score(tmp_
     totals = frame.groupby("agent")["regret"].sum()
     assert set(frame["env"]) == {"depth-4"} and set(frame["mdp_seed"]) == {0, 1}
     assert scores == {agent: {"depth-4": pytest.approx(1 - totals[agent] / totals["random"])} for agent in AGENTS}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("first", "has_references"), [(8, True), (1000, False)])
+def test_a_blind_tasks_mdps_are_its_own_and_are_paired_by_their_numbers(first, has_references, tmp_path):
+    tasks = {"hidden-6": 103_000_000, "hidden-12": 104_000_000}
+    benchmark(suite="blind", tasks=[*tasks], agents="constant", seeds=2, first_seed=first, out=tmp_path)
+    board, frame = json.loads((tmp_path / "summary.json").read_text())["suite"], load_results(tmp_path)
+    assert set(board["scores"]) == (set(MDPS[BLIND.id]) if has_references else {"constant", "random"})
+    assert set(board["mdps"].values()) == {2} and not any(board["lacking_runs"].values())
+    for task, rows in frame.groupby("env"):
+        totals = rows.groupby("agent")["regret"].sum()
+        assert set(rows["mdp_seed"]) == {tasks[task] + first, tasks[task] + first + 1}
+        assert {agent: each[task] for agent, each in board["scores"].items()} == pytest.approx(
+            dict(1 - totals / totals["random"])
+        )
 
 
 def test_a_reference_gives_way_only_to_the_same_agent(tmp_path):

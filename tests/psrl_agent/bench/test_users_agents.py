@@ -38,6 +38,9 @@ SMALL = EnvSpec("GPMDP-1D-v0", {"horizon": 6}, seeds=1, episodes=4)
         ("--agents psrl --evaluate-every 60", "has only 50 episodes"),
         ("--env Pendulum-v1 --agents random --evaluate-every 2", "has no oracle"),
         ("--agents test_users_agents:Faulty", "bonus must map"),
+        ("--suite blind --tasks hidden-6 --agents test_users_agents:Faulty", "bonus must map"),
+        ("--suite blind --tasks pendulum --agents test_users_agents:Faulty", "bonus must map"),
+        ("--suite blind --first-seed 999995", "a task of blind-v1 has 1,000,000 MDPs"),
         ("--agents psrl --env-arg stated_prior=3", "stated_prior must be a table"),
     ],
 )
@@ -152,3 +155,14 @@ def test_evaluations_are_reported_resumed_and_never_lost(tmp_path, monkeypatch):
     assert "without exploring" in (tmp_path / "table.md").read_text() and any(tmp_path.glob("figures/*exploiting.pdf"))
     with pytest.raises(ValueError, match="evaluate_every 2"):
         benchmark(SMALL, "psrl", out=tmp_path, workers=1, evaluate_every=3)
+
+
+class Drawing(Agent):
+    def believe(self, posterior, rng, episode):
+        return posterior.draw(rng)
+
+
+@pytest.mark.filterwarnings("error")
+def test_trying_an_agent_on_made_up_rows_warns_of_nothing():
+    env = EnvSpec("GPMDP-Hidden-v0", {"depth": 2, "signal_std": 0.02, "noise_std": 0.01}, seeds=1)
+    assert len(plan_runs(comparisons_of(env, Drawing, None, None, Extras()))) == 1

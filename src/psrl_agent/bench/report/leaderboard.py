@@ -45,15 +45,17 @@ class Scores:
         """A mean over some tasks is no overall score."""
         self.names: dict[str, str] = {}
         self.seeds: dict[str, set[int]] = {}
+        """The numbers of its MDPs, which are the same in every task."""
         self._regrets: dict[tuple[str, str], pd.Series] = {}
         self._at_random: dict[str, pd.Series] = {}
         self._worst: dict[str, float] = {}
         for env in self.tasks:
-            self._at_random[env.label] = pd.Series(dtype=float)
+            self._at_random[env.label], offset = pd.Series(dtype=float), suite.tasks[env.label].offset
             for agent in env.agents:
                 self.names[agent.label] = agent.spec["name"]
-                self.seeds.setdefault(agent.label, set()).update(agent.seeds, agent.failures)
-                totals = self._regrets[env.label, agent.label] = pd.Series(agent.measures["regret"].sum(1), agent.seeds)
+                finished, failed = ([seed - offset for seed in each] for each in (agent.seeds, agent.failures))
+                self.seeds.setdefault(agent.label, set()).update(finished, failed)
+                totals = self._regrets[env.label, agent.label] = pd.Series(agent.measures["regret"].sum(1), finished)
                 if agent.spec["name"] == "random" and agent.seeds:
                     self._at_random[env.label] = totals.combine_first(self._at_random[env.label])
                     self._worst[env.label] = LARGEST_LOSS * agent.measures["steps"][0].sum()

@@ -1,6 +1,7 @@
 """Turning specs into runs. A mistake in a spec is raised here, before anything is run or written."""
 
 import dataclasses
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -41,6 +42,7 @@ from psrl_agent.bench.specs.spelling import keywords_of, known_keys, known_name,
 from psrl_agent.importing import import_object, look_in_working_directory
 
 FUNCTIONS = "reward", "terminal", "model", "plant", "beta", "mean"
+TRIED_ROWS = 8  # made-up transitions, for an agent that cannot plan without any
 
 
 def plan_runs(comparisons: Sequence[Comparison]) -> list[Run]:
@@ -164,6 +166,12 @@ def _try_policy(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> None:
     """A subclass of `Agent` plans once, so that a mistake in its bonus or its functions fails no runs."""
     try:
         agent = make_agent(spec, sealed, seed=spec._seed_on(0), truth=env).agent
+        if not agent.knowledge.belief.can_plan:  # with no told prior it would only play at random
+            rng, task = np.random.default_rng(0), sealed.task
+            observations = rng.uniform(0, 1, (TRIED_ROWS + 1, task.observation_dim))
+            actions = rng.uniform(task.action_low, task.action_high, (TRIED_ROWS, task.action_dim))
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # about rows that are not the user's
+                agent.observe(observations[:-1], actions, observations[1:], np.zeros(TRIED_ROWS))
         agent.start_episode().act(np.zeros(sealed.task.observation_dim))
     except Exception as error:
         raise ValueError(f"agent {spec.label!r}: {error}") from error

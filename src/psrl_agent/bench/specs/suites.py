@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from psrl_agent.bench.specs.spec import AgentSpec, Comparison, EnvSpec
 from psrl_agent.bench.specs.spelling import known_name
 
+SPACING = 1_000_000  # between the offsets of tasks that have their own MDPs
+
 
 @dataclass(frozen=True)
 class SuiteTask:
@@ -16,6 +18,8 @@ class SuiteTask:
     arguments: dict[str, object] = field(default_factory=dict)
     tuned: Mapping[str, dict[str, object]] = field(default_factory=dict)
     """By a built-in agent's name: settings that were found for this task alone."""
+    offset: int = 0
+    """The `mdp_seed` of its MDP number 0. A suite's seeds are those numbers."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,12 @@ class Suite:
             raise ValueError(f"tasks is empty; name some of {', '.join(self.tasks)}, or leave it out for all")
         return dataclasses.replace(self, tasks={label: task for label, task in self.tasks.items() if label in wanted})
 
-    def comparisons(self, agents: Sequence[AgentSpec]) -> list[Comparison]:
+    def comparisons(self, agents: Sequence[AgentSpec], numbers: range | None = None) -> list[Comparison]:
+        """On the MDPs with those numbers; by default on the suite's own."""
+        numbers = numbers or range(self.seeds)
+        if numbers.stop > SPACING and any(task.offset for task in self.tasks.values()):
+            raise ValueError(f"a task of {self.id} has {SPACING:,} MDPs; first_seed + seeds is {numbers.stop:,}")
+
         def tuned(agent: AgentSpec, task: SuiteTask) -> AgentSpec:
             name, given = agent.name.lower(), {key.lower() for key in agent.settings}
             best = self.tuned.get(name, {}) | task.tuned.get(name, {})
@@ -50,7 +59,14 @@ class Suite:
 
         return [
             Comparison(
-                EnvSpec(task.id, task.arguments, episodes=task.episodes, seeds=self.seeds, label=label),
+                EnvSpec(
+                    task.id,
+                    task.arguments,
+                    episodes=task.episodes,
+                    seeds=len(numbers),
+                    first_seed=task.offset + numbers.start,
+                    label=label,
+                ),
                 [tuned(agent, task) for agent in agents],
             )
             for label, task in self.tasks.items()
@@ -79,7 +95,45 @@ CORE = Suite(
     },
     tuned={"ucrl": {"beta": 0.7}},
 )
-SUITES = {"core": CORE, CORE.id: CORE}
+
+REWARD_TOLD: dict[str, object] = {"tell": ["reward"]}
+NOTHING_TOLD: dict[str, object] = {"tell": []}
+_BLIND_TASKS = {
+    "smooth": SuiteTask("How fast does it learn smooth dynamics?", "GPMDP-v0", 15, REWARD_TOLD),
+    "rough": SuiteTask("And dynamics with only one derivative?", "GPMDP-Matern32-v0", 15, REWARD_TOLD),
+    "hidden-6": SuiteTask(
+        "Does it look for a reward that it is not told of?", "GPMDP-Hidden-v0", 15, NOTHING_TOLD | {"depth": 6}
+    ),
+    "hidden-12": SuiteTask("And one that is twice as far away?", "GPMDP-Hidden-v0", 20, NOTHING_TOLD | {"depth": 12}),
+    "blocks": SuiteTask("Does it find the blocks among eight states?", "GPMDP-Factored-v0", 8, REWARD_TOLD),
+    "nuisance": SuiteTask(
+        "Does it ignore six states that do not matter?", "GPMDP-v0", 10, REWARD_TOLD | {"nuisance": 6}
+    ),
+    "mixed": SuiteTask("What if each of four states depends on all?", "GPMDP-Mixed-v0", 8, REWARD_TOLD),
+    "pendulum": SuiteTask("What if the dynamics are no GP draw?", "GPMDP-Pendulum-v0", 8, REWARD_TOLD),
+}
+_BLIND_PETS: dict[str, object] = {"width": 64, "weight_decay": 0.01}
+_BLIND_SAC: dict[str, object] = {"learning_starts": 20, "ent_coef": 0.008, "gamma": 0.8}
+BLIND = Suite(
+    "blind",
+    version=1,
+    seeds=10,
+    tasks={
+        label: dataclasses.replace(task, offset=number * SPACING)
+        for number, (label, task) in enumerate(_BLIND_TASKS.items(), start=101)
+    },
+    tuned={  # by benchmarks/tune_blind.py. psrl-online's defaults won
+        "bonus-online": {"weight": 1.0, "decay": 0.5},
+        "shaped": {"weight": 0.01},
+        "nearest": {"radius": 0.4, "epsilon": 2.0},
+        "constant": {"level": -1.0},
+        "pets-online": _BLIND_PETS,
+        "pets-mean-online": _BLIND_PETS,
+        "sac": _BLIND_SAC,
+        "sac-bonus": _BLIND_SAC | {"weight": 0.3},
+    },
+)
+SUITES = {"blind": BLIND, BLIND.id: BLIND, "core": CORE, CORE.id: CORE}
 """A name without a version stands for the latest."""
 
 

@@ -71,9 +71,11 @@ def with_reference_runs(results: Sequence[EnvResults]) -> list[EnvResults]:
     if (suite := suite_of(results)) is None:
         return list(results)
     shipped, tasks = ReferenceRuns(suite), tasks_of(suite, results)
-    seeds = {seed for env in tasks for agent in env.agents for seed in (*agent.seeds, *agent.failures)}
-    labels = {env.label for env in tasks}
-    keys = {key for key in keys_of(shipped.index()) if key[0] in labels and key[2] in seeds}
+    offsets = {env.label: suite.tasks[env.label].offset for env in tasks}
+    numbers = {
+        seed - offsets[env.label] for env in tasks for agent in env.agents for seed in (*agent.seeds, *agent.failures)
+    }
+    keys = {key for key in keys_of(shipped.index()) if key[0] in offsets and key[2] - offsets[key[0]] in numbers}
     references = {env.label: env for env in read_results(shipped, only=keys)}
     pairs = [
         (own, other)
