@@ -137,7 +137,7 @@ class Ensemble(Posterior):
     @torch.inference_mode(False)
     @torch.enable_grad()
     def _trained(self, steps: int, rate: float, *, newest: int = 0) -> "Ensemble":
-        """The `newest` rows, and then the rest of this episode's, each fill a further `ONLINE_SHARE` of a batch."""
+        """The `newest` rows, and then all of this episode's, each gain `ONLINE_SHARE` of the rows' total weight."""
         model, (centre, scale, offset, size), rows = self.model, self.units, len(self.inputs)
         x, y = (
             torch.tensor(each).float() for each in ((self.inputs - centre) / scale, (self._predicted - offset) / size)

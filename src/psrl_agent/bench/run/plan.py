@@ -40,9 +40,9 @@ from psrl_agent.bench.specs.spec import (
 )
 from psrl_agent.bench.specs.spelling import keywords_of, known_keys, known_name, lower_choices
 from psrl_agent.importing import import_object, look_in_working_directory
+from psrl_agent.models.structure.fitted import FEWEST_ROWS
 
 FUNCTIONS = "reward", "terminal", "model", "plant", "beta", "mean"
-TRIED_ROWS = 8  # made-up transitions, for an agent that cannot plan without any
 
 
 def plan_runs(comparisons: Sequence[Comparison]) -> list[Run]:
@@ -168,10 +168,10 @@ def _try_policy(spec: AgentSpec, sealed: SealedEnv, env: gym.Env) -> None:
         agent = make_agent(spec, sealed, seed=spec._seed_on(0), truth=env).agent
         if not agent.knowledge.belief.can_plan:  # with no told prior it would only play at random
             rng, task = np.random.default_rng(0), sealed.task
-            observations = rng.uniform(0, 1, (TRIED_ROWS + 1, task.observation_dim))
-            actions = rng.uniform(task.action_low, task.action_high, (TRIED_ROWS, task.action_dim))
+            observations = rng.uniform(0, 1, (FEWEST_ROWS + 1, task.observation_dim))
+            actions = rng.uniform(task.action_low, task.action_high, (FEWEST_ROWS, task.action_dim))
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # about rows that are not the user's
-                agent.observe(observations[:-1], actions, observations[1:], np.zeros(TRIED_ROWS))
+                agent.observe(observations[:-1], actions, observations[1:], np.zeros(FEWEST_ROWS))
         agent.start_episode().act(np.zeros(sealed.task.observation_dim))
     except Exception as error:
         raise ValueError(f"agent {spec.label!r}: {error}") from error
